@@ -1,0 +1,1 @@
+"""The tool loop, and the agents that are built on it."""

@@ -1,0 +1,48 @@
+"""The state of a tool loop. All that its guards remember is here, so they work across a resume."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentrt.core.messages import Message, ToolSpec
+from agentrt.sources.passages import Passage
+from agentrt.tools.mcp import RemoteTool
+
+
+@dataclass(frozen=True)
+class Conversation:
+    goal: str
+    # Fixed at the first turn: Claude's thinking is signed over them, and rejected if they change.
+    system: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    remote: tuple[RemoteTool, ...] = ()
+    messages: tuple[Message, ...] = ()  # append-only, until a compaction starts it afresh
+    turns: int = 0
+    tokens: int = 0  # about how long the next request will be
+    window: int = 0
+
+    openable: tuple[str, ...] = ()  # addresses and long results that the model was given
+    passages: tuple[Passage, ...] = ()
+    failed_links: tuple[str, ...] = ()
+    last_error: str = ""
+
+    made: tuple[str, ...] = ()  # fingerprints of successful calls that must not be repeated
+    made_results: tuple[str, ...] = ()
+    failing: tuple[str, ...] = ()  # a tool's name, once for each failure since it last worked
+    recent: tuple[str, ...] = ()  # fingerprints of the last turns, calls and results together
+    stale: int = 0  # turns in a row that brought nothing new
+
+    answer_now: bool = False  # the next turn has no tools
+    cut_short: str = ""  # why the model was told to finish with what it has
+    rejections: int = 0
+    problem: str = ""  # what was wrong with the last answer
+    finished: bool = False
+    output: Any = None
+
+    def told(self, text: str, **changes: Any) -> "Conversation":
+        message = Message("user", text)
+        return replace(
+            self,
+            messages=(*self.messages, message),
+            tokens=self.tokens + message.size // 3,
+            **changes,
+        )

@@ -1,0 +1,211 @@
+"""Runs the tool calls of one turn, and tells the model what came of each.
+
+Every call gets exactly one result, in order. What the calls teach the conversation is added only
+after all have ended, so it does not depend on which ended first.
+"""
+
+import contextlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from hashlib import sha256
+from typing import Any
+
+from agentrt.agents.conversation import Conversation
+from agentrt.core.context import Context
+from agentrt.core.errors import ToolError
+from agentrt.core.messages import Message, ToolResult, ToolUse
+from agentrt.core.text import clip
+from agentrt.core.tool import Tool, ToolContext, tool
+from agentrt.sources.passages import Passage, Reading
+from agentrt.store.packing import Unstorable, plain
+
+REMEMBERED_TURNS = 6
+_ADDRESS = re.compile(
+    r"(?i)https?://[^\s<>\"'`]+|\b(?:[a-z0-9-]{1,63}\.){1,8}[a-z]{2,24}\b(?:/[^\s<>\"'`]*)?"
+)
+
+
+@tool(idempotent=True, opens="result", max_output=10**9)
+def read_more(result: str, start: int, context: ToolContext, length: int = 4000) -> str:
+    """Read on in a tool result that was too long to show whole, from the character at `start`."""
+    text = as_text(context.result_of(result))
+    if not 0 <= start < len(text):
+        raise ToolError(f"The result has characters 0 to {len(text) - 1}.")
+    end = min(start + min(max(length, 1), 16_000), len(text))
+    return f"{text[start:end]}\n[Characters {start} to {end} of {len(text)}.]"
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)
+
+
+def addresses_in(text: str) -> tuple[str, ...]:
+    """The addresses that a user wrote, with and without the punctuation that may end a sentence."""
+    found = [url if "://" in url else f"https://{url}" for url in _ADDRESS.findall(text)]
+    endings = ("", ".,;:!?。，", ".,;:!?。，)]}")
+    return tuple(
+        dict.fromkeys(canonical(url.rstrip(ending)) for url in found for ending in endings)
+    )
+
+
+def canonical(address: str) -> str:
+    return address.strip().partition("#")[0].removesuffix("/")
+
+
+@dataclass(frozen=True)
+class _Seen:
+    text: str
+    failed: bool = False
+    repeat: bool = False
+    passages: tuple[Passage, ...] = ()
+    openable: tuple[str, ...] = ()
+    failed_link: str = ""
+
+
+async def observe(
+    conversation: Conversation,
+    uses: tuple[ToolUse, ...],
+    tools: Mapping[str, Tool[..., Any]],
+    ctx: Context,
+) -> Conversation:
+    keys = [_key(use, tools.get(use.name)) for use in uses]
+    # A turn's results must leave room in a small window, however many there are.
+    room = max(conversation.window // len(uses), 500) if conversation.window else 10**9
+    seen = await ctx.gather(
+        _run(conversation, use, tools, key, key in keys[:position], room, ctx)
+        for position, (use, key) in enumerate(zip(uses, keys, strict=True))
+    )
+    c, results = conversation, []
+    for use, key, one in zip(uses, keys, seen, strict=True):
+        text = one.text
+        if one.failed:
+            links = (*c.failed_links, one.failed_link) if one.failed_link else c.failed_links
+            c = replace(
+                c,
+                failing=(*c.failing[-50:], use.name),
+                last_error=clip(text, 500),
+                failed_links=links,
+            )
+            if c.failing.count(use.name) >= 2:
+                text += f"\n\n{use.name} has now failed more than once. Change your approach: other arguments, another tool, or do without it."
+        elif not one.repeat:
+            c = _learn(c, use.name, one, "" if tools[use.name].repeats else key)
+        results.append(ToolResult(use.id, text, one.failed))
+    turn = _fingerprint(
+        *sorted(
+            key + ("" if one.repeat or key in c.made else one.text)
+            for key, one in zip(keys, seen, strict=True)
+        )
+    )
+    stale = c.stale + 1 if turn in c.recent else 0
+    warning = "You are repeating earlier calls and getting the same results. Do something different, or give your answer."
+    message = Message("user", warning if stale else "", results=tuple(results))
+    return replace(
+        c,
+        messages=(*c.messages, message),
+        tokens=c.tokens + message.size // 3,
+        recent=(*c.recent[1 - REMEMBERED_TURNS :], turn),
+        stale=stale,
+    )
+
+
+def _learn(c: Conversation, name: str, one: _Seen, key: str) -> Conversation:
+    changes: dict[str, Any] = {}
+    if name in c.failing:
+        changes["failing"] = tuple(other for other in c.failing if other != name)
+    if key:
+        changes |= {"made": (*c.made, key), "made_results": (*c.made_results, one.text)}
+    if one.openable:
+        changes["openable"] = c.openable + tuple(
+            new for new in one.openable if new not in c.openable
+        )
+    if one.passages:
+        known = {passage.id for passage in c.passages}
+        changes["passages"] = c.passages + tuple(p for p in one.passages if p.id not in known)
+    return replace(c, **changes) if changes else c
+
+
+async def _run(
+    c: Conversation,
+    use: ToolUse,
+    tools: Mapping[str, Tool[..., Any]],
+    key: str,
+    twin: bool,
+    room: int,
+    ctx: Context,
+) -> _Seen:
+    chosen = tools.get(use.name)
+    if chosen is None:
+        near = get_close_matches(use.name, tools, 1)
+        return _Seen(
+            f"There is no tool {use.name}. "
+            + (f"Did you mean {near[0]}?" if near else f"The tools are: {', '.join(tools)}."),
+            failed=True,
+        )
+    if (arguments := _arguments(use)) is None:
+        return _Seen(
+            f"The arguments must be one JSON object that fits: {chosen.spec.schema}", failed=True
+        )
+    if not chosen.repeats and twin:
+        return _Seen("Not run: this turn already has the same call. See its result.", repeat=True)
+    if not chosen.repeats and key in c.made:
+        return _Seen(
+            f"Not run again: you made this call before, and its result was:\n{c.made_results[c.made.index(key)]}",
+            repeat=True,
+        )
+    target = arguments.get(chosen.opens) if chosen.opens else None
+    # Otherwise a page could have the model send what it knows to an address of the page's making.
+    if target is not None and canonical(str(target)) not in c.openable:
+        return _Seen(
+            f"Not opened: {chosen.opens} must be exactly as the user, a search result or a link gave it.",
+            failed=True,
+        )
+    outcome = await ctx.attempt(chosen, arguments)
+    if outcome.denied:
+        return _Seen(f"The user denied this call. Their reason: {outcome.error}", failed=True)
+    if outcome.error is not None:
+        return _Seen(
+            clip(outcome.error, min(4000, room)),
+            failed=True,
+            failed_link=str(target or "") if chosen is not read_more else "",
+        )
+    if isinstance(reading := outcome.value, Reading):  # it comes in bounded parts already
+        addresses = [link.url for link in reading.links] + [
+            passage.source for passage in reading.passages
+        ]
+        return _Seen(
+            str(reading),
+            passages=reading.passages,
+            openable=tuple(dict.fromkeys(map(canonical, addresses))),
+        )
+    text, limit = as_text(outcome.value) or "(no output)", min(chosen.max_output, room)
+    if len(text) <= limit or not outcome.call:
+        return _Seen(text)
+    if chosen is read_more:
+        return _Seen(f"{text[:limit]}\n[Cut after {limit} characters.]")
+    more = f'[{limit} of {len(text)} characters shown. For more: read_more(result="{outcome.call}", start={limit}).]'
+    return _Seen(f"{text[:limit]}\n{more}", openable=(outcome.call,))
+
+
+def _arguments(use: ToolUse) -> dict[str, Any] | None:
+    try:
+        arguments: dict[str, Any] | None = plain(use.parsed())
+    except Unstorable:
+        return None
+    return arguments
+
+
+def _key(use: ToolUse, chosen: Tool[..., Any] | None) -> str:
+    """The same for calls that mean the same: 5 or 5.0, a default given or left out."""
+    arguments = _arguments(use)
+    if chosen and arguments is not None:
+        with contextlib.suppress(ToolError, Unstorable):
+            arguments = plain(chosen.defaults | chosen.validate(arguments))
+    return _fingerprint(use.name, json.dumps(arguments, sort_keys=True))
+
+
+def _fingerprint(*parts: str) -> str:
+    return sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:16]

@@ -1,0 +1,77 @@
+"""Research with `--model none`: search, rank and quote. Nothing is written or judged."""
+
+from itertools import chain, zip_longest
+
+from agentrt.agents.research.state import AgentState, Claim, Draft
+from agentrt.core.calls import Outcome
+from agentrt.core.context import Context
+from agentrt.core.text import one_line
+from agentrt.sources.passages import Passage
+from agentrt.sources.words import excerpt, stems
+from agentrt.tools import reading
+
+MOST_QUOTES = 8
+QUOTED_WORDS = 800  # in all, which keeps the whole report under 1,200
+PAGES = 5
+
+
+async def gather_quotes(
+    state: AgentState, ctx: Context
+) -> tuple[tuple[Claim, ...], tuple[Passage, ...], str]:
+    """The quotes, their passages, and what went wrong."""
+    queries = [task.search for task in state.plan]
+    outcomes: list[Outcome] = []
+    if ctx.settings.docs:
+        outcomes += await ctx.gather(
+            ctx.attempt(reading.search_documents, {"query": query}) for query in queries
+        )
+    if ctx.settings.web:
+        searches = await ctx.gather(
+            ctx.attempt(reading.search_web, {"query": query}) for query in queries
+        )
+        pages = {
+            link.url: query
+            for query, search in zip(queries, searches, strict=True)
+            for link in (search.value.links[:PAGES] if search.value else ())
+        }
+        outcomes += searches
+        outcomes += await ctx.gather(
+            ctx.attempt(reading.read_page, {"url": url, "about": query})
+            for url, query in pages.items()
+        )
+    # Each source's best, then each one's second best: their scores cannot be compared.
+    ranked = chain.from_iterable(
+        zip_longest(*(outcome.value.passages for outcome in outcomes if outcome.value))
+    )
+    passages = tuple(dict.fromkeys(filter(None, ranked)))[:MOST_QUOTES]
+    quotes, left = [], QUOTED_WORDS
+    for position, passage in enumerate(passages):
+        quotes.append(
+            Claim(
+                excerpt(passage.text, state.question, left // (len(passages) - position)),
+                (passage.id,),
+            )
+        )
+        left -= len(quotes[-1].text.split())
+    errors = dict.fromkeys(outcome.error for outcome in outcomes if outcome.error)
+    return (
+        tuple(quotes),
+        passages,
+        one_line(" ".join(errors), 400) or ("" if quotes else "No passage matches the question."),
+    )
+
+
+def draft(state: AgentState) -> Draft:
+    found = stems(" ".join(passage.context for passage in state.passages))
+    absent = [word for stem, word in stems(state.question).items() if stem not in found]
+    limitations = (
+        [f"No quoted passage has these words of the question: {', '.join(absent[:12])}."]
+        if absent
+        else []
+    )
+    return Draft(
+        one_line(state.question, 150),
+        (),
+        state.findings[:MOST_QUOTES],
+        limitations=tuple(limitations),
+    )

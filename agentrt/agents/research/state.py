@@ -1,0 +1,85 @@
+"""What the research agent knows between phases. Transcripts and whole pages stay in the journal."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from agentrt.sources.memory import Lead
+from agentrt.sources.passages import Passage
+
+MOST_TASKS = 5
+MOST_ROUNDS = 2  # of tasks
+MOST_REVISIONS = 1
+
+
+@dataclass(frozen=True)
+class Task:
+    """One question that can be researched alone, and the keywords of its first search."""
+
+    question: str
+    search: str
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One factual sentence, and the ids of the passages that say so."""
+
+    text: str
+    passages: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A report. Each inner list of `analysis` is a paragraph."""
+
+    title: str
+    summary: tuple[Claim, ...]
+    key_findings: tuple[Claim, ...]
+    analysis: tuple[tuple[Claim, ...], ...] = ()
+    limitations: tuple[str, ...] = ()
+    translated_headings: tuple[str, ...] = ()
+
+    @property
+    def claims(self) -> tuple[Claim, ...]:
+        everything = (
+            *self.summary,
+            *self.key_findings,
+            *(c for part in self.analysis for c in part),
+        )
+        return tuple(dict.fromkeys(everything))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: Claim
+    # vetoed: by code. unsupported: by the critic. unjudged: passed by code, not seen by the critic.
+    verdict: Literal["supported", "quoted", "unjudged", "unsupported", "vetoed"]
+    reason: str = ""
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in ("unsupported", "vetoed")
+
+
+@dataclass(frozen=True)
+class AgentState:
+    question: str
+    today: str = ""
+    notes: tuple[str, ...] = ()  # the user's own, from memory
+    leads: tuple[Lead, ...] = ()  # from earlier runs: data, and never evidence
+    plan: tuple[Task, ...] = ()  # the tasks of the current round
+    rounds: int = 0
+    findings: tuple[Claim, ...] = ()
+    passages: tuple[Passage, ...] = ()  # those that the findings cite
+    missing: tuple[str, ...] = ()  # what could not be read or done, in code's words
+    open_questions: tuple[str, ...] = ()  # in the researchers' words
+    failed_links: tuple[str, ...] = ()
+    sparing: bool = True  # tasks leave a share of the budget for the report
+    draft: Draft | None = None
+    critique: tuple[Verdict, ...] = ()
+    revisions: int = 0
+    quotes_only: bool = False  # the draft was made without a language model
+
+    def evidence(self, *claims: Claim) -> tuple[Passage, ...]:
+        stored = {passage.id: passage for passage in self.passages}
+        cited = dict.fromkeys(name for claim in claims for name in claim.passages)
+        return tuple(stored[name] for name in cited if name in stored)

@@ -1,0 +1,91 @@
+"""Writing: a draft from the findings alone. The model gives sentences and ids; code does the rest."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from agentrt.agents.research import prompts, quoting
+from agentrt.agents.research.parts import in_parts
+from agentrt.agents.research.state import AgentState, Claim, Draft
+from agentrt.core.context import Context
+from agentrt.core.errors import ContextOverflow, OverBudget
+from agentrt.core.settings import NO_MODEL
+from agentrt.sources.passages import show
+
+MOST_FINDINGS = 120  # in one request
+KEEP = 0.05  # of the budget. Any share at all makes a rewrite optional, where a first draft waits.
+
+
+async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
+    if ctx.settings.model == NO_MODEL:
+        return "critiquing", replace(state, draft=quoting.draft(state), quotes_only=True)
+    keep = KEEP if state.draft and not state.quotes_only else 0.0
+
+    async def write(findings: Sequence[Claim]) -> Draft:
+        return await ctx.model(
+            _request(state, findings), system=prompts.WRITER, output=Draft, keep=keep
+        )
+
+    try:
+        drafts = await in_parts(state.findings, write, MOST_FINDINGS, ctx)
+    except OverBudget:
+        return "critiquing", replace(
+            state, missing=(*state.missing, "The budget did not allow the draft to be rewritten.")
+        )
+    draft = drafts[0] if len(drafts) == 1 else await _merge(state, drafts, ctx)
+    return "critiquing", replace(state, draft=draft, quotes_only=False)
+
+
+def _request(state: AgentState, findings: Sequence[Claim]) -> str:
+    passages = state.evidence(*findings)
+    whole = len(findings) == len(state.findings)
+    ids = {passage.id for passage in passages}
+    earlier = [
+        verdict for verdict in state.critique if whole or ids.intersection(verdict.claim.passages)
+    ]
+    return prompts.joined(
+        prompts.brief(state),
+        show(passages),
+        prompts.bullets(
+            "Findings:"
+            if whole
+            else "Some of the findings (others are being written up separately):",
+            map(prompts.cited, findings),
+        ),
+        prompts.bullets("What the researchers could not establish:", state.open_questions),
+        prompts.bullets(
+            "These sentences of your earlier draft were checked, and can be kept word for word:",
+            (prompts.cited(v.claim) for v in earlier if not v.failed),
+        ),
+        prompts.bullets(
+            "These failed the check. Repair them, or leave them out:",
+            (f"{prompts.cited(v.claim)} Problem: {v.reason}" for v in earlier if v.failed),
+        ),
+        "Write the report.",
+    )
+
+
+async def _merge(state: AgentState, drafts: list[Draft], ctx: Context) -> Draft:
+    summary = tuple(claim for draft in drafts for claim in draft.summary)
+    request = prompts.joined(
+        prompts.brief(state),
+        prompts.bullets(
+            "The report was written in parts, with these summaries:", map(prompts.cited, summary)
+        ),
+        "Write only its one summary, from those sentences and with their passage ids.",
+    )
+    with suppress(ContextOverflow, OverBudget):  # then the parts' summaries, in a row, will do
+        summary = (
+            await ctx.model(request, system=prompts.WRITER, output=tuple[Claim, ...], keep=KEEP)
+            or summary
+        )
+    return replace(
+        drafts[0],
+        summary=summary,
+        key_findings=tuple(
+            dict.fromkeys(claim for draft in drafts for claim in draft.key_findings)
+        ),
+        analysis=tuple(paragraph for draft in drafts for paragraph in draft.analysis),
+        limitations=tuple(dict.fromkeys(line for draft in drafts for line in draft.limitations)),
+    )

@@ -1,0 +1,60 @@
+"""The result goes to stdout, and everything else to stderr."""
+
+import json
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from agentrt.core.text import printable
+from agentrt.runtime.run import Run
+from agentrt.views import terminal, trajectory
+
+INTERRUPTED = 130
+_EXIT = {"done": 0, "running": 0, "waiting": 3, "interrupted": INTERRUPTED}
+
+
+def show(lines: Iterable[str], *, err: bool = False) -> None:
+    click.echo("\n".join(lines), err=err)
+
+
+def show_json(value: Any, indent: int | None = 2) -> None:
+    click.echo(json.dumps(value, indent=indent))  # ASCII, so no control code reaches a terminal
+
+
+def tell(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def report(run: Run, as_json: bool) -> int:
+    """Print how a run ended, and give the exit status for it."""
+    if as_json:
+        show_json(run.to_dict())
+    elif run.status == "done":
+        _show_output(run)
+    status = terminal.paint(
+        f"Run {run.id} {run.status}", terminal.COLOURS.get(run.status), bold=True
+    )
+    click.echo(f"\n{status}: {trajectory.totals(run.record)}", err=True)
+    if run.cut_short:
+        tell(f"The answer was cut short: {run.cut_short}.")
+    if run.report_path:
+        tell(f"The report is in {run.report_path}")
+    for line in terminal.footer(run):
+        click.echo(line, err=True)
+    return _EXIT.get(run.status, 1)
+
+
+def _show_output(run: Run) -> None:
+    output = run.result.get("output")
+    text = printable(
+        output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
+    )
+    if run.report_path and sys.stdout.isatty() and not run.settings.imported:
+        from rich.console import Console
+        from rich.markdown import Markdown
+
+        Console().print("", Markdown(text), width=100)
+    else:
+        click.echo(text.removesuffix("\n"))

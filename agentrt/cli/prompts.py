@@ -1,0 +1,50 @@
+"""Asking the person at the terminal about what a run waits for."""
+
+import sys
+
+import click
+
+from agentrt.cli.output import show
+from agentrt.runtime.run import Run, Waiting
+from agentrt.views import terminal
+
+
+def answer(run: Run) -> bool:
+    """Whether anything was answered. Without a terminal nothing is asked."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    return any(_ask(run, waiting) for waiting in run.waiting if waiting.reason != "budget")
+
+
+def _ask(run: Run, waiting: Waiting) -> bool:
+    show(terminal.question(waiting), err=True)
+    if waiting.reason == "question":
+        text = _text("Your answer (empty to answer later)")
+        return bool(text and run.resolve(waiting.call, result=text))
+    choices = ["happened", "retry", "fail"] if waiting.reason == "in_doubt" else ["yes", "no"]
+    choices += ["edit", "later"] if waiting.tool == "ask" else ["later"]
+    by_letter = {choice[0]: choice for choice in choices}
+    menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
+    while (
+        choice := by_letter.get((typed := _text(menu).lower() or "l")[0], "")
+    ) == "" or not choice.startswith(typed):
+        pass
+    match choice:
+        case "yes":
+            run.approve(waiting.call)
+        case "no":
+            run.deny(waiting.call, _text("Reason"))
+        case "edit":
+            proposal = waiting.arguments["proposal"]
+            run.resolve(waiting.call, result=click.edit(proposal, require_save=False))
+        case "happened":
+            run.resolve(waiting.call, result=_text("Its result"))
+        case "retry":
+            run.resolve(waiting.call, retry=True)
+        case "fail":
+            run.resolve(waiting.call, fail=_text("What to tell the agent") or "It did not happen.")
+    return choice != "later"
+
+
+def _text(label: str) -> str:
+    return str(click.prompt(label, default="", show_default=False, err=True)).strip()

@@ -1,0 +1,118 @@
+"""start, resume and fork."""
+
+import json
+import os
+import sys
+from collections.abc import Coroutine
+from typing import Any, NoReturn
+
+import click
+
+from agentrt.cli import options, prompts
+from agentrt.cli.output import INTERRUPTED, report, show_json, tell
+from agentrt.core.errors import StoreError, UsageError
+from agentrt.runtime.run import Run, open_run
+from agentrt.views.progress import progress
+
+
+@click.command()
+@click.argument("goal")
+@click.option(
+    "--id", "run_id", metavar="ID", help="Name the run. The same id and goal again continues it."
+)
+@options.settings
+@options.detach
+@options.runs_dir
+@options.as_json
+def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
+    """Start a run towards GOAL."""
+    from agentrt.runtime import loading
+    from agentrt.runtime.options import checked_goal
+
+    checked_goal(goal)
+    chosen["agent"] = chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"
+    given = options.given(chosen) | {"observer": progress()}
+    _drive(loading.load(given["agent"]).arun(goal, id=run_id, **given), given, as_json)
+
+
+@click.command()
+@click.argument("run")
+@options.settings
+@options.detach
+@options.runs_dir
+@options.as_json
+def resume(run: str, as_json: bool, **chosen: Any) -> None:
+    """Continue a run, or show the result of a finished one.
+
+    A run remembers its settings. Any that are given here replace them.
+    """
+    given = options.given(chosen) | {"observer": progress()}
+    _drive(open_run(run, runs_dir=chosen["runs_dir"]).aresume(**given), given, as_json)
+
+
+def _drive(work: Coroutine[Any, Any, Run], given: Any, as_json: bool) -> NoReturn:
+    from agentrt.runtime.blocking import wait_for
+    from agentrt.runtime.launching import EXITING
+
+    observer, stdout = given["observer"], sys.stdout
+    sys.stdout = sys.stderr  # what a tool prints is not the result
+    try:
+        run = wait_for(work, EXITING)
+        while run.status == "waiting" and not as_json and prompts.answer(run):
+            run = wait_for(run.aresume(), EXITING)
+    except (KeyboardInterrupt, SystemExit, click.Abort):
+        sys.stdout = stdout
+        if observer.run_id:
+            run = open_run(observer.run_id, runs_dir=given.get("runs_dir"))
+            observer.ended(run.record)
+            if run.alive and not run.settings.temporal:  # a second signal: it is this process
+                run.alive, run.status = False, "interrupted"
+            report(run, as_json)
+        stdout.flush()
+        os._exit(INTERRUPTED)  # without waiting for threads that tools may have left running
+    except StoreError as error:
+        sys.stdout = stdout
+        if as_json and observer.run_id:
+            show_json(
+                open_run(observer.run_id, runs_dir=given.get("runs_dir")).to_dict()
+                | {"error": str(error)}
+            )
+        raise
+    finally:
+        sys.stdout = stdout
+    sys.exit(report(run, as_json))
+
+
+@click.command()
+@click.argument("run")
+@click.option(
+    "--at", type=int, required=True, metavar="STEP", help="The last step to keep; 0 keeps none."
+)
+@click.option(
+    "--set", "edits", metavar="FIELD=JSON", multiple=True, help="Change a field of the state."
+)
+@click.option("--id", "run_id", metavar="ID", help="Name the new run.")
+@options.settings
+@options.runs_dir
+@options.as_json
+def fork(
+    run: str, at: int, edits: tuple[str, ...], run_id: str | None, as_json: bool, **chosen: Any
+) -> None:
+    """Make a new run from a checkpoint of RUN."""
+    state = {}
+    for edit in edits:
+        name, _, value = edit.partition("=")
+        try:
+            state[name] = json.loads(value)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"""--set takes FIELD=JSON. Text needs quotes: --set '{name}="some text"'"""
+            ) from None
+    forked = open_run(run, runs_dir=chosen["runs_dir"]).fork(
+        at, state=state, id=run_id, **options.given(chosen)
+    )
+    if as_json:
+        show_json(forked.to_dict())
+    else:
+        click.echo(forked.id)
+    tell(f"Forked after step {at}. Continue with: agentrt resume {forked.id}")

@@ -1,0 +1,1 @@
+"""Temporal supplies the queue, timers and failure detection. The journal stays the one record."""

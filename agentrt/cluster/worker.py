@@ -1,0 +1,168 @@
+"""A worker: takes runs from Temporal's queue and drives them with the ordinary driver."""
+
+import asyncio
+import json
+import re
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.worker import Worker
+
+from agentrt.cluster.client import connect, refuse_commands
+from agentrt.cluster.workflow import HEARTBEAT_TIMEOUT, RunWorkflow, Standing
+from agentrt.core.errors import UsageError, describe
+from agentrt.core.secrets import scrub
+from agentrt.core.settings import Settings
+from agentrt.runtime import launching, loading
+from agentrt.runtime.driver import GRACE_SECONDS, Driver
+from agentrt.runtime.machine import Machine
+from agentrt.runtime.options import Options, Setup, configure
+from agentrt.store.opening import open_store
+from agentrt.store.records import Batch, RunRecord
+from agentrt.threads import in_thread
+
+DRAIN_SECONDS = 20  # for calls in flight, which fits the usual 30 s before a SIGKILL
+LONGEST_SLEEP = 2  # seconds; a run that sleeps longer holds no worker
+
+
+def _short(spec: str) -> str:
+    """An agent's name without its folder or package, which differ between hosts."""
+    where, _, name = spec.rpartition(":")
+    return f"{re.split(r'[./]', where.removesuffix('.py'))[-1]}:{name}" if where else spec
+
+
+class _Activities:
+    def __init__(self, agents: Sequence[str], options: Options, say: Callable[[str], None]) -> None:
+        self.own = configure(options).settings
+        self._store, self._say = open_store(options.get("runs_dir")), say
+        self.machines: dict[str, Machine[Any]] = {}
+        for spec in (*loading.BUILT_IN, *agents):
+            machine = loading.load(spec)
+            if self.machines.setdefault(_short(spec), machine) is not machine:
+                raise UsageError(f"Two agents are both called {_short(spec)}.")
+
+    @activity.defn(name="agentrt.drive")
+    async def drive(self, standing: Standing) -> Standing:
+        beating = asyncio.create_task(_beat())
+        try:
+            return await self._drive(standing)
+        except Exception as error:
+            self._say(f"Run {standing.run_id} will be tried again: {scrub(describe(error))}")
+            # The message stays here, as it could hold something of the run's.
+            raise ApplicationError(
+                type(error).__name__, category=ApplicationErrorCategory.BENIGN
+            ) from None
+        finally:
+            beating.cancel()
+
+    async def _drive(self, standing: Standing) -> Standing:
+        run = await in_thread(self._store.get, standing.run_id)
+        over = replace(standing, waiting=False)
+        if run is None or run.uid != standing.uid:
+            self._say(
+                f"Run {standing.run_id} is not in {self._store}. It was deleted, or is in another database."
+            )
+            return over
+        settings = Settings.load(json.loads(run.settings))
+        if run.status in ("done", "cancelled", "failed") or not settings.temporal:
+            return over
+        due = 0 < standing.wake_at <= time.time()
+        if run.status == "waiting" and run.signals == standing.signals and not due:
+            return standing
+        try:
+            machine = self._machine(settings)
+            setup = await machine.prepare(Setup(replace(settings, base_url=self.own.base_url)))
+        except UsageError as error:
+            await self._refuse(run, str(error))
+            return over
+        driver = await launching.take_over(machine, self._store, run.id, setup, {}, steal=True)
+        driver.longest_sleep = LONGEST_SLEEP
+        draining = asyncio.create_task(_drain(driver))
+        try:
+            status = (await launching.drive(driver)).record.status
+        finally:
+            draining.cancel()
+        self._say(f"Run {run.id} {status}")
+        if status == "interrupted":
+            return replace(standing, waiting=True, wake_at=time.time())  # another worker's turn
+        return replace(
+            standing,
+            waiting=status == "waiting",
+            signals=driver.journal.signals_read,
+            wake_at=driver.wake_at,
+        )
+
+    def _machine(self, settings: Settings) -> Machine[Any]:
+        refuse_commands(settings)
+        for path in filter(None, (*settings.docs, settings.workspace)):
+            if not Path(path).exists():
+                raise UsageError(
+                    f"The worker cannot see {path}. Put it at the same path on every worker."
+                )
+        if machine := self.machines.get(_short(settings.agent)):
+            return machine
+        raise UsageError(
+            f"The worker does not serve the agent '{_short(settings.agent)}'. Start it with --agent for that."
+        )
+
+    async def _refuse(self, run: RunRecord, reason: str) -> None:
+        _, run = await asyncio.wrap_future(self._store.claim(run.id, steal=True))
+        try:
+            run.status, run.error = "failed", scrub(reason)
+            await asyncio.wrap_future(self._store.write(self._store.commit_job(run, Batch())))
+        finally:
+            self._store.unlock(run)
+        self._say(f"Run {run.id} failed: {run.error}")
+
+
+async def _drain(driver: Driver) -> None:
+    await activity.wait_for_worker_shutdown()
+    driver.exiting = True
+    driver.interrupt(DRAIN_SECONDS)
+
+
+async def _beat() -> None:
+    while True:
+        activity.heartbeat()
+        await asyncio.sleep(1)
+
+
+def serve(
+    agents: Sequence[str], options: Options, max_runs: int, say: Callable[[str], None]
+) -> None:
+    """Until SIGTERM or Ctrl-C. Then calls in flight may finish, and the runs go to other workers."""
+    activities = _Activities(agents, options, say)
+
+    async def work() -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def drain() -> None:
+            stop.set()
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, signal.SIG_DFL)  # a second signal ends it at once
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, drain)
+        worker = Worker(
+            await connect(activities.own.temporal),
+            task_queue=activities.own.task_queue,
+            workflows=[RunWorkflow],
+            activities=[activities.drive],
+            max_concurrent_activities=max_runs,
+            max_heartbeat_throttle_interval=HEARTBEAT_TIMEOUT / 4,
+            max_cached_workflows=0,  # a sticky queue would make a takeover wait for the dead worker
+            graceful_shutdown_timeout=timedelta(seconds=DRAIN_SECONDS + GRACE_SECONDS + 2),
+        )
+        async with worker:
+            say(f"Serving {', '.join(activities.machines)} on queue {activities.own.task_queue}.")
+            await stop.wait()
+            say("Draining.")
+
+    asyncio.run(work())

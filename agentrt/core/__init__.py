@@ -1,0 +1,1 @@
+"""The kernel: machines, calls and the stepper. Nothing in this package does I/O."""

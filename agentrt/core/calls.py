@@ -1,0 +1,106 @@
+"""The things a phase can ask of the outside, as data, and the outcome it gets back."""
+
+from collections.abc import Awaitable, Generator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from agentrt.core.messages import Model, Request
+
+if TYPE_CHECKING:
+    from agentrt.core.tool import Tool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a call ended. `value` is plain JSON, so it is the same live and after a resume."""
+
+    value: Any = None
+    error: str | None = None
+    denied: bool = False
+    call: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    kind: ClassVar[str]
+    task: str = ""  # a label for people; it is no part of the call's identity
+
+    @property
+    def name(self) -> str:
+        return self.kind
+
+    @property
+    def idempotent(self) -> bool:
+        return True
+
+    @property
+    def payload(self) -> object:
+        """What is asked. Its digest tells whether a recorded call is still the same call."""
+        return {name: value for name, value in vars(self).items() if name != "task"}
+
+    def __await__(self) -> Generator["Call", Outcome, Outcome]:
+        return (yield self)
+
+
+@dataclass(frozen=True)
+class ModelCall(Call):
+    kind = "model"
+    request: Request
+    model: str | Model | None = None
+    keep: float = 0.0
+
+    @property
+    def payload(self) -> object:
+        # The model's name is left out, so that `resume --model` keeps what is already paid for.
+        return self.request
+
+
+@dataclass(frozen=True)
+class ToolCall(Call):
+    kind = "tool"
+    tool: "Tool[..., Any]"
+    arguments: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.tool.name
+
+    @property
+    def idempotent(self) -> bool:
+        return self.tool.idempotent
+
+    @property
+    def payload(self) -> object:
+        return self.arguments
+
+
+@dataclass(frozen=True)
+class Question(Call):
+    kind = "ask"
+    question: str
+    proposal: str | None = None
+
+
+@dataclass(frozen=True)
+class Now(Call):
+    kind = "now"
+
+
+@dataclass(frozen=True)
+class Sleep(Call):
+    kind = "sleep"
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Halt(Call):
+    kind = "halt"
+    reason: str
+
+
+@dataclass(frozen=True)
+class Gather:
+    branches: tuple[Awaitable[Any], ...]
+
+    def __await__(self) -> Generator["Gather", tuple[Any, ...], tuple[Any, ...]]:
+        return (yield self)

@@ -1,0 +1,164 @@
+"""What a phase can do. Each method only describes a call; the driver performs and records it."""
+
+import inspect
+from collections.abc import Awaitable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, TypeVar, overload
+
+from agentrt.core.calls import Gather, Halt, ModelCall, Now, Outcome, Question, Sleep, ToolCall
+from agentrt.core.errors import (
+    ContextOverflow,
+    Denied,
+    ModelError,
+    OverBudget,
+    ToolError,
+    UsageError,
+)
+from agentrt.core.messages import Message, Model, Reply, Request
+from agentrt.core.settings import Settings
+from agentrt.core.structured import adapter, shape
+from agentrt.core.tool import Tool
+
+T = TypeVar("T")
+ATTEMPTS = 3  # at a usable reply
+LONGEST_REPLY = 64_000  # tokens
+
+
+@dataclass(frozen=True)
+class Context:
+    goal: str = ""
+    settings: Settings = field(default_factory=Settings)
+    label: str = ""
+
+    def task(self, label: str) -> "Context":
+        """A context whose calls are shown under `label`."""
+        return replace(self, label=f"{self.label} / {label}" if self.label else label)
+
+    @overload
+    async def model(
+        self, prompt: str | Sequence[Message], *, output: type[T], **options: Any
+    ) -> T: ...
+    @overload
+    async def model(self, prompt: str | Sequence[Message], **options: Any) -> str: ...
+    async def model(
+        self, prompt: str | Sequence[Message], *, output: Any = str, **options: Any
+    ) -> Any:
+        """Ask a model for text, or for a value of type `output`.
+
+        The options are `system`, `max_tokens`, `model` and `keep` (see `reply`). An invalid or
+        cut-off reply is asked for again, so the result is always whole.
+        """
+        choice = {name: options.pop(name) for name in ("model", "keep") if name in options}
+        messages = (Message("user", prompt),) if isinstance(prompt, str) else tuple(prompt)
+        request = Request(messages, **options)
+        if output is not str:
+            system = f"{request.system}\n\n{shape(output).instruction}".strip()
+            request = replace(request, system=system, schema=shape(output).schema)
+        for _ in range(ATTEMPTS):
+            reply, call = await self.reply(request, **choice)
+            try:
+                if not reply.message.text.strip():
+                    raise ValueError("the reply was empty")
+                return (
+                    reply.message.text if output is str else shape(output).parse(reply.message.text)
+                )
+            except ValueError as error:
+                problem = str(error)
+            # One message, not a dialogue: a stray tool call in the reply would need an answer.
+            note = f"Your reply was:\n{reply.message.text[:4000]}\n\nIt cannot be used ({problem})."
+            request = replace(request, messages=(*messages, Message("user", f"{note} Try again.")))
+        raise ModelError(f"The model gave no valid reply in {ATTEMPTS} attempts: {problem}", call)
+
+    async def reply(
+        self, request: Request, *, model: str | Model | None = None, keep: float = 0.0
+    ) -> tuple[Reply, str]:
+        """One complete reply, with the id of the call that gave it.
+
+        `keep` is a share of the run's ceilings to leave unspent: rather than touch it, the call
+        raises `OverBudget`. Without it, a call that does not fit waits for a higher ceiling.
+        """
+        for _ in range(ATTEMPTS):
+            outcome = await ModelCall(request, model, keep, task=self.label)
+            if outcome.error is not None:
+                raise OverBudget(outcome.error, outcome.call)
+            reply: Reply = adapter(Reply).validate_python(outcome.value)
+            match reply.stop:
+                case "end" | "tools":
+                    return reply, outcome.call
+                case "refusal":
+                    raise ModelError(
+                        f"The model declined to answer ({reply.detail}).", outcome.call
+                    )
+                case "overflow":
+                    raise ContextOverflow(f"The request is too long: {reply.detail}", outcome.call)
+                case "pause":
+                    request = replace(request, messages=(*request.messages, reply.message))
+                case "max_tokens":  # it may end in half a tool call, so none of it is used
+                    longer = max(request.max_tokens, min(2 * request.max_tokens, LONGEST_REPLY))
+                    request = replace(request, max_tokens=longer)
+        why = reply.detail or reply.stop
+        raise ModelError(
+            f"The model gave no complete reply in {ATTEMPTS} attempts ({why}).", outcome.call
+        )
+
+    @overload
+    async def call(self, tool: Tool[..., Coroutine[Any, Any, T]], /, **arguments: Any) -> T: ...
+    @overload
+    async def call(self, tool: Tool[..., T], /, **arguments: Any) -> T: ...
+    async def call(self, tool: Tool[..., Any], /, **arguments: Any) -> Any:
+        """Run a tool. Raises `ToolError` if it fails, and `Denied` if a person refuses it."""
+        outcome = await self.attempt(tool, arguments)
+        if outcome.denied:
+            raise Denied(f"{tool.name} was denied: {outcome.error}")
+        if outcome.error is not None:
+            raise ToolError(f"{tool.name} failed: {outcome.error}", outcome.call)
+        return outcome.value
+
+    async def attempt(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> Outcome:
+        """Like `call`, but a failure is returned as the outcome."""
+        if not isinstance(tool, Tool):
+            raise UsageError(f"ctx.call needs a @tool or an agent's as_tool(), not {tool!r}.")
+        try:
+            arguments = tool.validate(arguments)
+            if tool.inline:
+                return Outcome(await tool.function(self.task(tool.name), **arguments))
+        except ToolError as error:
+            return Outcome(error=str(error), call="".join(error.calls[:1]))
+        outcome = await ToolCall(tool, arguments, task=self.label)
+        if outcome.error is not None:
+            return outcome
+        return Outcome(tool.restore(outcome.value), call=outcome.call)
+
+    @overload
+    async def gather(self, branches: Iterable[Awaitable[T]], /) -> tuple[T, ...]: ...
+    @overload
+    async def gather(self, *branches: Awaitable[Any]) -> tuple[Any, ...]: ...
+    async def gather(self, *branches: Any) -> tuple[Any, ...]:
+        """Run branches at the same time, and return their results in the order given."""
+        if len(branches) == 1 and not inspect.isawaitable(branches[0]):
+            branches = tuple(branches[0])
+        if not all(map(inspect.isawaitable, branches)):
+            raise UsageError(
+                "ctx.gather takes calls that are not yet awaited, such as ctx.call(...)."
+            )
+        return await Gather(branches)
+
+    async def ask(self, question: str, *, proposal: str | None = None) -> str:
+        """Wait for a person's answer. Approving a `proposal` makes it the answer."""
+        outcome = await Question(question, proposal, task=self.label)
+        if outcome.error is not None:
+            raise Denied(outcome.error)
+        return str(outcome.value)
+
+    async def now(self) -> datetime:
+        """The time when the run first reached this line."""
+        return datetime.fromtimestamp((await Now(task=self.label)).value, UTC)
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait. Time during which no process drives the run counts too."""
+        await Sleep(float(seconds), task=self.label)
+
+    async def halt(self, reason: str) -> None:
+        """Stop the run as failed. A resume continues from the next line."""
+        await Halt(reason, task=self.label)

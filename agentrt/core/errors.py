@@ -1,0 +1,88 @@
+"""Every error that agentrt raises on purpose. Their messages are written for people."""
+
+
+class AgentrtError(Exception):
+    """Something went wrong that one clear line can explain."""
+
+
+class UsageError(AgentrtError):
+    """The request itself is wrong: an empty goal, an unknown run, a missing folder."""
+
+
+class StoreError(AgentrtError):
+    """The database could not be read or written. What it already holds is intact."""
+
+
+class NotOwner(AgentrtError):
+    """Another process holds the run."""
+
+
+class ChangedCode(AgentrtError):
+    """Today's code cannot continue what earlier code stored."""
+
+
+class Outage(AgentrtError):
+    """A service could not answer. This is never recorded as the result of a call.
+
+    A `transient` outage is retried; any other stops the run resumably. `billed` says whether the
+    provider may have charged for the attempt. Raised by a tool, it promises that nothing was done.
+    """
+
+    def __init__(
+        self, message: str, *, transient: bool = False, retry_after: float = 0, billed: bool = True
+    ) -> None:
+        super().__init__(message)
+        self.transient = transient
+        self.retry_after = retry_after
+        self.billed = billed
+
+
+class InDoubt(AgentrtError):
+    """Raised by a tool that cannot tell whether its side effect happened."""
+
+
+class CallError(AgentrtError):
+    """A call ended badly, and the phase that made it may catch that.
+
+    If nothing catches it the run stops, and the outcomes in `calls` are withdrawn so that a resume
+    does not just meet the same failure again.
+    """
+
+    def __init__(self, message: str, *calls: str) -> None:
+        super().__init__(message)
+        self.calls = list(calls)
+
+
+class ToolError(CallError):
+    """A tool failed. A tool raises this to give the model its own wording."""
+
+
+class Denied(CallError):
+    """A person said no. The message is their reason."""
+
+
+class ModelError(CallError):
+    """The model refused, or gave no usable reply."""
+
+
+class ContextOverflow(ModelError):
+    """The request does not fit the model's context window."""
+
+
+class OverBudget(CallError):
+    """A call made with `keep=` would have spent the share that it was told to leave."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for a person or a model. Our own errors need no class name."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, AgentrtError):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+
+
+def missing_extra(feature: str, extra: str) -> UsageError:
+    return UsageError(
+        f"{feature} needs the '{extra}' extra. In your agentrt checkout, run: pip install '.[{extra}]'"
+    )

@@ -1,0 +1,99 @@
+"""What is said to a model and what it says back, in no provider's dialect.
+
+Everything here is deeply immutable, with JSON kept as text. That lets a checkpoint skip the part of
+a conversation it has already stored, and keeps a provider's blocks exactly as they came.
+"""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol, runtime_checkable
+
+Stop = Literal["end", "tools", "max_tokens", "pause", "refusal", "overflow", "invalid"]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    schema: str
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    id: str
+    name: str
+    arguments: str
+
+    def parsed(self) -> dict[str, Any] | None:
+        """The arguments, or None if the model did not write a JSON object."""
+        try:
+            value = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return None
+        return value if isinstance(value, dict) else None
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    id: str
+    text: str
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant"]
+    text: str = ""
+    calls: tuple[ToolUse, ...] = ()
+    results: tuple[ToolResult, ...] = ()
+    provider: str = ""
+    raw: str = ""  # the provider's own blocks, sent back in place of `text` and `calls`
+
+    @cached_property
+    def size(self) -> int:
+        """An upper bound on its tokens: none is shorter than a byte, and framing is small."""
+        parts = [self.raw] if self.raw else [self.text, *(c.name + c.arguments for c in self.calls)]
+        parts += [result.text for result in self.results]
+        return sum(len(part.encode(errors="replace")) + 64 for part in parts)
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[Message, ...]
+    system: str = ""
+    tools: tuple[ToolSpec, ...] = ()
+    schema: str = ""  # the JSON schema of the final answer, if it is to be data
+    final: bool = False  # the tools stay listed, since history refers to them, but may not be used
+    max_tokens: int = 16_000
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0  # all of them, cached or not
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message
+    stop: Stop = "end"
+    usage: Usage = Usage()
+    detail: str = ""  # the provider's own word for why it stopped
+    window: int = 0  # the model's context window in tokens, if known
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A language model. `complete` makes one attempt, and raises `Outage` if that fails.
+
+    It may also have `price(usage) -> float | None`, in dollars. Without one, the price is looked up
+    by `name`.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def complete(self, request: Request) -> Reply: ...

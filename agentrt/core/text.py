@@ -1,0 +1,36 @@
+"""Making text safe to store, send and print."""
+
+import re
+
+# Controls that move the cursor or reorder what is shown, which could disguise an approval.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_INVALID = re.compile("[\x00\ud800-\udfff]")
+
+
+def valid(text: str) -> str:
+    """Replace what databases and providers reject: NUL and lone surrogates."""
+    if text.isascii() and "\0" not in text:
+        return text
+    return _INVALID.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Show control codes as escapes, so that stored text cannot drive a terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], valid(text).replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 100) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep both ends of a long text: errors and conclusions tend to come last."""
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2, 1)
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""`agentrt eval`: each case is an ordinary run, so an evaluation resumes like one."""

@@ -1,0 +1,86 @@
+"""Reads cases from JSON Lines or CSV."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from agentrt.core.errors import ToolError, UsageError
+from agentrt.sources.formats import decode
+from agentrt.sources.limits import LARGEST_FILE
+from agentrt.sources.tables import Table
+
+MOST_CASES = 100_000
+
+
+@dataclass(frozen=True)
+class Case:
+    question: str
+    expect: tuple[tuple[str, ...], ...]  # facts, all required, each with its accepted spellings
+    docs: str = ""
+
+
+def load(path: Path) -> list[Case]:
+    if path.stat().st_size > LARGEST_FILE:
+        raise UsageError(f"{path} is larger than {LARGEST_FILE / 1e6:.0f} MB.")
+    try:
+        text = decode(path.read_bytes())
+    except ToolError as error:
+        raise UsageError(f"{path} cannot be read: {error}.") from None
+    rows = _json_rows(path, text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text)
+    cases = [_case(path, line, row) for line, row in rows]
+    if not 0 < len(cases) <= MOST_CASES:
+        raise UsageError(
+            f"{path} must have 1 to {MOST_CASES:,} cases, each with a question and what to expect."
+        )
+    return cases
+
+
+def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                yield number, json.loads(line)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"{path}, line {number}: this is not JSON. Put one whole case on each line."
+            ) from None
+
+
+def _csv_rows(text: str) -> Iterator[tuple[int, Any]]:
+    table = Table(text)
+    return (
+        (number, dict(zip(table.columns, row, strict=False)))
+        for number, row in table.rows
+        if row != table.columns
+    )
+
+
+def _case(path: Path, line: int, row: Any) -> Case:
+    fields = (
+        {name.strip().lower(): value for name, value in row.items()}
+        if isinstance(row, dict)
+        else {}
+    )
+    question, expect = fields.get("question"), fields.get("expect", fields.get("expected"))
+    if isinstance(expect, str):
+        expect = [fact.split("|") for fact in expect.split(";") if fact.strip()]
+    facts = tuple(_spellings(fact) for fact in (expect if isinstance(expect, list) else [expect]))
+    if not (isinstance(question, str) and question.strip() and facts and all(facts)):
+        raise UsageError(
+            f'{path}, line {line}: a case needs a "question", and at least one fact in "expect".'
+        )
+    docs = fields.get("docs")
+    return Case(
+        question.strip(), facts, str(path.parent / Path(str(docs)).expanduser()) if docs else ""
+    )
+
+
+def _spellings(fact: Any) -> tuple[str, ...]:
+    listed = fact if isinstance(fact, list) else [fact]
+    return tuple(
+        text
+        for item in listed
+        if isinstance(item, str | int | float) and (text := str(item).strip())
+    )

@@ -1,0 +1,68 @@
+"""Sorts the errors of the anthropic and openai SDKs, which have the same shape."""
+
+import re
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx2
+
+from agentrt.core.errors import Outage, describe
+from agentrt.core.messages import Message, Reply
+from agentrt.core.text import one_line
+
+# No provider has a code for it.
+_OVERFLOW = re.compile(
+    r"(?i)(prompt|input) is too long|context[ _](length|size|window|limit)|request_too_large"
+)
+_NEEDS_MONEY = re.compile(r"spend_limit_reached|insufficient_quota")
+_PASSING = re.compile(r"overloaded|api_error|rate_limit|timeout|server_error")
+
+
+def overflow_or_raise(name: str, error: Exception) -> Reply:
+    """A request that is too long is an answer that a phase can act on. The rest are outages."""
+    status = getattr(error, "status_code", None)
+    body = getattr(error, "body", None)
+    if status is None and body is None:
+        unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        cause = one_line(describe(error.__cause__ or error), 200)
+        problem = "could not be reached" if unsent else "broke off its reply"
+        raise Outage(
+            f"The server of {name} {problem} ({cause}).", transient=True, billed=not unsent
+        ) from error
+    detail = one_line(_message(body) or str(error), 400)
+    if status in (None, 200):  # an error inside the stream, after output may have been billed
+        raise Outage(
+            f"{name} failed during its reply: {detail}", transient=bool(_PASSING.search(str(body)))
+        ) from error
+    if status == 413 or (status == 400 and _OVERFLOW.search(str(body))):
+        return Reply(Message("assistant"), "overflow", detail=detail)
+    wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
+    advice = {401: " Check the API key.", 404: " Check --model and --base-url."}.get(status, "")
+    raise Outage(
+        f"{name} answered {status}: {detail}{advice}"
+        + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),
+        transient=(status in (408, 409, 429) or status >= 500)
+        and not _NEEDS_MONEY.search(str(body)),
+        retry_after=wait,
+        billed=status in (408, 502, 504),  # a gateway gave up, but the model may have gone on
+    ) from error
+
+
+def _message(body: Any) -> str:
+    if isinstance(body, dict):
+        return _message(body.get("error") or body.get("message"))
+    return str(body or "")
+
+
+def _retry_after(headers: Any) -> float:
+    try:
+        if milliseconds := headers.get("retry-after-ms"):
+            return max(0.0, float(milliseconds) / 1000)
+        value = headers.get("retry-after", "0")
+        seconds = (
+            parsedate_to_datetime(value).timestamp() - time.time() if "," in value else float(value)
+        )
+        return max(0.0, seconds)
+    except ValueError:
+        return 0.0

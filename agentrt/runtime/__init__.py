@@ -1,0 +1,1 @@
+"""Runs machines: performs their calls, records them, and reads runs back."""

@@ -1,0 +1,228 @@
+"""A run as one JSON file, and the checks that an untrusted one must pass to be imported."""
+
+import json
+import math
+import re
+import secrets
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from graphlib import TopologicalSorter
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentrt import private
+from agentrt.core.errors import UsageError
+from agentrt.core.secrets import MASK
+from agentrt.core.settings import Settings
+from agentrt.core.structured import adapter, problems
+from agentrt.core.text import valid
+from agentrt.runtime.loading import BUILT_IN
+from agentrt.runtime.options import checked_id
+from agentrt.runtime.run import Run
+from agentrt.store.base import Store
+from agentrt.store.opening import open_store
+from agentrt.store.records import (
+    AnswerRecord,
+    Batch,
+    CallRecord,
+    EventRecord,
+    RunRecord,
+    StepRecord,
+)
+from agentrt.store.unpacking import REFERENCE, Measure, Row, Unpacker
+
+FORMAT, VERSION = "agentrt-run", 1
+LARGEST_FILE = 500_000_000  # bytes
+LARGEST_EXPANSION = 128_000_000  # characters, beyond twenty times the file's own size
+# Settings that choose no code, command, folder or address, and raise no ceiling.
+_HARMLESS = ("model", "phase_models", "effort", "context_window", "web", "review_plan")
+
+
+@dataclass
+class _Contents:
+    run: RunRecord
+    steps: list[StepRecord]
+    calls: list[CallRecord]
+    answers: list[AnswerRecord]
+    events: list[EventRecord]
+    values: list[Row]
+
+
+def export_run(run: Run, path: Path) -> None:
+    store, record = run.store, run.refresh().record
+    # A live run may have moved on since its row was read.
+    steps, calls = store.steps(record, 0, record.step), store.calls(record, 0, record.step + 1)
+    run.values.load(
+        [
+            record.result,
+            *(s.state for s in steps),
+            *(t for c in calls for t in (c.request, c.result)),
+        ]
+    )
+    rows = run.values.rows
+    needs = {
+        name: [*REFERENCE.findall(row.json), *filter(None, [row.previous])]
+        for name, row in sorted(rows.items())
+    }
+    contents = {
+        "run": asdict(replace(record, key=0, owner="")),
+        "steps": list(map(asdict, steps)),
+        "calls": list(map(asdict, calls)),
+        "answers": list(map(asdict, store.answers(record))),
+        "events": list(map(asdict, run.events)),
+        "values": [list(rows[name]) for name in TopologicalSorter(needs).static_order()],
+    }
+    parts = [f'"format": "{FORMAT}"', f'"version": {VERSION}', f'"sha256": "{_checksum(contents)}"']
+    for name, section in contents.items():  # a row on each line, so that the file diffs well
+        text = _json(section) if name == "run" else "[\n" + ",\n".join(map(_json, section)) + "\n]"
+        parts.append(f'"{name}": {text}')
+    try:
+        private.write(path, ("{" + ",\n".join(parts) + "}\n").encode())
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def import_run(
+    path: str | Path, *, id: str | None = None, runs_dir: str | Path | None = None
+) -> Run:
+    """Add an exported run, whole or not at all."""
+    contents = _read(Path(path))
+    return _add(open_store(runs_dir), contents, id)
+
+
+def import_into(store: Store, path: Path) -> Run:
+    return _add(store, _read(path), None)
+
+
+def _add(store: Store, contents: _Contents, run_id: str | None) -> Run:
+    run = contents.run
+    claimed = json.loads(run.settings)
+    claimed = claimed.get("imported") or claimed
+    settings = {name: claimed[name] for name in _HARMLESS if name in claimed}
+    settings |= {
+        name: MASK for name in ("base_url", "check") if claimed.get(name)
+    }  # to be given again
+    settings |= {
+        "agent": run.agent if claimed.get("agent") == run.agent and run.agent in BUILT_IN else "",
+        "imported": claimed,
+    }
+    status = "interrupted" if run.status == "running" else run.status
+    record = replace(
+        run,
+        id=checked_id(run_id or run.id),
+        family=secrets.token_hex(8),
+        settings=json.dumps(settings),
+        status=status,
+        owner="",
+        fence=0,
+        signals=0,
+    )
+    # Whoever answered for the open step, it was not this user.
+    answers = [
+        answer for answer in contents.answers if int(answer.call.partition(".")[0]) <= run.step
+    ]
+    if not store.create(
+        record, Batch(contents.values, contents.steps, contents.calls, answers, contents.events)
+    ).result():
+        raise UsageError(f"There is already a run {record.id}. Give the imported one another --id.")
+    return Run(store, record).with_report()
+
+
+def _read(path: Path) -> _Contents:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1) if path.stat().st_size <= LARGEST_FILE else None
+        if data is None or len(data) > LARGEST_FILE:
+            raise UsageError(f"{path} is larger than the limit of {LARGEST_FILE / 1e6:.0f} MB.")
+        found = json.loads(data)
+        if not isinstance(found, dict) or found.pop("format", None) != FORMAT:
+            raise UsageError(f"{path} is not an exported agentrt run.")
+        if (version := found.pop("version", None)) != VERSION:
+            raise UsageError(
+                f"{path} has version {version}, and this agentrt reads {VERSION}. Upgrade agentrt."
+            )
+        _require(found.pop("sha256", None) == _checksum(found), "its checksum does not match")
+        contents: _Contents = adapter(_Contents).validate_python(found)
+        _check_rows(contents)
+        _check_values(contents, LARGEST_EXPANSION + 20 * len(data))
+        return contents
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        why = problems(error) if isinstance(error, ValidationError) else error
+        raise UsageError(f"{path} is damaged, so nothing was imported: {why}.") from None
+
+
+def _check_rows(contents: _Contents) -> None:
+    run = contents.run
+    for row in (run, *contents.steps, *contents.calls, *contents.answers, *contents.events):
+        for name, value in asdict(row).items():  # type: ignore[call-overload]
+            fine = (
+                valid(value) == value
+                if isinstance(value, str)
+                else value is None or (math.isfinite(value) and 0 <= value < 2**36)
+            )
+            _require(fine, f"a {name} is out of range")
+    _require(
+        [step.step for step in contents.steps] == list(range(len(contents.steps)))
+        and len(contents.steps) == run.step + 1,
+        "steps are missing",
+    )
+    _require(run.forked_at <= run.step, "it forks after its last step")
+    for call_id in [call.id for call in contents.calls] + [
+        answer.call for answer in contents.answers
+    ]:
+        _require(re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})+", call_id), "a call has a bad id")
+    _require(
+        len({(a.call, a.digest, a.attempts) for a in contents.answers}) == len(contents.answers),
+        "an answer is doubled",
+    )
+    adapter(dict[str, list[str]]).validate_json(run.edges)
+    settings = adapter(Settings).validate_json(run.settings)
+    adapter(Settings).validate_python(settings.imported)
+
+
+def _check_values(contents: _Contents, limit: int) -> None:
+    """A small file could otherwise unpack to terabytes, by referring to the same rows many times."""
+    measure = Measure()
+    for row in contents.values:
+        _require(valid(row.json) == row.json, "a value is not valid text")
+        measure.add(row)
+
+    def sizes(texts: Iterable[str | None]) -> list[int]:
+        return [measure.size(text) for text in texts if text is not None]
+
+    # States and model requests share their history, and are unpacked only one at a time.
+    singly = sizes(
+        [step.state for step in contents.steps]
+        + [c.request for c in contents.calls if c.kind == "model"]
+    )
+    together = sizes(
+        [contents.run.result]
+        + [c.result for c in contents.calls]
+        + [c.request for c in contents.calls if c.kind != "model"]
+    )
+    _require(max(*singly, sum(together)) <= limit, "it unpacks to far more than its size")
+    result = Unpacker(lambda _: contents.values).unpack(contents.run.result) or {}
+    _require(
+        isinstance(result, dict)
+        and (not result.get("report") or isinstance(result.get("output"), str)),
+        "its result is malformed",
+    )
+    adapter(list[dict[str, str | int]]).validate_python(result.get("citations", []))
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _checksum(contents: dict[str, Any]) -> str:
+    return sha256(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

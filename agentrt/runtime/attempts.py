@@ -1,0 +1,95 @@
+"""The life of one call's record: intent, then an outcome or a wait.
+
+Invariant: `begin` is the only way to start an attempt, and it returns only once the intent is on
+disk under this owner's fence.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+from agentrt.core.calls import Outcome
+from agentrt.core.errors import describe
+from agentrt.core.secrets import scrub
+from agentrt.core.settings import Settings
+from agentrt.core.text import clip
+from agentrt.runtime.journal import Journal, outcome_of
+from agentrt.store.packing import plain
+from agentrt.store.records import CallRecord
+
+LONGEST_ERROR = 20_000  # characters
+
+
+class Wait(Exception):
+    """The call can go no further until a person acts."""
+
+    def __init__(self, reason: str, note: str = "") -> None:
+        self.reason, self.note = reason, note
+
+
+class Attempts:
+    def __init__(self, journal: Journal, settings: Settings) -> None:
+        self.journal, self.settings = journal, settings
+        self.stopping = False
+        self.in_flight: set[int] = set()  # the id() of each record whose attempt has started
+
+    @property
+    def time_left(self) -> float:
+        limit = self.settings.time_limit
+        return limit - self.journal.seconds if limit else float("inf")
+
+    def check_time(self) -> None:
+        if self.time_left <= 0:
+            limit = self.settings.time_limit
+            raise Wait(
+                "budget", f"The time limit of {limit:g} s is reached. Raise it with --time-limit."
+            )
+
+    async def begin(self, record: CallRecord) -> None:
+        journal = self.journal
+        self.check_time()
+        journal.update(
+            record,
+            status="started",
+            reason="",
+            attempts=record.attempts + 1,
+            started=record.started or time.time(),
+        )
+        try:
+            await journal.save()
+            if self.stopping or journal.cancelled:
+                raise asyncio.CancelledError
+            for observer in journal.observers:
+                await observer.performing(record)
+        except BaseException:
+            journal.update(record, status="new", attempts=record.attempts - 1)  # nothing was done
+            raise
+        self.in_flight.add(id(record))
+
+    def succeed(self, record: CallRecord, value: Any) -> Outcome:
+        value = plain(value)
+        return self._end(record, "done", value, result=self.journal.packer.pack(value), error=None)
+
+    def fail(self, record: CallRecord, error: str, *, denied: bool = False) -> Outcome:
+        error = clip(scrub(error), LONGEST_ERROR)
+        return self._end(record, "denied" if denied else "failed", None, result=None, error=error)
+
+    def announcer(self, record: CallRecord) -> Callable[[BaseException, float], None]:
+        def announce(error: BaseException, seconds: float) -> None:
+            self.in_flight.discard(id(record))
+            if self.stopping:
+                raise asyncio.CancelledError
+            self.journal.note(
+                "retry", f"{clip(describe(error), 500)} Trying again in {seconds:.1f} s.", record.id
+            )
+            self.journal.save_soon()
+
+        return announce
+
+    def _end(self, record: CallRecord, status: str, value: Any, **fields: Any) -> Outcome:
+        now = time.time()
+        self.journal.update(
+            record, status=status, reason="", started=record.started or now, ended=now, **fields
+        )
+        return outcome_of(record, value)

@@ -1,0 +1,74 @@
+"""Makes a new run from a checkpoint of another. They share stored values and nothing else."""
+
+import secrets
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+from agentrt.core.errors import ChangedCode, UsageError
+from agentrt.runtime import loading
+from agentrt.runtime.launching import new_id
+from agentrt.runtime.machine import Machine
+from agentrt.runtime.options import Options, checked_id, configure
+from agentrt.runtime.run import Run
+from agentrt.store.checkpoints import Checkpoints
+from agentrt.store.packing import Packer, Unstorable, plain
+from agentrt.store.records import Batch, RunRecord, Spend
+
+
+def fork(
+    parent: Run,
+    machine: Machine[Any] | None,
+    at: int,
+    edits: dict[str, Any],
+    run_id: str | None,
+    options: Options,
+) -> RunRecord:
+    store, checkpoint = parent.store, parent.checkpoint(at)
+    setup = configure(options, parent.record.settings)
+    packer = Packer()
+    if edits:
+        if machine is None or options.get("agent"):
+            machine = loading.load(setup.settings.agent, setup.settings.directory)
+        checkpoints = Checkpoints(machine.state, packer)
+        state = plain(checkpoints.load(parent.state(at), machine.migrate))
+        for name in edits.keys() - state.keys():
+            raise UsageError(f"The state has no field '{name}'. Its fields: {', '.join(state)}.")
+        try:
+            checkpoint = replace(
+                checkpoint, state=checkpoints.save(checkpoints.load(state | plain(edits)))[0]
+            )
+        except (ChangedCode, Unstorable) as error:
+            raise UsageError(
+                f"The edit does not fit the state. {str(error).partition(' The run is unchanged')[0]}"
+            ) from None
+    now = time.time()
+    record = replace(
+        parent.record,
+        **asdict(Spend()),  # the parent paid for what is inherited
+        id=checked_id(run_id) if run_id is not None else new_id(),
+        uid=secrets.token_hex(8),
+        settings=setup.stored(),
+        parent=parent.id,
+        forked_at=at,
+        created=now,
+        updated=now,
+        status="interrupted",
+        phase=checkpoint.next,
+        step=at,
+        seconds=0.0,
+        error=None,
+        result=None,
+        owner="",
+        fence=0,
+        signals=0,
+    )
+    history = Batch(
+        values=packer.drain(),
+        steps=[*store.steps(parent.record, 0, at - 1), checkpoint],
+        calls=store.calls(parent.record, 0, at),
+        events=[event for event in parent.events if event.step <= at],
+    )
+    if not store.create(record, history, fork=True).result():
+        raise UsageError(f"There is already a run {record.id}.")
+    return record

@@ -1,0 +1,135 @@
+"""`Machine`: a state dataclass and a table of phases, with the means to run it."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, TypeVar, Unpack
+
+from agentrt.core.errors import UsageError
+from agentrt.core.graph import End, Graph, Phase
+from agentrt.core.messages import Model
+from agentrt.core.secrets import scrub
+from agentrt.core.settings import Settings
+from agentrt.core.text import one_line
+from agentrt.models.choosing import require_credentials
+from agentrt.runtime import launching
+from agentrt.runtime.blocking import wait_for
+from agentrt.runtime.options import Options, Setup
+from agentrt.runtime.run import Run
+from agentrt.store.checkpoints import Migration
+from agentrt.store.opening import open_store
+from agentrt.threads import in_thread
+
+S = TypeVar("S")
+
+
+class Machine(Graph[S]):
+    """A run starts at the table's first phase, and the state is saved after every transition.
+
+    output: the field, or a function of the final state, that gives the run's output. By default it
+        is the field named `output`, or else the whole state.
+    migrate: turns a stored state, as a dict, into one that fits today's dataclass.
+    model, models: the model to use unless a run names one, and the models of particular phases.
+    """
+
+    # To accept these and do nothing would let the user think that a run was checked or reviewed.
+    unused_settings: tuple[str, ...] = ("check", "mcp", "review_plan", "recall", "shell")
+
+    def __init__(
+        self,
+        state: type[S],
+        table: Mapping[Phase[S], Sequence[Phase[S] | End]],
+        *,
+        max_steps: int = 100,
+        output: str | Callable[[S], Any] | None = None,
+        migrate: Migration | None = None,
+        name: str = "",
+        model: str | Model | None = None,
+        models: Mapping[str, str | Model] | None = None,
+    ) -> None:
+        super().__init__(state, table, max_steps)
+        self.name = name or state.__name__
+        self.migrate, self.model, self.models = migrate, model, dict(models or {})
+        self._fields = [field.name for field in dataclasses.fields(state)]  # type: ignore[arg-type]
+        if output is None and "output" in self._fields:
+            output = "output"
+        if isinstance(output, str) and not (output in self._fields or hasattr(state, output)):
+            raise UsageError(f"output='{output}' is not a field of {state.__name__}.")
+        self._output = attrgetter(output) if isinstance(output, str) else output
+        self._check_phases(self.models)
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_locals.get("self") is self:  # past subclasses' constructors
+            frame = frame.f_back
+        self.home = frame.f_globals
+
+    def run(self, goal: str | S, *, id: str | None = None, **options: Unpack[Options]) -> Run:
+        """Run until it is done, fails, or waits for a person. See `Run.status` for which."""
+        return wait_for(self.arun(goal, id=id, **options))
+
+    async def arun(
+        self, goal: str | S, *, id: str | None = None, **options: Unpack[Options]
+    ) -> Run:
+        store = open_store(options.get("runs_dir"))
+        return (await launching.start(self, store, goal, id, options)).remembering(options)
+
+    def resume(self, run: str, **options: Unpack[Options]) -> Run:
+        return wait_for(self.aresume(run, **options))
+
+    async def aresume(self, run: str, **options: Unpack[Options]) -> Run:
+        store = open_store(options.get("runs_dir"), create=False)
+        return (await launching.resume(self, store, store.find(run), options)).remembering(options)
+
+    # What a subclass may change
+
+    def begin(self, goal: str) -> S:
+        """The first state: the goal fills the first field."""
+        try:
+            return self.state(**{self._fields[0]: goal})
+        except (TypeError, IndexError):
+            raise UsageError(
+                f"To start from text, {self.state.__name__} needs a first field for the goal, and "
+                "defaults for the others. Otherwise pass a whole state to run()."
+            ) from None
+
+    def goal_of(self, state: S) -> str:
+        """How a run that began from a whole state is listed."""
+        return scrub(
+            one_line(str(getattr(state, self._fields[0]) if self._fields else state), 2000)
+        )
+
+    def result(self, state: S) -> dict[str, Any]:
+        return {"output": self._output(state) if self._output else state}
+
+    def restore(self, output: Any) -> Any:
+        """The stored output, in the type that the caller expects."""
+        return output
+
+    def needs_model(self, settings: Settings) -> bool:
+        """Whether missing credentials should be reported before the run starts."""
+        return False
+
+    async def prepare(self, setup: Setup) -> Setup:
+        """Refuse what cannot work before a run is created or claimed."""
+        self._check_phases(setup.settings.phase_models)
+        for name in self.unused_settings:
+            if getattr(setup.settings, name):
+                raise UsageError(f"--{name.replace('_', '-')} has no effect on {self.name}.")
+        if (
+            self.needs_model(setup.settings)
+            and not setup.model
+            and (setup.settings.model or isinstance(self.model, str | None))
+        ):
+            own = self.model if isinstance(self.model, str) else ""
+            name = await in_thread(require_credentials, setup.settings.model or own, setup.settings)
+            if not own:  # pinned, so that an upgrade does not change the model of a stored run
+                return dataclasses.replace(
+                    setup, settings=dataclasses.replace(setup.settings, model=name)
+                )
+        return setup
+
+    def _check_phases(self, models: Mapping[str, object]) -> None:
+        for phase in models.keys() - self.phases.keys():
+            raise UsageError(
+                f"There is no phase '{phase}' to give a model. Phases: {', '.join(self.phases)}."
+            )

@@ -1,0 +1,121 @@
+"""Performs model calls within the run's ceilings.
+
+Invariants:
+- The most an attempt can cost is reserved with its intent. It is settled with the reply, released
+  if the provider refused the request, and otherwise stays charged.
+- A reply is cut to fit the ceilings only when nothing else is in flight. If the cut mattered, the
+  reply is dropped and the call waits, so a ceiling never changes what a model is recorded as saying.
+"""
+
+import asyncio
+from dataclasses import replace
+
+from agentrt.core import budget
+from agentrt.core.budget import Price, Reservation
+from agentrt.core.calls import ModelCall, Outcome
+from agentrt.core.errors import Outage
+from agentrt.core.messages import Model, Reply
+from agentrt.models.choosing import Models
+from agentrt.models.prices import price_of
+from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.runtime.retries import retrying, transient
+from agentrt.store.records import CallRecord
+
+
+class _NoRoom(Exception):
+    pass
+
+
+class ModelCalls:
+    def __init__(self, attempts: Attempts, models: Models) -> None:
+        self._attempts, self._journal, self._models = attempts, attempts.journal, models
+        self._reservations = 0
+        self._settled = asyncio.Condition()
+
+    async def perform(self, record: CallRecord, call: ModelCall) -> Outcome:
+        model = await self._models.get(call.model, self._journal.run.phase)
+        record.name = model.name
+        try:
+            reply = await retrying(
+                lambda: self._attempt(record, call, model),
+                transient,
+                self._attempts.announcer(record),
+            )
+        except _NoRoom as error:
+            if call.keep:
+                return self._attempts.fail(
+                    record, "Not made, to leave budget for the rest of the run."
+                )
+            raise Wait("budget", str(error)) from None
+        window = self._attempts.settings.context_window
+        return self._attempts.succeed(record, replace(reply, window=window) if window else reply)
+
+    async def _attempt(self, record: CallRecord, call: ModelCall, model: Model) -> Reply:
+        price = price_of(model)
+        request = call.request
+        if window := self._attempts.settings.context_window:
+            request = replace(request, max_tokens=min(request.max_tokens, window // 4))
+        wanted = budget.worst_case(budget.input_bound(request), request.max_tokens, price)
+        held = await self._reserve(record, wanted, price, call.keep)
+        billed = False
+        try:
+            await self._attempts.begin(record)
+            billed = True
+            reply = await model.complete(replace(request, max_tokens=held.max_tokens))
+            if reply.usage.input_tokens or reply.usage.output_tokens or reply.stop == "overflow":
+                billed = False  # a server that reports no usage leaves the reservation standing
+            cost = price(reply.usage)
+            self._journal.charge(
+                record, **vars(reply.usage), cost=cost or 0.0, unpriced=cost is None
+            )
+        except Outage as outage:
+            billed = outage.billed
+            self._journal.update(record, status="new")
+            raise
+        finally:
+            if not billed:
+                self._journal.charge(record, held_tokens=-held.tokens, held_cost=-held.dollars)
+            self._reservations -= 1
+            async with self._settled:
+                self._settled.notify_all()
+        if reply.stop == "max_tokens" and held is not wanted:
+            raise _NoRoom(self._shortfall(wanted))
+        return reply
+
+    async def _reserve(
+        self, record: CallRecord, wanted: Reservation, price: Price, keep: float
+    ) -> Reservation:
+        def fits() -> bool:
+            tokens, dollars = self._room(keep)
+            return wanted.tokens <= tokens and wanted.dollars <= max(dollars, 0)
+
+        if not fits():
+            async with self._settled:  # calls in flight mostly cost far less than they reserved
+                await self._settled.wait_for(lambda: fits() or not self._reservations)
+        held = wanted if fits() else budget.shorten(wanted, price, *self._room(keep))
+        if held is None or (held is not wanted and held.max_tokens <= record.output_tokens):
+            raise _NoRoom(self._shortfall(wanted))
+        self._reservations += 1
+        self._journal.charge(record, held_tokens=held.tokens, held_cost=held.dollars)
+        return held
+
+    def _room(self, keep: float) -> tuple[float, float]:
+        run, settings = self._journal.run, self._attempts.settings
+        tokens = run.input_tokens + run.output_tokens + run.held_tokens
+        return (
+            settings.token_budget * (1 - keep) - tokens,
+            max(settings.budget * (1 - keep) - run.cost - run.held_cost, 0),
+        )
+
+    def _shortfall(self, wanted: Reservation) -> str:
+        tokens, dollars = self._room(0)
+        settings = self._attempts.settings
+        if wanted.dollars > dollars:
+            return (
+                f"The next call could cost up to ${wanted.dollars:.2f}, and ${dollars:.2f} of the "
+                f"${settings.budget:g} budget is left. Raise it with --budget."
+            )
+        return (
+            f"The next call could use up to {wanted.tokens:,} tokens, and {max(tokens, 0):,.0f} of "
+            f"{settings.token_budget:,} are left. Raise the ceiling with --token-budget."
+        )

@@ -1,0 +1,206 @@
+"""Turns the caller's options, and AGENTRT_* variables, into checked settings."""
+
+import dataclasses
+import json
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypedDict
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from agentrt.core import secrets
+from agentrt.core.errors import UsageError
+from agentrt.core.messages import Model
+from agentrt.core.settings import Settings
+from agentrt.core.structured import adapter, problems
+from agentrt.models.choosing import OBJECT, check_name
+from agentrt.runtime.observer import Observer
+
+LONGEST_GOAL = 100_000  # characters
+_INTERNAL = ("agent", "directory", "imported")
+_ADDRESSES = ("base_url", "searxng")
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `run` and `resume`. None means "not given"."""
+
+    runs_dir: str | Path | None
+    observer: Observer | None
+    agent: str | None
+    model: str | Model | None
+    phase_models: Mapping[str, str] | None
+    base_url: str | None
+    effort: str | None
+    context_window: int | None
+    model_timeout: float | None
+    budget: float | None
+    token_budget: int | None
+    time_limit: float | None
+    max_parallel: int | None
+    docs: str | Path | Sequence[str | Path] | None
+    web: bool | None
+    search: Any  # a WebSearch
+    searxng: str | None
+    allow_hosts: Sequence[str] | None
+    fresh: bool | None
+    review_plan: bool | None
+    recall: bool | None
+    workspace: str | Path | None
+    shell: bool | None
+    mcp: str | Path | None
+    check: str | None
+    temporal: str | None
+    task_queue: str | None
+    detach: bool | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A run's settings, with the live objects that cannot be stored."""
+
+    settings: Settings
+    model: Model | None = None
+    resources: dict[Any, Any] = field(default_factory=dict)
+
+    def stored(self) -> str:
+        """The settings that differ from the defaults, and the ceilings, without credentials."""
+        usual = vars(Settings())
+        kept = {k: v for k, v in vars(self.settings).items() if v != usual[k] or "budget" in k}
+        for name in {*_ADDRESSES, "check"} & kept.keys():
+            kept[name] = secrets.scrub(kept[name])
+        return json.dumps(kept)
+
+
+def checked_goal(goal: str) -> str:
+    if not goal.strip():
+        raise UsageError("The goal is empty. Say what you want done.")
+    if len(goal) > LONGEST_GOAL:
+        raise UsageError(
+            f"The goal has {len(goal):,} characters; the limit is {LONGEST_GOAL:,}. "
+            "Put long material in files, and pass --docs or --workspace."
+        )
+    return secrets.scrub(goal)
+
+
+def checked_id(run_id: str) -> str:
+    # An id names a folder, beside the database files.
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", run_id, re.ASCII) or re.match(
+        r"(?i)last$|agentrt\.db", run_id
+    ):
+        raise UsageError(
+            f"{run_id!r} cannot be a run id. Use up to 100 letters, digits, dots, - and _, and not 'last'."
+        )
+    return run_id
+
+
+def configure(options: Options, stored: str | None = None) -> Setup:
+    """A new run takes what is not given from the environment, and a stored one from itself."""
+    secrets.learn_from(os.environ)
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - Options.__annotations__.keys():
+        raise UsageError(f"There is no option called {name}.")
+    resources = {"search": given["search"]} if "search" in given else {}
+    model = given.get("model") if not isinstance(given.get("model"), str) else None
+    if model is not None:
+        if not isinstance(model, Model):
+            raise UsageError(
+                "model= takes a name or a Model. Wrap a client: Claude(name, client=client)."
+            )
+        given["model"] = OBJECT + model.name
+    given = {name: value for name, value in given.items() if name in Settings.__dataclass_fields__}
+    if stored is None:
+        given = _environment() | given
+        given.setdefault(
+            "web", bool(given.get("searxng")) or not (given.get("docs") or given.get("workspace"))
+        )
+        base = Settings(directory=os.getcwd())
+    else:
+        base = Settings.load(json.loads(stored))
+        if "model" in given and (
+            _is_openai(given["model"]) != _is_openai(base.model) or base.base_url == secrets.MASK
+        ):
+            given.setdefault("base_url", "")  # one provider's key must not go to another's address
+        given = _unmasked(base, given) | given
+        if not base.private and (given.get("docs") or given.get("workspace")):
+            given.setdefault("web", False)
+    secrets.learn_from({name: str(given.get(name, "")) for name in _ADDRESSES})
+    checked = {name: _checked(name, value) for name, value in given.items()}
+    return Setup(dataclasses.replace(base, **checked), model, resources)
+
+
+def _is_openai(model: str) -> bool:
+    return model.startswith("openai:")
+
+
+def _environment() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name in Settings.__dataclass_fields__:
+        if name not in _INTERNAL and (value := os.environ.get(f"AGENTRT_{name.upper()}")):
+            separator = {"docs": os.pathsep, "allow_hosts": ",", "phase_models": ","}.get(name)
+            found[name] = value.split(separator) if separator else value
+    return found
+
+
+def _unmasked(stored: Settings, given: dict[str, Any]) -> dict[str, Any]:
+    """A setting that held a credential, or came from an imported file, must be given again."""
+    masked = [
+        n for n in (*_ADDRESSES, "check") if secrets.MASK in getattr(stored, n) and n not in given
+    ]
+    found = _environment()
+    for name in masked:
+        if name not in found or secrets.scrub(found[name]) != getattr(stored, name):
+            raise UsageError(
+                f"{_flag(name)} was not stored, as it held a credential or the run was imported. Give it again."
+            )
+    return {name: found[name] for name in masked}
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name == "docs":
+        paths = [value] if isinstance(value, str | Path) else value
+        return tuple(dict.fromkeys(_existing(name, path) for path in paths))
+    if name in ("workspace", "mcp") and value:
+        return _existing(name, value)
+    if name == "phase_models" and not isinstance(value, Mapping):
+        value = dict(pair.partition("=")[::2] for pair in value)
+    try:
+        value = adapter(Settings.__annotations__[name]).validate_python(value)
+    except ValidationError as error:
+        raise UsageError(f"{_flag(name)}: {problems(error)}.") from None
+    if type(value) in (int, float) and not (
+        math.isfinite(value) and value >= (name == "max_parallel")
+    ):
+        raise UsageError(f"{_flag(name)} cannot be {value}.")
+    if name in _ADDRESSES and value and not _is_http(value):
+        raise UsageError(f"{_flag(name)} must be an http:// or https:// address.")
+    if name == "effort" and value not in ("", "low", "medium", "high", "xhigh", "max"):
+        raise UsageError("--effort is one of low, medium, high, xhigh and max.")
+    for model in value.values() if name == "phase_models" else [value] if name == "model" else []:
+        check_name(model)
+    return value
+
+
+def _is_http(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _existing(name: str, given: str | Path) -> str:
+    path = Path(given).expanduser()
+    if not str(given) or not os.path.exists(path):
+        raise UsageError(f"{_flag(name)}: {given} does not exist.")
+    if name == "workspace" and not path.is_dir():
+        raise UsageError(f"--workspace: {given} is not a folder.")
+    return str(path.resolve())
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,181 @@
+"""Performs tool calls.
+
+Invariants:
+- An approval covers one call with exactly those arguments.
+- A call with side effects that started and has no outcome runs again only if a person says so, or
+  if its own `recover` finds no effect after the process that started it is known to have died.
+"""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from hashlib import sha256
+from typing import Any
+
+from agentrt.core.calls import Outcome, ToolCall
+from agentrt.core.errors import InDoubt, Outage, StoreError, ToolError, describe
+from agentrt.core.text import clip
+from agentrt.core.tool import ToolContext, context_parameter
+from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.runtime.retries import ATTEMPTS, retrying, transient
+from agentrt.store.packing import Unstorable
+from agentrt.store.records import CallRecord
+from agentrt.threads import in_thread
+
+LARGEST_RESULT = 100_000_000  # characters
+LONGEST_PREVIEW = 1_000_000
+
+
+class _Failed(Exception):
+    """The tool itself raised, as opposed to the runtime around it."""
+
+
+class ToolCalls:
+    def __init__(
+        self, attempts: Attempts, resources: dict[Any, Any], cleanup: AsyncExitStack
+    ) -> None:
+        self._attempts, self._journal = attempts, attempts.journal
+        self._resources, self._cleanup = resources, cleanup
+        self.last_owner_dead = True
+
+    async def perform(self, record: CallRecord, call: ToolCall) -> Outcome:
+        tool = call.tool
+        in_doubt = record.status == "started" or record.reason == "in_doubt"
+        if in_doubt and not tool.idempotent and (outcome := await self._settle_doubt(record, call)):
+            return outcome
+        answer = self._journal.answer(record, 0)
+        if answer and answer.verdict == "deny":
+            return self._attempts.fail(record, answer.text or "No reason was given.", denied=True)
+        if not answer and (tool.approval or record.reason == "approval"):
+            shown = record.reason == "approval"  # and what a person is reading must not change
+            raise Wait("approval", record.note if shown else await self._preview(record, call))
+        try:
+            value = await retrying(
+                lambda: self._attempt(record, call),
+                lambda error: (
+                    transient(error) or (bool(tool.retries) and isinstance(error, _Failed))
+                ),
+                self._attempts.announcer(record),
+                attempts=tool.retries + 1 if tool.retries else ATTEMPTS,
+            )
+        except _Failed as failure:
+            return self._attempts.fail(record, str(failure))
+        return self._record(record, value)
+
+    async def _attempt(self, record: CallRecord, call: ToolCall) -> Any:
+        tool = call.tool
+        record.idempotent = int(tool.idempotent)
+        await self._attempts.begin(record)
+        try:
+            return await self._invoke(tool.function, tool.context_parameter, record, call)
+        except Outage:
+            self._journal.update(record, status="new")
+            raise
+        except StoreError:
+            raise
+        except (Exception, SystemExit) as error:
+            # Whoever's timeout it was, the other side may have acted all the same.
+            timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+            if not tool.idempotent and (timed_out or isinstance(error, InDoubt)):
+                raise Wait("in_doubt", describe(error)) from None
+            raise _Failed(describe(error)) from None
+
+    def _record(self, record: CallRecord, value: Any) -> Outcome:
+        try:
+            if isinstance(value, str | bytes) and len(value) > LARGEST_RESULT:
+                raise Unstorable(f"it is longer than {LARGEST_RESULT:,} characters")
+            return self._attempts.succeed(record, value)
+        except Unstorable as error:
+            problem = f"The tool ran, but its result cannot be stored: {error}."
+        # As a failure, it would invite the model to cause the same effect again.
+        return (
+            self._attempts.fail(record, problem)
+            if record.idempotent
+            else self._attempts.succeed(record, problem)
+        )
+
+    async def _settle_doubt(self, record: CallRecord, call: ToolCall) -> Outcome | None:
+        """The call's outcome, or None if it is to be run again."""
+        if answer := self._journal.answer(record, record.attempts):
+            if answer.verdict == "result":
+                return self._record(record, call.tool.from_text(answer.text))
+            return None if answer.verdict == "retry" else self._attempts.fail(record, answer.text)
+        crashed = record.status == "started"
+        note = "The run stopped while this call was in flight." if crashed else record.note
+        if recover := call.tool.recover:
+            try:
+                found = await self._invoke(recover, context_parameter(recover), record, call)
+            except Exception as error:
+                note = f"Its recover function could not tell: {describe(error)}"
+            else:
+                if found is not None:
+                    self._journal.note(
+                        "notice", "Its recover function found that it happened.", record.id
+                    )
+                    return self._record(record, found)
+                if crashed and self.last_owner_dead:  # otherwise it may yet happen
+                    self._journal.note("notice", "Its recover function found no effect.", record.id)
+                    return None
+        raise Wait("in_doubt", note)
+
+    async def _preview(self, record: CallRecord, call: ToolCall) -> str:
+        if not (preview := call.tool.preview):
+            return ""
+        try:
+            shown = await self._invoke(preview, context_parameter(preview), record, call)
+        except Exception as error:
+            shown = f"(No preview: {describe(error)})"
+        return clip(str(shown), LONGEST_PREVIEW)
+
+    async def _invoke(
+        self,
+        function: Callable[..., Any],
+        parameter: str | None,
+        record: CallRecord,
+        call: ToolCall,
+    ) -> Any:
+        arguments = (
+            call.arguments | {parameter: self._context(record)} if parameter else call.arguments
+        )
+        deadline = asyncio.timeout(call.tool.timeout)
+        try:
+            async with deadline:
+                if inspect.iscoroutinefunction(function):
+                    return await function(**arguments)
+                value = await in_thread(lambda: function(**arguments))
+                return await value if inspect.isawaitable(value) else value
+        except TimeoutError:
+            if deadline.expired():
+                raise TimeoutError(f"no result after {call.tool.timeout:g} s.") from None
+            raise
+
+    def _context(self, record: CallRecord) -> ToolContext:
+        run = self._journal.run
+        return ToolContext(
+            run_id=run.id,
+            idempotency_key=sha256(f"{run.uid} {record.id} {record.digest}".encode()).hexdigest()[
+                :32
+            ],
+            settings=self._attempts.settings,
+            runs_dir=self._journal.store.folder,
+            started=run.created,
+            progress=self._progress,
+            result_of=self._result_of,
+            resources=self._resources,
+            cleanup=self._cleanup,
+        )
+
+    def _progress(self, what: str, done: int, total: int) -> None:
+        for observer in self._journal.observers:
+            observer.progress(what, done, total)
+
+    def _result_of(self, call_id: str) -> Any:
+        store, run = self._journal.store, self._journal.run
+        step = int(call_id.partition(".")[0])
+        found = [
+            call for call in store.calls(run, step, step) if call.id == call_id and call.result
+        ]
+        if not found:
+            raise ToolError(f"Call {call_id} has no result.")
+        return store.unpacker(run).unpack(found[-1].result)

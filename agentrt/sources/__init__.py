@@ -1,0 +1,1 @@
+"""Where evidence comes from: files, the web and memory, all cut into passages."""

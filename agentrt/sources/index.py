@@ -1,0 +1,166 @@
+"""The full-text index of a set of folders. It is a cache: deleting it loses nothing."""
+
+import os
+import sqlite3
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from agentrt import private
+from agentrt.core.errors import ToolError
+from agentrt.core.text import valid
+from agentrt.sources import folders, ranking
+from agentrt.sources.limits import LARGEST_FILE
+from agentrt.sources.passages import Document, Passage
+from agentrt.sources.readers import read_document, stop_idle
+
+VERSION = 1  # raise it when reading or cutting changes, and every index is built afresh
+_SCHEMA = f"""
+PRAGMA journal_mode=WAL;
+PRAGMA synchronous=NORMAL;
+CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem TEXT);
+CREATE TABLE IF NOT EXISTS passage (
+    number INTEGER PRIMARY KEY, file INTEGER, id TEXT, source TEXT, title TEXT, heading TEXT, text TEXT, anchor TEXT);
+CREATE INDEX IF NOT EXISTS passage_file ON passage (file);
+{ranking.CREATE};
+"""
+_SELECT = "SELECT id, source, title, heading, text, anchor FROM passage"
+FILES_PER_COMMIT = 50  # a kill costs at most these
+
+
+@dataclass(frozen=True)
+class Indexed:
+    files: int
+    passages: int
+    read: int  # files that were new or had changed
+    problems: tuple[str, ...]  # "path: reason"
+
+
+class Index:
+    def __init__(self, runs_dir: Path, roots: Sequence[str]) -> None:
+        self._runs_dir, self._roots = runs_dir, sorted(map(Path, roots))
+        name = sha256(b"\0".join(map(os.fsencode, self._roots))).hexdigest()[:16]
+        self.path = runs_dir / ".cache" / f"index-{VERSION}-{name}.db"
+
+    def update(self, progress: Callable[[int, int], None] = lambda done, total: None) -> Indexed:
+        """Read the files that changed, and forget those that are gone."""
+        for root in self._roots:
+            if not root.exists():
+                raise ToolError(f"{root} does not exist on this machine.")
+        private.folder(self.path.parent)
+        with private.exclusive(self.path.with_suffix(".lock")):
+            try:
+                return self._update(progress)
+            except sqlite3.DatabaseError as error:
+                if type(error) is not sqlite3.DatabaseError:
+                    raise
+                for damaged in self.path.parent.glob(f"{self.path.name}*"):
+                    damaged.unlink()
+                return self._update(progress)
+            finally:
+                stop_idle()
+
+    def _update(self, progress: Callable[[int, int], None]) -> Indexed:
+        problems: list[str] = []
+        present = dict(self._documents(lambda path, why: problems.append(f"{path}: {why}")))
+        with closing(private.connect(self.path)) as db:
+            db.executescript(_SCHEMA)
+            db.execute("BEGIN")
+            for number, path, stamp in db.execute("SELECT id, path, stamp FROM file").fetchall():
+                if present.get(path) == stamp:
+                    del present[path]
+                else:
+                    db.execute(
+                        "DELETE FROM search WHERE rowid IN (SELECT number FROM passage WHERE file = ?)",
+                        [number],
+                    )
+                    db.execute("DELETE FROM passage WHERE file = ?", [number])
+                    db.execute("DELETE FROM file WHERE id = ?", [number])
+            for done, (path, document) in enumerate(_read_all(list(present)), 1):
+                _insert(db, path, present[path], document)
+                progress(done, len(present))
+                if done % FILES_PER_COMMIT == 0:
+                    db.execute("COMMIT")
+                    db.execute("BEGIN")
+            db.execute("COMMIT")
+            unread = db.execute("SELECT path, problem FROM file WHERE problem != '' ORDER BY path")
+            problems += [f"{os.fsdecode(path)}: {problem}" for path, problem in unread]
+            files, passages = db.execute(
+                "SELECT count(DISTINCT file), count(*) FROM passage"
+            ).fetchone()
+        return Indexed(files, passages, len(present), tuple(map(valid, problems)))
+
+    def _documents(self, unreadable: Callable[[Path, str], None]) -> Iterator[tuple[bytes, str]]:
+        for root in self._roots:
+            for path in folders.walk(root, self._runs_dir, unreadable):
+                if folders.kind_of(path) or (path == root and path.is_file()):
+                    try:
+                        status = path.stat()
+                        yield (
+                            os.fsencode(path),
+                            f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}",
+                        )
+                    except OSError as error:
+                        unreadable(path, error.strerror or "")
+
+    def search(self, question: str, limit: int) -> tuple[Passage, ...]:
+        with closing(private.connect(self.path)) as db:
+            db.execute("BEGIN")
+            rows = [
+                db.execute(f"{_SELECT} WHERE number = ?", [n]).fetchone()
+                for n in ranking.search(db, question, 2 * limit)
+            ]
+        # Folders often hold two copies of a document.
+        distinct = {row[4]: Passage(*row) for row in reversed(rows)}
+        return tuple(distinct[text] for text in dict.fromkeys(row[4] for row in rows))[:limit]
+
+    def document(self, source: str) -> Document:
+        with closing(private.connect(self.path)) as db:
+            sql = f"{_SELECT} WHERE file = (SELECT id FROM file WHERE path = ?) ORDER BY number"
+            passages = tuple(Passage(*row) for row in db.execute(sql, [os.fsencode(source)]))
+        if not passages:
+            raise ToolError(
+                f"{source} is not among the documents. Use a source exactly as a search gave it."
+            )
+        return Document(source, passages[0].title, passages)
+
+
+def _insert(db: sqlite3.Connection, path: bytes, stamp: str, document: Document) -> None:
+    file = db.execute(
+        "INSERT INTO file VALUES (NULL, ?, ?, ?)", [path, stamp, valid(document.warning)]
+    ).lastrowid
+    first = db.execute("SELECT coalesce(max(number), 0) + 1 FROM passage").fetchone()[0]
+    numbered = list(enumerate(document.passages, first))
+    db.executemany(
+        "INSERT INTO passage VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        ((n, file, *vars(p).values()) for n, p in numbered),
+    )
+    ranking.add(db, ((n, p.title, p.heading, p.text) for n, p in numbered))
+
+
+def _read_all(paths: list[bytes]) -> Iterator[tuple[bytes, Document]]:
+    """In order, and only a few ahead of the caller, so that memory stays flat."""
+    workers = min(os.cpu_count() or 1, 8)
+    ahead: deque[tuple[bytes, Future[Document]]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for position, path in enumerate(paths, 1):
+            ahead.append((path, pool.submit(_read, Path(os.fsdecode(path)))))
+            while ahead and (len(ahead) > 2 * workers or position == len(paths)):
+                oldest, future = ahead.popleft()
+                yield oldest, future.result()
+
+
+def _read(path: Path) -> Document:
+    kind = folders.kind_of(path) or "text"
+    try:
+        if kind == "unsupported":
+            raise ToolError(f"{path.suffix} files are not supported; save it as PDF, DOCX or CSV")
+        if (size := path.stat().st_size) > LARGEST_FILE:
+            raise ToolError(f"it has {size / 1e6:.0f} MB; the limit is {LARGEST_FILE / 1e6:.0f} MB")
+        return read_document(str(path), path.name, kind, path.read_bytes())
+    except (ToolError, OSError) as error:
+        return Document(str(path), "", (), warning=getattr(error, "strerror", None) or str(error))

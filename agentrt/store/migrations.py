@@ -1,0 +1,33 @@
+"""The SQLite schema as an ordered list of changes. Add to the end, and raise `FORMAT`."""
+
+import sqlite3
+
+from sqlite_utils import Database, Migrations
+
+from agentrt.store import schema
+
+migrations = Migrations("agentrt")
+
+
+@migrations()
+def format_1(db: Database) -> None:
+    for name, columns in schema.TABLES.items():
+        if name == "run":
+            # AUTOINCREMENT: a stale owner of a deleted run must never match a later one's key.
+            sql = db.create_table_sql(name, columns, pk="key")
+            db.execute(sql.replace("PRIMARY KEY", "PRIMARY KEY AUTOINCREMENT"))
+        elif name in ("step", "call", "answer"):
+            # Their rows are small, so keeping them in key order spares each commit an index page.
+            key = next(columns for table, columns, _ in schema.INDEXES if table == name)
+            db.execute(db.create_table_sql(name, columns, pk=key).rstrip("; \n") + " WITHOUT ROWID")
+        else:
+            db.table(name).create(columns)
+    for name, indexed, unique in schema.INDEXES:
+        if name not in ("step", "call", "answer"):
+            db.table(name).create_index(indexed, unique=unique)
+    for name, sql in schema.VIEWS.items():
+        db.create_view(name, sql)
+
+
+def migrate(connection: sqlite3.Connection) -> None:
+    migrations.apply(Database(connection, execute_plugins=False, recursive_triggers=False))

@@ -1,0 +1,194 @@
+"""The store for several machines: the same tables, in a PostgreSQL schema named agentrt."""
+
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from agentrt.core.errors import StoreError, UsageError
+from agentrt.core.secrets import MASK, learn
+from agentrt.core.text import one_line
+from agentrt.store import schema
+from agentrt.store.base import Store
+from agentrt.store.records import FORMAT, RunRecord
+
+_TYPES = {str: 'TEXT COLLATE "C"', int: "BIGINT", float: "DOUBLE PRECISION"}
+_SESSION = (
+    "SET search_path = agentrt; SET synchronous_commit = on; SET lock_timeout = '30s';"
+    # A frozen process must not hold a run's row against its successor,
+    "SET idle_in_transaction_session_timeout = '10s';"
+    # and the locks of a host that has vanished must go.
+    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 3; SET tcp_keepalives_count = 3"
+)
+_CLIENT = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 3,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
+}
+_HELD = (
+    "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = ? AND objid::bigint = ? "
+    "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
+
+
+class _Link:
+    """A connection that takes `?` parameters, and is made again when it breaks."""
+
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self._parameters = parameters
+        self._connection: psycopg.Connection[Any] | None = None
+        self.guard = threading.RLock()
+        self.held: set[tuple[int, int]] = (
+            set()
+        )  # advisory locks, which a new connection takes again
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        if self._connection is None or self._connection.closed:
+            self._connection = psycopg.connect(autocommit=True, **self._parameters)
+            self._connection.execute(_SESSION)
+            for place in self.held:
+                self._connection.execute("SELECT pg_try_advisory_lock(%s::int, %s::int)", place)
+        return self._connection
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
+        assert self._connection  # never a new one: that would be outside the open transaction
+        return self._connection.execute(sql.replace("?", "%s"), parameters)
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        assert self._connection
+        self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self.guard:
+            with suppress(psycopg.OperationalError):  # a dead connection shows only when it is used
+                return self.connection.execute(sql.replace("?", "%s"), parameters).fetchall()
+            return self.connection.execute(sql.replace("?", "%s"), parameters).fetchall()
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+
+class PostgresStore(Store):
+    RECONNECTS = True
+    FOR_UPDATE = " FOR UPDATE"
+
+    def __init__(self, url: str, folder: Path) -> None:
+        super().__init__(folder)
+        try:
+            parameters: dict[str, Any] = conninfo_to_dict(url)
+        except psycopg.Error:  # its message would quote the password
+            raise UsageError("AGENTRT_DATABASE_URL is not a valid PostgreSQL address.") from None
+        if (
+            "@" in parameters.get("host", "") + parameters.get("dbname", "")
+            or not parameters.get("port", "0").replace(",", "0").isdigit()
+        ):
+            raise UsageError(
+                "AGENTRT_DATABASE_URL is ambiguous. Percent-encode any @ or / in the password."
+            )
+        self._password = parameters.get("password")
+        learn(self._password or "")
+        self._name = f"PostgreSQL database {parameters.get('dbname', '')} on {parameters.get('host', 'this machine')}"
+        self._reader, self._db, self._locks = links = [
+            _Link(_CLIENT | parameters) for _ in range(3)
+        ]
+        for link in links:
+            weakref.finalize(self, link.close).atexit = False
+        if self._format() < FORMAT:
+            self._migrate()
+
+    def __str__(self) -> str:
+        return self._name
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        with self._errors():
+            return self._reader.query(sql, parameters)
+
+    @contextmanager
+    def transaction(self) -> Iterator[_Link]:
+        with self._db.guard, self._errors():
+            try:
+                self._db.connection.execute("BEGIN")
+            except psycopg.Error:  # the server has restarted, and has forgotten our locks too
+                self._db.close()
+                self._locks.query("SELECT 1")
+                self._db.connection.execute("BEGIN")
+            try:
+                yield self._db
+                self._db.execute("COMMIT")
+            except BaseException:
+                self._db.close()
+                with suppress(psycopg.Error):
+                    self._locks.query("SELECT 1")
+                raise
+
+    def lock(self, run: RunRecord) -> None:
+        with self._locks.guard, self._errors():
+            self._locks.query("SELECT pg_try_advisory_lock(?::int, ?::int)", _place(run))
+            self._locks.held.add(_place(run))
+
+    def unlock(self, run: RunRecord) -> None:
+        with self._locks.guard, suppress(psycopg.Error):  # without a connection there is no lock
+            self._locks.held.discard(_place(run))
+            self._locks.query("SELECT pg_advisory_unlock(?::int, ?::int)", _place(run))
+
+    def locked(self, run: RunRecord) -> bool:
+        return _place(run) in self._locks.held or bool(self.query(_HELD, _place(run)))
+
+    def shrink(self) -> None:
+        with self._db.guard, self._errors():
+            self._db.connection.execute(f"VACUUM {', '.join(schema.TABLES)}")
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            reason = one_line(
+                str(error).replace(self._password, MASK) if self._password else str(error), 300
+            )
+            raise StoreError(f"The {self} could not be used: {reason.rstrip('.')}.") from None
+
+    def _format(self) -> int:
+        exists = self.query(
+            "SELECT 1 FROM pg_tables WHERE schemaname = 'agentrt' AND tablename = 'format'"
+        )
+        version = int(self.query("SELECT version FROM format")[0][0]) if exists else 0
+        if version > FORMAT:
+            raise StoreError(
+                f"The {self} was written by a newer agentrt (format {version}). Upgrade agentrt to open it."
+            )
+        return version
+
+    def _migrate(self) -> None:
+        with self.transaction() as db:
+            db.execute("SELECT pg_advisory_xact_lock(1095193172)")
+            if self._format() == 0:
+                for statement in _format_1():
+                    db.connection.execute(statement)
+
+
+def _format_1() -> Iterator[str]:
+    yield "CREATE SCHEMA IF NOT EXISTS agentrt"
+    for table, columns in schema.TABLES.items():
+        types = {
+            name: "BIGSERIAL PRIMARY KEY" if name == "key" else _TYPES[kind]
+            for name, kind in columns.items()
+        }
+        yield f"CREATE TABLE {table} ({', '.join(f'{name} {kind}' for name, kind in types.items())})"
+    for table, indexed, unique in schema.INDEXES:
+        yield f"CREATE {'UNIQUE ' if unique else ''}INDEX ON {table} ({', '.join(indexed)})"
+    yield from (f"CREATE VIEW {name} AS {sql}" for name, sql in schema.VIEWS.items())
+    yield "CREATE TABLE format AS SELECT 1 AS version"
+
+
+def _place(run: RunRecord) -> tuple[int, int]:
+    return run.key % 2**31, run.fence

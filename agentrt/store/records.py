@@ -1,0 +1,112 @@
+"""The rows of the database. Fields marked "packed" hold text in the format of `packing`."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from agentrt.store.unpacking import Row
+
+FORMAT = 1  # raised by every migration
+Status = Literal["running", "interrupted", "waiting", "failed", "cancelled", "done"]
+
+
+@dataclass(slots=True, kw_only=True)
+class Spend:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float = 0.0
+    unpriced: int = 0  # replies whose price is unknown, and so missing from `cost`
+    held_tokens: int = 0  # reserved for attempts in flight, or lost before they were settled
+    held_cost: float = 0.0
+
+
+@dataclass(slots=True, kw_only=True)
+class RunRecord(Spend):
+    key: int = 0
+    id: str
+    uid: str  # random, so that idempotency keys and traces differ even if an id is used again
+    family: str  # the same for a run and its forks, which share stored values
+    agent: str
+    goal: str
+    settings: str  # JSON
+    edges: str  # JSON: the table of transitions
+    parent: str = ""
+    forked_at: int = 0
+    created: float
+    updated: float
+    status: Status = "running"
+    phase: str  # the one to run next
+    step: int = 0  # the last one finished
+    seconds: float = 0.0
+    error: str | None = None
+    result: str | None = None  # packed: output, citations, and whether the output is a report
+    owner: str = ""
+    fence: int = 0
+    signals: int = 0  # counts answers, so that the owner knows when to look for them
+
+
+@dataclass(slots=True, kw_only=True)
+class StepRecord:
+    step: int  # 0 holds the state that the run began with
+    phase: str
+    next: str
+    started: float
+    ended: float
+    state: str  # packed
+
+
+@dataclass(slots=True, kw_only=True)
+class CallRecord(Spend):
+    step: int
+    id: str
+    digest: str
+    kind: str
+    name: str
+    task: str = ""
+    idempotent: int = 1
+    status: Literal["new", "waiting", "started", "done", "failed", "denied"] = "new"
+    reason: str = ""  # why it waits: approval, question, in_doubt or budget
+    note: str = ""  # what to show the person it waits for
+    attempts: int = 0
+    request: str  # packed
+    result: str | None = None  # packed
+    error: str | None = None
+    started: float = 0.0
+    ended: float = 0.0
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("done", "failed", "denied")
+
+
+@dataclass(slots=True, kw_only=True)
+class AnswerRecord:
+    """A person's word on one call, with those arguments, after that many attempts."""
+
+    call: str
+    digest: str
+    attempts: int
+    verdict: Literal["approve", "deny", "result", "retry", "fail"]
+    text: str = ""
+    at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class EventRecord:
+    at: float
+    step: int
+    kind: Literal["resumed", "crashed", "stopped", "retry", "notice"]
+    call: str = ""
+    text: str = ""
+
+
+@dataclass(slots=True)
+class Batch:
+    """Rows that are written together or not at all."""
+
+    values: list[Row] = field(default_factory=list)
+    steps: list[StepRecord] = field(default_factory=list)
+    calls: list[CallRecord] = field(default_factory=list)
+    answers: list[AnswerRecord] = field(default_factory=list)
+    events: list[EventRecord] = field(default_factory=list)

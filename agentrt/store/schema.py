@@ -1,0 +1,67 @@
+"""The tables and views of format 1. Never edit these: a change is a new migration."""
+
+_SPEND = {
+    "input_tokens": int,
+    "output_tokens": int,
+    "cache_read_tokens": int,
+    "cache_write_tokens": int,
+    "cost": float,
+    "unpriced": int,
+    "held_tokens": int,
+    "held_cost": float,
+}
+
+
+def _columns(spec: str) -> dict[str, type]:
+    kinds = {"": str, "int": int, "float": float}
+    return {name: kinds[kind] for name, _, kind in (part.partition(":") for part in spec.split())}
+
+
+TABLES: dict[str, dict[str, type]] = {
+    "run": _columns(
+        "key:int id uid family agent goal settings edges parent forked_at:int created:float "
+        "updated:float status phase step:int seconds:float error result owner fence:int signals:int"
+    )
+    | _SPEND,
+    "step": _columns("run:int step:int phase next started:float ended:float state"),
+    "call": _columns(
+        "run:int step:int id digest kind name task idempotent:int status reason note attempts:int "
+        "request result error started:float ended:float"
+    )
+    | _SPEND,
+    "answer": _columns("run:int call digest attempts:int verdict text at:float"),
+    "event": _columns("run:int at:float step:int kind call text"),
+    "value": _columns("family hash previous json"),
+}
+
+# (table, columns, unique)
+INDEXES = [
+    ("run", ("id",), True),
+    ("run", ("family",), False),
+    ("step", ("run", "step"), True),
+    ("call", ("run", "step", "id", "digest"), True),
+    ("answer", ("run", "call", "digest", "attempts"), True),
+    ("event", ("run",), False),
+    ("value", ("family", "hash"), True),
+]
+
+
+def _readable(column: str) -> str:
+    """The column, or the row that it refers to."""
+    return (
+        f"COALESCE((SELECT json FROM value WHERE family = run.family AND hash = substr({column}, 7, 32) "
+        f"AND {column} LIKE '{{\"$\":%'), {column})"
+    )
+
+
+VIEWS = {
+    "runs": "SELECT id, agent, goal, status, phase, step AS steps, input_tokens, output_tokens, "
+    "CASE WHEN unpriced = 0 THEN cost END AS cost_usd, error, created FROM run",
+    "steps": "SELECT run.id AS run, step.step, step.phase, step.next, ended - started AS seconds, "
+    f"{_readable('state')} AS state FROM step JOIN run ON run.key = step.run",
+    "calls": "SELECT run.id AS run, call.step, call.id AS call, task, kind, name, call.status, "
+    "attempts, call.input_tokens, call.output_tokens, "
+    "CASE WHEN call.unpriced = 0 THEN call.cost END AS cost_usd, "
+    f"{_readable('request')} AS request, {_readable('call.result')} AS result, call.error "
+    "FROM call JOIN run ON run.key = call.run",
+}

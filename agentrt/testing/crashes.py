@@ -1,0 +1,239 @@
+"""Crashes a run at every one of its commits, resumes it, and compares it with one left alone."""
+
+import asyncio
+import copy
+import json
+import random
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Unpack
+
+from agentrt.core.errors import AgentrtError, UsageError
+from agentrt.runtime import launching
+from agentrt.runtime.blocking import wait_for
+from agentrt.runtime.differences import diff
+from agentrt.runtime.machine import Machine
+from agentrt.runtime.observer import Observer
+from agentrt.runtime.options import Options, configure
+from agentrt.runtime.run import Run, Waiting
+from agentrt.store.base import Store
+from agentrt.store.opening import new_store
+from agentrt.store.records import CallRecord
+
+MODES = ("dies before", "dies after", "freezes before")
+Answer = Callable[[Run, Waiting], object]
+
+
+@dataclass
+class CrashReport:
+    """True if no crash made a difference, so it can be asserted."""
+
+    crashes: int = 0
+    problems: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        return not self.problems
+
+
+def crash_everywhere(
+    machine: Machine[Any],
+    goal: Any,
+    /,
+    *,
+    seed: int = 0,
+    answer: Answer = lambda run, waiting: run.approve(waiting.call),
+    reset: Callable[[], object] = lambda: None,
+    effects: Callable[[], object] = lambda: None,
+    database_url: str = "",
+    **options: Unpack[Options],
+) -> CrashReport:
+    """At each commit the process dies just before it, dies just after it, and freezes until
+    another has finished the run. Your tools really run, many times, so give them fakes.
+
+    seed: shuffles the order in which parallel calls finish.
+    answer: deals with an approval or a question. Calls in doubt are resolved truthfully.
+    reset, effects: put your fakes back before each trial, and say what is in them after it.
+    """
+    report = CrashReport()
+    with TemporaryDirectory() as folder:
+        store = new_store(Path(folder).resolve(), database_url)
+
+        def trial(mode: str, commit: int, baseline: "_Trial | None") -> _Trial:
+            reset()
+            one = _Trial(
+                machine,
+                goal,
+                store,
+                options,
+                answer,
+                random.Random(f"{seed} {mode} {commit}"),
+                baseline,
+            )
+            one.play(mode, commit)
+            one.outcome["effects"] = repr(effects())
+            return one
+
+        baseline = trial("", 0, None)
+        if baseline.outcome["status"] != "done":
+            raise UsageError(
+                f"Even with no crash the run ends {baseline.outcome['status']}: {baseline.outcome['error']}"
+            )
+        for mode in MODES:
+            for commit in count(1):
+                crashed = trial(mode, commit, baseline)
+                if crashed.commits < commit:
+                    break
+                report.crashes += 1
+                report.problems += [
+                    f"If it {mode} commit {commit}: {problem}" for problem in crashed.problems()
+                ]
+    return report
+
+
+class _Crash(AgentrtError):
+    pass
+
+
+class _Trial(Observer):
+    def __init__(
+        self,
+        agent: Machine[Any],
+        goal: Any,
+        store: Store,
+        options: Options,
+        answer: Answer,
+        dice: random.Random,
+        baseline: "_Trial | None",
+    ) -> None:
+        self._agent, self._goal, self._store, self._answer, self._dice = (
+            agent,
+            goal,
+            store,
+            answer,
+            dice,
+        )
+        self._options: Options = {**options, "observer": self}
+        self._baseline, self._id = baseline, launching.new_id()
+        self._performed: set[tuple[str, int]] = set()
+        self._ruled_out: set[tuple[str, int]] = set()  # attempts that a person said never happened
+        self._finished: set[str] = set()  # at the moment of the crash
+        self._repeated: list[str] = []
+        self._effects: Counter[str] = Counter()
+        self._history = 0
+        self.commits = 0
+        self.outcome: dict[str, Any] = {}
+
+    async def performing(self, call: CallRecord) -> None:
+        await asyncio.sleep(self._dice.random() / 500)
+        if (call.id, call.attempts) in self._ruled_out:
+            raise asyncio.CancelledError
+        self._performed.add((call.id, call.attempts))
+        if call.id in self._finished:
+            self._repeated.append(f"call {call.id}, {call.name}, had finished and was made again")
+        if not call.idempotent:
+            self._effects[f"{call.name} {call.request}"] += 1
+
+    def play(self, mode: str, commit: int) -> None:
+        doomed = copy.copy(self._store)
+
+        def write(job: Any) -> Future[Any]:
+            self.commits += 1
+            if (
+                not mode
+                or self.commits < commit
+                or (self.commits > commit and mode == "freezes before")
+            ):
+                return self._store.write(job)
+            if mode == "freezes before":
+                self._take_over()
+                return self._store.write(job)
+            if self.commits == commit and mode == "dies after":
+                self._store.write(job).exception()
+            failed: Future[Any] = Future()
+            failed.set_exception(_Crash("crashed"))
+            return failed
+
+        doomed.write = write  # type: ignore[method-assign]
+        with suppress(AgentrtError):
+            self._finish(doomed)
+        self._note_finished()
+        self.run = self._finish(self._store)
+        self.outcome = {
+            "status": self.run.status,
+            "error": self.run.error,
+            "result": self.run.result,
+        }
+        if self._history and self._history != self._rows():
+            self._repeated.append("the frozen owner wrote to the run after it woke")
+
+    def problems(self) -> list[str]:
+        assert self._baseline
+        more = self._effects - self._baseline._effects
+        found = self._repeated + [f"a side effect was repeated: {effect}" for effect in more]
+        if self.outcome != self._baseline.outcome:
+            found.append(f"the outcome changed:\n{diff(self._baseline.outcome, self.outcome)}")
+        return found
+
+    def _finish(self, store: Store) -> Run:
+        while True:
+            run = wait_for(launching.start(self._agent, store, self._goal, self._id, self._options))
+            if not self._answer_all(Run(self._store, run.record)):
+                return run
+
+    def _take_over(self) -> None:
+        """Another process takes the run from an owner that still holds its lock, as a worker does."""
+
+        async def steal(settings: str) -> Run:
+            setup = await self._agent.prepare(configure(self._options, settings))
+            return await launching.drive(
+                await launching.take_over(
+                    self._agent, self._store, self._id, setup, self._options, steal=True
+                )
+            )
+
+        if run := self._store.get(self._id):
+            self._note_finished()
+            wait_for(steal(run.settings))
+            self._finish(self._store)
+            self._history = self._rows()
+
+    def _rows(self) -> int:
+        run = self._store.find(self._id)
+        return hash(repr((self._store.steps(run), self._store.calls(run), run.status, run.step)))
+
+    def _note_finished(self) -> None:
+        if run := self._store.get(self._id):
+            self._finished |= {call.id for call in self._store.calls(run) if call.finished}
+
+    def _answer_all(self, run: Run) -> bool:
+        waiting = (
+            [one for one in run.waiting if one.reason != "budget"]
+            if run.status == "waiting"
+            else []
+        )
+        for one in waiting:
+            attempt = next(
+                (call.id, call.attempts) for call in run.open_calls if call.id == one.call
+            )
+            if one.reason != "in_doubt":
+                self._answer(run, one)
+            elif attempt not in self._performed:
+                self._ruled_out.add(attempt)
+                run.resolve(one.call, retry=True)
+            elif self._baseline:
+                source = self._baseline.run
+                call = next((call for call in source.calls if call.id == one.call), None)
+                result = source.values.unpack(call.result) if call else ""
+                if call and call.error is not None:
+                    run.resolve(one.call, fail=call.error)
+                else:
+                    run.resolve(
+                        one.call, result=result if isinstance(result, str) else json.dumps(result)
+                    )
+        return len(run.waiting) < len(waiting)

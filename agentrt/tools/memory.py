@@ -1,0 +1,34 @@
+"""The calls through which a run reads and adds to memory, so that both are in its journal."""
+
+import json
+
+from agentrt.core.settings import Settings
+from agentrt.core.tool import ToolContext, tool
+from agentrt.sources import memory
+from agentrt.sources.memory import Lead
+
+
+def _scope(settings: Settings) -> str:
+    """Runs share findings only if they see the same sources, and never from documents to the web."""
+    if settings.web and settings.private:
+        return ""
+    return json.dumps([sorted(settings.docs), sorted(settings.allow_hosts)])
+
+
+@tool(idempotent=True)
+def recall_notes(goal: str, context: ToolContext) -> tuple[str, ...]:
+    """The user's notes that bear on the goal."""
+    return tuple(memory.recall_notes(context.runs_dir, goal))
+
+
+@tool(idempotent=True)
+def recall_findings(goal: str, context: ToolContext) -> tuple[Lead, ...]:
+    """What earlier runs found out about the goal, and which sources failed them."""
+    return tuple(memory.recall_leads(context.runs_dir, _scope(context.settings), goal))
+
+
+@tool(idempotent=True)
+def remember_findings(goal: str, leads: tuple[Lead, ...], context: ToolContext) -> None:
+    """Keep this run's checked findings for later runs that ask for them."""
+    if scope := _scope(context.settings):
+        memory.keep_leads(context.runs_dir, context.run_id, scope, goal, leads)

@@ -1,0 +1,118 @@
+"""Tools that search and read the user's documents and the web."""
+
+import json
+from pathlib import Path
+
+from agentrt.core.errors import ToolError
+from agentrt.core.secrets import clean
+from agentrt.core.text import one_line
+from agentrt.core.tool import ToolContext, tool
+from agentrt.sources import memory, ranking, readers
+from agentrt.sources.index import Index, Indexed
+from agentrt.sources.pacing import take_turn
+from agentrt.sources.passages import PART, Document, Link, Reading, parts
+from agentrt.sources.search import Ddgs, Searxng
+from agentrt.threads import in_thread
+
+RESULTS = 8
+MOST_LINKS = 25
+
+
+def _index(context: ToolContext) -> tuple[Index, Indexed]:
+    """Brought up to date once by each process that drives the run."""
+    if not context.settings.docs:
+        raise ToolError("The run has no documents. Name them with --docs.")
+    index = Index(context.runs_dir, context.settings.docs)
+    if Index not in context.resources:
+        context.resources[Index] = index.update(
+            lambda done, total: context.progress("Indexing", done, total)
+        )
+    return index, context.resources[Index]
+
+
+@tool(idempotent=True, timeout=None)
+def index_documents(context: ToolContext) -> Indexed:
+    """Index the user's documents."""
+    return _index(context)[1]
+
+
+@tool(idempotent=True, repeats=False, timeout=None)
+def search_documents(query: str, context: ToolContext) -> Reading:
+    """Search the user's documents by keyword, and get the best passages with their ids.
+
+    Matching is on words, not meaning, so use the terms that the text itself is likely to use.
+    """
+    passages = _index(context)[0].search(query, RESULTS)
+    return Reading("" if passages else "Nothing matches. Try fewer or different words.", passages)
+
+
+@tool(idempotent=True, repeats=False, timeout=None)
+def read_document(source: str, context: ToolContext, part: int = 1, about: str = "") -> Reading:
+    """Read one of the user's documents, a part at a time.
+
+    source: exactly as a search result gave it.
+    about: keywords; if given, you get the document's best passages on them instead of a part.
+    """
+    return _reading(_index(context)[0].document(source), part, about)
+
+
+@tool(idempotent=True, repeats=False, retries=2, timeout=90)
+async def search_web(query: str, context: ToolContext) -> Reading:
+    """Search the web. The snippets are only leads: read a page before you rely on it."""
+    searxng = context.settings.searxng
+    backend = context.resources.get("search") or (Searxng(searxng) if searxng else Ddgs())
+    await take_turn(type(backend).__name__, getattr(backend, "seconds_apart", 1.0))
+    links = tuple(
+        Link(hit.url, one_line(hit.label, 150), one_line(hit.snippet, 300))
+        for hit in await in_thread(backend.search, query, RESULTS)
+        if hit.url.startswith(("http://", "https://"))
+    )
+    return Reading(
+        "" if links else "Nothing was found. Try fewer or different words.", links=links[:RESULTS]
+    )
+
+
+@tool(idempotent=True, repeats=False, opens="url")
+async def read_page(url: str, context: ToolContext, part: int = 1, about: str = "") -> Reading:
+    """Read a web page, PDF or text file, a part at a time, as passages with ids.
+
+    url: an address that you were given by the user, a search result or a page you have read.
+    about: keywords; if given, you get the page's best passages on them instead of a part.
+    """
+    settings, runs_dir = context.settings, context.runs_dir
+    # A page from an allowed private host must not reach a run that does not allow it.
+    key = json.dumps([url.partition("#")[0], sorted(settings.allow_hosts)])
+    cached = await in_thread(
+        memory.cached_page, runs_dir, key, context.started if settings.fresh else 0
+    )
+    if cached:
+        document = readers.from_json(json.loads(cached))
+    else:
+        from agentrt.sources.fetch import Fetcher
+
+        if Fetcher not in context.resources:
+            context.resources[Fetcher] = Fetcher(settings.allow_hosts)
+            context.cleanup.push_async_callback(context.resources[Fetcher].aclose)
+        document = await context.resources[Fetcher].read(url)
+        await in_thread(
+            memory.cache_page, runs_dir, context.run_id, key, clean(readers.to_json(document))
+        )
+    return await in_thread(_reading, document, part, about)
+
+
+def _reading(document: Document, part: int, about: str) -> Reading:
+    total = parts(len(document.passages))
+    if about.strip():
+        passages = ranking.best(document.passages, about, RESULTS)
+        note = f"{'The best passages' if passages else 'No passage'} on those words. The whole has {total} part(s)."
+    elif 1 <= part <= total:
+        passages = document.passages[(part - 1) * PART : part * PART]
+        note = f"Part {part} of {total}."
+    else:
+        raise ToolError(f"It has parts 1 to {total}.")
+    shown = "\n".join(passage.text for passage in passages)
+    links = sorted(document.links, key=lambda link: not (link.label and link.label in shown))
+    name = document.title or Path(document.source).name
+    return Reading(
+        f"{name}. {note} {document.warning}".strip(), passages, tuple(links[:MOST_LINKS])
+    )

@@ -1,0 +1,66 @@
+"""Running commands: the model's, each with approval, and the user's `--check`."""
+
+import asyncio
+import os
+import signal
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from agentrt.core.errors import ToolError
+from agentrt.core.text import clip
+from agentrt.core.tool import ToolContext, tool
+from agentrt.tools.files import workspace
+
+LONGEST_OUTPUT = 10_000_000  # bytes kept; the rest is read and dropped
+
+
+async def _run(command: str, folder: Path, given: str = "") -> tuple[int, str]:
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(given.encode())
+        stdin.seek(0)
+        process = await asyncio.create_subprocess_shell(
+            command,
+            cwd=folder,
+            stdin=stdin,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+        )
+    assert process.stdout
+    output = bytearray()
+    try:
+        while chunk := await process.stdout.read(65536):
+            output += chunk[: LONGEST_OUTPUT - len(output)]
+        return await process.wait(), output.decode(errors="replace")
+    except asyncio.CancelledError:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+        raise
+
+
+def _show(command: str) -> str:
+    return f"$ {command}"
+
+
+@tool(approval=True, repeats=True, preview=_show, timeout=600)
+async def run_shell(command: str, context: ToolContext) -> str:
+    """Run a shell command in the workspace. The user is asked each time, so make it easy to judge."""
+    status, output = await _run(command, workspace(context))
+    return f"{output}\n[Exit status {status}.]".strip()
+
+
+@tool(idempotent=True, timeout=1800)
+async def run_check(answer: str, in_workspace: bool, context: ToolContext) -> str:
+    """Run the user's check, with the answer on its standard input. Gives what is wrong, if anything."""
+    settings = context.settings
+    if not settings.check:
+        raise ToolError("The run has no --check command.")
+    folder = (
+        workspace(context)
+        if in_workspace or settings.workspace
+        else Path(settings.directory or ".")
+    )
+    status, output = await _run(settings.check, folder, answer)
+    return f"The check exited with status {status}:\n{clip(output, 8000)}".strip() if status else ""

@@ -1,0 +1,1 @@
+"""Ways to look at a run: in a terminal, as one HTML page, and in a local web app."""

@@ -1,0 +1,102 @@
+"use strict";
+// Stored text only ever reaches the page through textContent.
+let data;
+const stored = () => (data ??= JSON.parse(document.getElementById("data").textContent));
+
+// The same as store/unpacking.py.
+function expand(value) {
+  if (Array.isArray(value)) return value.map(expand);
+  if (value === null || typeof value !== "object") return value;
+  const [tag] = Object.keys(value);
+  if (tag === "$") return unpack(stored().values[value.$][1]);
+  if (tag === "$list") return chain(...value[tag]);
+  if (tag === "$dict") return Object.fromEntries(chain(...value[tag]));
+  if (tag === "$text") return chain(...value[tag]).join("");
+  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, expand(item)]));
+}
+
+function chain(head, tail) {
+  const links = [tail];
+  for (; head; head = stored().values[head][0]) links.push(JSON.parse(stored().values[head][1]));
+  return links.reverse().flat().map(expand);
+}
+
+const unpack = (text) => (text === null ? null : expand(JSON.parse(text)));
+
+function add(parent, tag, text) {
+  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text }));
+}
+
+function show(parent, label, value) {
+  if (value === "" || value === null) return;
+  add(parent, "h5", label);
+  add(parent, "pre", typeof value === "string" ? value : JSON.stringify(value, null, 2)).tabIndex = 0;
+}
+
+function showMessage(parent, message, label) {
+  for (const block of JSON.parse(message.raw || "[]")) show(parent, `${label}: thinking`, block.thinking ?? "");
+  for (const result of message.results) show(parent, `Result of ${result.id}`, result.text);
+  show(parent, label, message.text);
+  for (const call of message.calls) show(parent, `${label}: calls ${call.name}`, call.arguments);
+}
+
+function fill(details) {
+  if (details.dataset.state) return show(details, "State", unpack(stored().states[details.dataset.state]));
+  const [kind, ...packed] = stored().calls[details.dataset.call];
+  const [request, result] = packed.map(unpack);
+  if (kind !== "model") {
+    show(details, "Arguments", request);
+    return show(details, "Result", result);
+  }
+  const earlier = add(details, "details", "");
+  add(earlier, "summary", "The rest of the request: system prompt, tools and earlier messages");
+  show(earlier, "System", request.system);
+  show(earlier, "Tools", request.tools.length ? request.tools : "");
+  show(earlier, "Output schema", request.schema);
+  request.messages.forEach((message, at, all) => {
+    showMessage(at < all.length - 1 ? earlier : details, message, message.role === "user" ? "Sent" : "Model");
+  });
+  if (result) showMessage(details, result.message, "Reply");
+}
+
+document.addEventListener("toggle", ({ target }) => {
+  if (!target.open || target.filled || !(target.dataset.call || target.dataset.state)) return;
+  target.filled = true;
+  fill(target);
+}, true);
+
+document.addEventListener("click", (event) => {
+  if (event.target instanceof HTMLDialogElement) return event.target.close();
+  const link = event.target.closest("a.cite, a.bar");
+  const target = link && document.getElementById(link.hash.slice(1));
+  if (target instanceof HTMLDialogElement) {
+    event.preventDefault();
+    target.showModal();
+  } else if (target) {
+    target.open = true;
+  }
+});
+
+// Served live: redraw when the run changes, keeping what the reader has opened, typed and focused.
+async function refresh() {
+  const main = document.querySelector("main");
+  const url = new URL(location);
+  url.searchParams.set("unless", main.dataset.version);
+  const response = await fetch(url);
+  if (response.status !== 200) return;
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
+  if (main.querySelector("dialog[open]")) return;
+  const [kept, focused] = [main.querySelectorAll("details[id][open], textarea"), document.activeElement.id];
+  main.replaceWith(fresh);
+  data = undefined;
+  for (const old of kept) {
+    const twin = document.getElementById(old.id);
+    if (twin) Object.assign(twin, old.open ? { open: true } : { value: old.value });
+  }
+  document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+if (document.querySelector("main").dataset.version) {
+  const again = () => setTimeout(() => refresh().catch(() => {}).then(again), 1000);
+  again();
+}

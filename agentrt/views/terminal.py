@@ -1,0 +1,280 @@
+"""Runs as lines of text. Everything stored passes through `printable` on its way here."""
+
+import json
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any
+
+from click import style
+
+from agentrt.core.errors import UsageError
+from agentrt.core.text import one_line, printable
+from agentrt.runtime.differences import diff
+from agentrt.runtime.run import Run, Waiting
+from agentrt.store.records import CallRecord, EventRecord
+from agentrt.views import trajectory
+from agentrt.views.trajectory import StepView
+
+COLOURS = {
+    "done": "green",
+    "running": "cyan",
+    "waiting": "yellow",
+    "interrupted": "yellow",
+    "failed": "red",
+}
+WIDTH = 160  # of a result, in a trajectory
+
+
+def paint(text: str, colour: str | None = None, **options: Any) -> str:
+    return style(printable(text), fg=colour, **options)
+
+
+def indented(text: str, prefix: str = "    ") -> str:
+    return prefix + printable(text).replace("\n", f"\n{prefix}")
+
+
+def table(runs: list[Run]) -> Iterator[str]:
+    width, agents = (
+        max(len(run.id) for run in runs),
+        max(5, *(len(run.record.agent[:20]) for run in runs)),
+    )
+    yield paint(
+        f"{'RUN':<{width}}  {'STATUS':<11}  {'STARTED':<16}  {'AGENT':<{agents}}  {'STEPS':>5}  {'COST':>8}  GOAL",
+        bold=True,
+    )
+    for run in runs:
+        record = run.record
+        started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
+        cost = trajectory.dollars(record).removeprefix("cost ")
+        rest = f"{started}  {one_line(record.agent, 20):<{agents}}  {record.step:>5}  {cost:>8}  {one_line(run.goal, 60)}"
+        yield f"{run.id:<{width}}  {paint(f'{run.status:<11}', COLOURS.get(run.status))}  {printable(rest)}"
+
+
+def header(run: Run) -> Iterator[str]:
+    record = run.record
+    origin = f", forked from {record.parent} at step {record.forked_at}" if record.parent else ""
+    yield f"{paint(f'Run {run.id}', bold=True)} {paint(run.status, COLOURS.get(run.status))} {printable(f'({record.agent}{origin})')}"
+    yield printable(one_line(run.goal, 300))
+    yield paint(trajectory.totals(record), dim=True)
+
+
+def whole(run: Run, *, task: str = "", errors: bool = False) -> Iterator[str]:
+    yield from header(run)
+    views = trajectory.steps(run)
+    if task or errors:
+        for view in views:
+            view.calls = [
+                call
+                for call in view.calls
+                if _in_task(call, task) and (not errors or call.status != "done")
+            ]
+            view.events = view.events if errors else []
+        views = [view for view in views if view.calls or view.events]
+        if not views:
+            yield "\nNo call matches."
+    trajectory.load_calls(run, [call for view in views for call in view.calls])
+    for view in views:
+        yield from step_lines(run, view)
+    if run.status == "done" and not (task or errors):
+        output = run.result.get("output")
+        yield f"\n{paint('Result', bold=True)}"
+        yield indented(
+            str(
+                run.report_path
+                or one_line(output if isinstance(output, str) else json.dumps(output), 600)
+            ),
+            "  ",
+        )
+    yield from footer(run)
+
+
+def _in_task(call: CallRecord, task: str) -> bool:
+    return (
+        call.task.startswith(f"Task {task}:")
+        if task.isdigit()
+        else task.casefold() in call.task.casefold()
+    )
+
+
+def step_heading(run: Run, view: StepView) -> str:
+    title = f"Step {view.number}: {view.phase}" + (f" → {view.next}" if view.next else "")
+    inherited = ", inherited" if view.number <= run.record.forked_at else ""
+    return f"\n{paint(title, bold=True)} {paint(f'({trajectory.duration(view.seconds)}{inherited})' if view.next else '(open)', dim=True)}"
+
+
+def step_lines(run: Run, view: StepView) -> Iterator[str]:
+    yield step_heading(run, view)
+    for task, calls in groupby(view.calls, lambda call: call.task):
+        if task:
+            yield f"  {paint(task, 'cyan')}"
+        for call in calls:
+            yield from call_lines(run, call, "    " if task else "  ")
+    yield from map(event_line, view.events)
+
+
+def call_lines(run: Run, call: CallRecord, margin: str = "  ") -> Iterator[str]:
+    yield f"{margin}{paint(call.id, dim=True)} {printable(trajectory.asked(run, call))} {paint(trajectory.facts(run, call), dim=True)}"
+    colour = None if call.status == "done" else "red" if call.finished else "yellow"
+    for label, text in trajectory.said(run, call):
+        yield f"{margin}  {paint(label, colour, dim=not colour)} {printable(one_line(text, WIDTH))}"
+
+
+def event_line(event: EventRecord) -> str:
+    return paint(
+        f"  ! {' '.join(filter(None, (event.kind, event.call)))}: {one_line(event.text, 300)}",
+        "yellow",
+    )
+
+
+def footer(run: Run) -> Iterator[str]:
+    """What stands in the run's way, and what to type next."""
+    if run.status in ("done", "cancelled"):
+        return
+    if situation := trajectory.situation(run):
+        yield "\n" + paint(situation, COLOURS.get(run.status))
+    for waiting in {w.detail if w.reason == "budget" else w.call: w for w in run.waiting}.values():
+        yield from question(waiting)
+        yield from (f"  {command}" for command in trajectory.commands(run, waiting))
+    only_budget = run.waiting and all(waiting.reason == "budget" for waiting in run.waiting)
+    if (
+        run.status != "running"
+        and not only_budget
+        and not (run.settings.temporal and run.status == "waiting")
+    ):
+        yield f"\n{'Then continue' if run.waiting else 'Continue'} with: agentrt resume {run.id}"
+
+
+def question(waiting: Waiting) -> Iterator[str]:
+    yield f"\n{paint(trajectory.headline(waiting), 'yellow', bold=True)} (call {waiting.call})"
+    yield indented(trajectory.action(waiting), "  │ ")
+
+
+def one_step(run: Run, number: int) -> Iterator[str]:
+    """A step's exact requests and results, and the state that it left."""
+    views = {view.number: view for view in trajectory.steps(run)}
+    if number not in views:
+        run.checkpoint(number)  # raises unless it is 0
+    else:
+        yield step_heading(run, views[number]).lstrip()
+        shown: list[Any] = []
+        for call in views[number].calls:
+            yield from one_call(run, call, shown)
+    done = number <= run.record.step
+    yield paint(f"\nState {'after' if done else 'before'} step {number}", bold=True)
+    yield printable(json.dumps(run.state(number if done else None), indent=2, ensure_ascii=False))
+
+
+def one_call(run: Run, call: CallRecord, shown: list[Any] | None = None) -> Iterator[str]:
+    """`shown` is the conversation printed last, which need not be printed again."""
+    request = run.values.unpack(call.request)
+    title = " ".join(filter(None, (f"Call {call.id}: {call.name}", call.task and f"({call.task})")))
+    yield f"\n{paint(title, 'cyan', bold=True)} {paint(trajectory.facts(run, call), dim=True)}"
+    if call.kind != "model":
+        yield indented(json.dumps(request, indent=2, ensure_ascii=False))
+    else:
+        context = [
+            ("system", request["system"]),
+            *(("tool", json.dumps(tool, ensure_ascii=False)) for tool in request["tools"]),
+        ]
+        context += [("output schema", request["schema"])]
+        for message in request["messages"]:
+            context += [
+                (f"result of {result['id']}", result["text"]) for result in message["results"]
+            ]
+            uses = [f"{use['name']} {use['arguments']}" for use in message["calls"]]
+            context += [
+                (message["role"], message["raw"] or "\n".join([message["text"], *uses]).strip())
+            ]
+        repeated = len(shown) if shown and context[: len(shown)] == shown else 0
+        if repeated:
+            yield paint("  (all of the previous request, and then)", dim=True)
+        for label, text in context[repeated:]:
+            if text:
+                yield paint(f"  {label}", bold=True)
+                yield indented(text)
+        if shown is not None:
+            shown[:] = context
+    result = run.values.unpack(call.result)
+    exact = call.kind != "model" and isinstance(result, dict | list)
+    for label, text in (
+        [("gives", json.dumps(result, indent=2, ensure_ascii=False))]
+        if exact
+        else trajectory.said(run, call)
+    ):
+        yield paint(f"  → {label}", "green" if call.status == "done" else "red")
+        yield indented(text)
+
+
+def find_calls(run: Run, call_id: str) -> list[CallRecord]:
+    if found := [call for call in run.calls if call.id == call_id]:
+        return found
+    raise UsageError(f"Run {run.id} has no call {call_id}. See: agentrt inspect {run.id}")
+
+
+def changes(run: Run, number: int) -> Iterator[str]:
+    yield paint(f"What step {number} changed in the state", bold=True)
+    after = run.state(number)
+    yield from difference(diff(run.state(number - 1) if number else {}, after) or "Nothing.")
+
+
+def difference(text: str) -> Iterator[str]:
+    return (
+        paint(line, {"- ": "red", "+ ": "green", "~ ": "yellow"}.get(line[:2]))
+        for line in text.split("\n")
+    )
+
+
+def call_as_data(run: Run, call: CallRecord, *, context: bool = True) -> dict[str, Any]:
+    """Without `context`, a model request keeps only its last message, or a journal would be quadratic."""
+    request = run.values.unpack(call.request)
+    if call.kind == "model" and not context:
+        request = {
+            "earlier_messages": len(request["messages"]) - 1,
+            "message": request["messages"][-1],
+        }
+    return asdict(call) | {"request": request, "result": run.values.unpack(call.result)}
+
+
+def journal(run: Run) -> Iterator[dict[str, Any]]:
+    for view in trajectory.steps(run):
+        yield from (
+            {"type": "call", **call_as_data(run, call, context=False)} for call in view.calls
+        )
+        yield from ({"type": "event", **asdict(event)} for event in view.events)
+        if view.next:
+            yield {
+                "type": "step",
+                "step": view.number,
+                "phase": view.phase,
+                "next": view.next,
+                "seconds": view.seconds,
+            }
+
+
+def follow(run: Run, interval: float = 0.2) -> Iterator[str]:
+    """Each call as it ends, until nothing is driving the run."""
+    yield from header(run)
+    step, announced, events = 1, 0, 0
+    printed: set[tuple[str, str]] = set()
+    while True:
+        record = run.record
+        phases = {s.step: s.phase for s in run.store.steps(record, step, record.step)} | {
+            record.step + 1: run.phase
+        }
+        for call in run.store.calls(record, step, record.step + 1):
+            if call.finished and (call.id, call.digest) not in printed:
+                printed.add((call.id, call.digest))
+                if call.step != announced:
+                    announced = call.step
+                    yield "\n" + paint(f"Step {call.step}: {phases[call.step]}", bold=True)
+                yield from call_lines(run, call)
+        yield from map(event_line, run.events[events:])
+        step, events = record.step + 1, len(run.events)
+        if run.status != "running":
+            break
+        time.sleep(interval)
+        run.refresh()
+    yield f"\n{paint(run.status.title(), COLOURS.get(run.status))}: {trajectory.totals(run.record)}"
+    yield from footer(run)

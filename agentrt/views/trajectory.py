@@ -1,0 +1,214 @@
+"""A run's journal, arranged for people. The terminal and the web page both draw from this."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from agentrt.core.text import count, one_line
+from agentrt.runtime.run import Run, Waiting
+from agentrt.store.records import CallRecord, EventRecord, RunRecord, Spend
+
+
+@dataclass
+class StepView:
+    number: int
+    phase: str
+    next: str | None = None  # None while the step is open
+    seconds: float = 0.0
+    calls: list[CallRecord] = field(default_factory=list)
+    events: list[EventRecord] = field(default_factory=list)
+
+
+def steps(run: Run) -> list[StepView]:
+    views = {s.step: StepView(s.step, s.phase, s.next, s.ended - s.started) for s in run.steps}
+    if run.phase != "done":
+        views[run.record.step + 1] = StepView(run.record.step + 1, run.phase)
+    for call in run.calls:
+        if call.step in views and (call.status != "new" or call.attempts):
+            views[call.step].calls.append(call)
+    for event in run.events:
+        if event.step in views:
+            views[event.step].events.append(event)
+    return list(views.values())
+
+
+def load_calls(run: Run, calls: list[CallRecord]) -> None:
+    """Fetch in bulk what `asked` and `said` will read. Model requests are left packed."""
+    run.values.load(
+        text
+        for call in calls
+        for text in (call.result, None if call.kind == "model" else call.request)
+    )
+
+
+def asked(run: Run, call: CallRecord, limit: int = 100) -> str:
+    if call.kind == "model":
+        return call.name
+    arguments = run.values.unpack(call.request)
+    listed = ", ".join(f"{name}={brief(value, limit)}" for name, value in arguments.items())
+    return f"{call.name}({one_line(listed, limit)})"
+
+
+def brief(value: Any, limit: int) -> str:
+    return json.dumps(value[: 2 * limit] if isinstance(value, str) else value, ensure_ascii=False)
+
+
+def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
+    """What came of a call, as (label, text) pairs."""
+    result = run.values.unpack(call.result)
+    if call.error is not None:
+        yield call.status, call.error
+    elif not call.finished:
+        yield state_of(run, call), call.note if call.status == "waiting" else ""
+    elif call.kind == "model":
+        message = result["message"]
+        for block in json.loads(message["raw"] or "[]"):
+            if block.get("thinking"):
+                yield "thinks", block["thinking"]
+        if message["text"]:
+            yield "says", message["text"]
+        for use in message["calls"]:
+            yield "calls", f"{use['name']} {use['arguments']}"
+    elif isinstance(result, dict) and result.keys() == {"note", "passages", "links"}:
+        found = [f"{p['id']} {p['heading'] or p['title']}" for p in result["passages"]] or [
+            link["url"] for link in result["links"]
+        ]
+        yield (
+            "gives",
+            f"{result['note']} {count(len(found), 'passage' if result['passages'] else 'link')}: {'; '.join(found)}".strip(),
+        )
+    elif result not in (None, [], ""):
+        yield "gives", result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
+
+
+def state_of(run: Run, call: CallRecord) -> str:
+    if call.status == "started":
+        return "in flight" if run.alive or call.kind == "sleep" else "was in flight"
+    return {"waiting": f"waits ({call.reason.replace('_', ' ')})", "new": "to be tried again"}.get(
+        call.status, call.status
+    )
+
+
+def facts(run: Run, call: CallRecord) -> str:
+    """The stop reason, tokens, cost and time of a call."""
+    parts = []
+    if call.kind == "model" and call.result:
+        reply = run.values.fields(call.result)
+        parts.append(str(run.values.expand(reply["detail"]) or reply["stop"])[:40])
+    if call.input_tokens or call.held_tokens:
+        parts.append(spending(call))
+    if call.attempts > 1:
+        parts.append(f"{call.attempts} attempts")
+    if call.finished:
+        parts.append(duration(call.ended - call.started))
+    return ", ".join(parts)
+
+
+def dollars(spend: Spend) -> str:
+    return (
+        "cost unknown"
+        if spend.unpriced
+        else f"${spend.cost:.4f}"
+        if 0 < spend.cost < 1
+        else f"${spend.cost:.2f}"
+    )
+
+
+def spending(spend: Spend) -> str:
+    cached = f" ({spend.cache_read_tokens:,} cached)" if spend.cache_read_tokens else ""
+    held = f"${spend.held_cost:.2f}" if spend.held_cost else count(spend.held_tokens, "token")
+    return f"{spend.input_tokens:,} in{cached}, {spend.output_tokens:,} out, {dollars(spend)}" + (
+        f", {held} reserved" if spend.held_tokens else ""
+    )
+
+
+def totals(record: RunRecord) -> str:
+    spent = spending(record) if record.input_tokens or record.held_tokens else "no tokens"
+    return f"{count(record.step, 'step')}, {duration(record.seconds)}, {spent}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return (
+        f"{seconds:.1f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )
+
+
+def by_phase(views: list[StepView]) -> dict[str, Spend]:
+    sums: dict[str, Spend] = defaultdict(Spend)
+    for view in views:
+        total = sums[view.phase]
+        for call in view.calls:
+            for name in Spend.__dataclass_fields__:
+                setattr(total, name, getattr(total, name) + getattr(call, name))
+    return sums
+
+
+def commands(run: Run, waiting: Waiting) -> list[str]:
+    """What a person can type about a waiting call."""
+    this = f"{run.id} {waiting.call}"
+    if waiting.reason == "budget":
+        flag = next(
+            flag
+            for flag in ("--time-limit", "--token-budget", "--budget")
+            if flag in waiting.detail or flag == "--budget"
+        )
+        return [f"agentrt resume {run.id} {flag} {'USD' if flag == '--budget' else 'N'}"]
+    if waiting.reason == "in_doubt":
+        return [
+            f"agentrt resolve {this} --result TEXT   # it happened",
+            f"agentrt resolve {this} --retry         # it did not: run it again",
+            f"agentrt resolve {this} --fail TEXT     # it did not: give up on it",
+        ]
+    listed = [f"agentrt approve {this}"] if waiting.reason == "approval" else []
+    listed += [f"agentrt resolve {this} --result TEXT"] if waiting.tool == "ask" else []
+    return [*listed, f"agentrt deny {this} --reason TEXT"]
+
+
+def headline(waiting: Waiting) -> str:
+    if waiting.tool == "ask":
+        return "A question for you"
+    return {
+        "approval": f"{waiting.tool} needs your approval",
+        "in_doubt": f"{waiting.tool} is in doubt: it may or may not have happened",
+    }.get(waiting.reason, "A ceiling is reached")
+
+
+def action(waiting: Waiting) -> str:
+    """All that a person needs in order to decide. Nothing of what they approve is left out."""
+    if waiting.tool == "ask":
+        return f"{waiting.detail}\n\n{waiting.arguments.get('proposal') or ''}".strip()
+    if waiting.reason == "budget" or (waiting.reason == "approval" and waiting.detail):
+        return waiting.detail
+    arguments = (
+        f"{name} = {json.dumps(value, ensure_ascii=False)}"
+        for name, value in waiting.arguments.items()
+    )
+    return "\n".join([*arguments, waiting.detail]).strip() or "(no arguments)"
+
+
+def situation(run: Run) -> str:
+    """One sentence on where an unfinished run stands."""
+    if run.status == "running":
+        return f"Held by {run.record.owner}." if run.alive else "Waiting for a Temporal worker."
+    if run.record.status == "running":
+        flying = ", ".join(
+            f"{call.id} {call.name}" for call in run.open_calls if call.status == "started"
+        )
+        return f"Its owner, {run.record.owner}, is dead." + (
+            f" In flight: {flying}." if flying else ""
+        )
+    if run.status == "waiting" and not run.waiting:
+        return (
+            "It is asleep."
+            if any(call.kind == "sleep" and not call.finished for call in run.open_calls)
+            else "Every question is answered."
+        )
+    return run.error or ""
