@@ -29,7 +29,7 @@ class Conversation:
     made_results: tuple[str, ...] = ()
     failing: tuple[str, ...] = ()  # a tool's name, once for each failure since it last worked
     recent: tuple[str, ...] = ()  # fingerprints of the last turns, calls and results together
-    stale: int = 0  # turns in a row that brought nothing new
+    stale: float = 0  # turns in a row that brought nothing new
 
     answer_now: bool = False  # the next turn has no tools
     cut_short: str = ""  # why the model was told to finish with what it has

@@ -100,7 +100,9 @@ async def observe(
             for key, one in zip(keys, seen, strict=True)
         )
     )
-    stale = c.stale + 1 if turn in c.recent else 0
+    # Trying again after a failure is more reasonable than repeating a success, so it counts half.
+    weight = 0.5 if all(one.failed for one in seen) else 1
+    stale = c.stale + weight if turn in c.recent else 0
     warning = "You are repeating earlier calls and getting the same results. Do something different, or give your answer."
     message = Message("user", warning if stale else "", results=tuple(results))
     return replace(

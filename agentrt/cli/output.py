@@ -55,6 +55,10 @@ def _show_output(run: Run) -> None:
         from rich.console import Console
         from rich.markdown import Markdown
 
-        Console().print("", Markdown(text), width=100)
+        from agentrt.views.markdown import ReportParser
+
+        markdown = Markdown("")
+        markdown.parsed = ReportParser().parse(text)  # rich's own parser refuses links to files
+        Console().print("", markdown, width=100)
     else:
         click.echo(text.removesuffix("\n"))

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import reduce
 from typing import Any, TypeVar, overload
 
 from agentrt.core.calls import Gather, Halt, ModelCall, Now, Outcome, Question, Sleep, ToolCall
@@ -78,6 +79,7 @@ class Context:
         `keep` is a share of the run's ceilings to leave unspent: rather than touch it, the call
         raises `OverBudget`. Without it, a call that does not fit waits for a higher ceiling.
         """
+        asked = len(request.messages)
         for _ in range(ATTEMPTS):
             outcome = await ModelCall(request, model, keep, task=self.label)
             if outcome.error is not None:
@@ -85,7 +87,8 @@ class Context:
             reply: Reply = adapter(Reply).validate_python(outcome.value)
             match reply.stop:
                 case "end" | "tools":
-                    return reply, outcome.call
+                    whole = reduce(Message.continued, (*request.messages[asked:], reply.message))
+                    return replace(reply, message=whole), outcome.call
                 case "refusal":
                     raise ModelError(
                         f"The model declined to answer ({reply.detail}).", outcome.call

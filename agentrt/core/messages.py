@@ -50,6 +50,22 @@ class Message:
     provider: str = ""
     raw: str = ""  # the provider's own blocks, sent back in place of `text` and `calls`
 
+    def continued(self, rest: "Message") -> "Message":
+        """A paused reply and what followed it, as the one turn that they are."""
+        raw = (
+            self.raw
+            and rest.raw
+            and json.dumps(json.loads(self.raw) + json.loads(rest.raw), ensure_ascii=False)
+        )
+        return Message(
+            self.role,
+            self.text + rest.text,
+            self.calls + rest.calls,
+            (),
+            raw and rest.provider,
+            raw,
+        )
+
     @cached_property
     def size(self) -> int:
         """An upper bound on its tokens: none is shorter than a byte, and framing is small."""

@@ -167,7 +167,9 @@ class Driver:
 
     def _launch(self, queue: list[_Pending]) -> list[_Pending]:
         """Start what may start, and return the rest."""
-        owed = self.journal.unasked and self.journal.owed()
+        owed = {record.id for record in self.journal.owed()}
+        if any(record.id in owed for record, _ in queue):  # its place is taken: it will never come
+            self._refuse_if_owed()
         held = []
         for record, call in queue:
             if owed and not call.idempotent:

@@ -16,7 +16,7 @@ from agentrt.core.errors import Outage
 T = TypeVar("T")
 ATTEMPTS = 6
 LONGEST_WAIT = 120  # seconds; asked to wait longer, the run stops and can be resumed later
-backoff = wait_exponential_jitter(initial=0.5, max=20, jitter=0.5)
+backoff = wait_exponential_jitter(multiplier=0.5, max=20, jitter=0.5)
 
 
 def transient(error: BaseException) -> bool:

@@ -22,6 +22,7 @@ _SKIPPED = {
     "select",
     "button",
     "iframe",
+    "input",
 }
 _BLOCKS = {
     *"p div li ul ol dl dd pre blockquote table tr section article main header footer aside".split(),

@@ -6,7 +6,6 @@ the page grows with the database, and not with the square of a conversation's le
 
 import itertools
 import json
-import re
 import time
 from base64 import b64encode
 from functools import cache
@@ -15,15 +14,14 @@ from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from agentrt.core.text import one_line, printable
 from agentrt.runtime.run import Run
 from agentrt.views import diagram, trajectory
+from agentrt.views.markdown import ReportParser, openable
 
 IDLE_SECONDS = 2.0  # on the timeline, a longer stretch with nothing in flight is drawn this long
-_OPENABLE = re.compile(r"(?i)(https?://|file:///)")
 
 
 @cache
@@ -51,7 +49,7 @@ def _templates() -> Environment:
     templates.globals |= {
         "t": trajectory,
         "one_line": one_line,
-        "openable": _OPENABLE.match,
+        "openable": openable,
         **_assets(),
     }
     templates.filters["when"] = lambda seconds: time.strftime(
@@ -105,8 +103,7 @@ def run_page(run: Run, live: dict[str, str] | None = None) -> str:
 
 
 def _report(run: Run) -> Markup:
-    parser = MarkdownIt("commonmark", {"html": False}).disable("image")
-    parser.validateLink = lambda url: bool(_OPENABLE.match(url))  # type: ignore[method-assign]
+    parser = ReportParser()
     tokens = parser.parse(printable(run.result["output"]))
     numbers = {str(citation.get("number")) for citation in run.citations}
     for token in tokens:

@@ -6,16 +6,19 @@ Names and ordinary words can be fairly paraphrased, so missing ones are only a d
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from agentrt.agents.research import figures
 from agentrt.sources.passages import Passage
-from agentrt.sources.words import stems
+from agentrt.sources.words import STOP_WORDS, stems
 
 LEAST_COVERAGE = 0.6  # of a claim's content words
 _QUOTED = re.compile(
     r'(?<!\w)"([^"]+)"|[“„]([^“”]+)[”“]|«([^»]+)»|「([^」]+)」|『([^』]+)』|(?<!\w)[‘\']((?:[^‘’\'\s]+ )+(?:[^‘’\']|(?<=\w)[’\'](?=\w))+)[’\'](?!\w)'
+)
+_SPEECH = re.compile(
+    r"(?i)(\b(said|says?|wrote|writes?|stat(e[sd]|ing)|call(s|ed) \w+|quoted?|warn(s|ed)|reads?|as)\b,?|:) ?$"
 )
 _ADDRESS = re.compile(r"(?i)\b(?:https?://|www\.)[^\s<>\"'`)\]]+")
 _NAME = re.compile(r"`[^`]+`|(?<=[^.!?:] )[A-ZÀ-ÖØ-Þ][\w-]*|\b\w+_\w+|\b[A-Za-z]+\d\w*")
@@ -41,9 +44,10 @@ def check_claim(claim: str, passages: Sequence[Passage | str]) -> Check:
         if url.rstrip(".,;:/") not in known
     ]
     claim = _ADDRESS.sub(" ", claim)
-    vetoes += _misquotations(claim, evidence)
-    wrong, doubts = _figures(claim, evidence)
-    return Check(tuple(dict.fromkeys(vetoes + wrong)), tuple(doubts + _wording(claim, evidence)))
+    doubts = _wording(claim, evidence)
+    for wrong, doubtful in (_quotations(claim, evidence), _figures(claim, evidence)):
+        vetoes, doubts = vetoes + wrong, doubts + doubtful
+    return Check(tuple(dict.fromkeys(vetoes)), tuple(doubts))
 
 
 def _normal(text: str) -> str:
@@ -52,15 +56,31 @@ def _normal(text: str) -> str:
     return re.sub(r"[^\S\n]+", " ", re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text))
 
 
-def _misquotations(claim: str, evidence: str) -> Iterator[str]:
+def _quotations(claim: str, evidence: str) -> tuple[list[str], list[str]]:
     def letters(text: str) -> str:
         return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
 
-    quotations = [next(filter(None, found.groups())) for found in _QUOTED.finditer(claim)]
+    vetoes, doubts = [], []
+    quotations = list(_QUOTED.finditer(claim))
     source = letters(evidence) if quotations else ""
-    for quotation in quotations:
-        if any(letters(piece) not in source for piece in re.split(r"\.\.\.|\[[^\]]*\]", quotation)):
-            yield f'the quotation "{quotation}" is not in its evidence'
+    for found in quotations:
+        words = next(filter(None, found.groups()))
+        if any(letters(piece) not in source for piece in re.split(r"\.\.\.|\[[^\]]*\]", words)):
+            if _is_title(words) and not _SPEECH.search(claim[: found.start()][-60:]):
+                doubts.append(f'the title "{words}" is not in its evidence')
+            else:
+                vetoes.append(f'the quotation "{words}" is not in its evidence')
+    return vetoes, doubts
+
+
+def _is_title(words: str) -> bool:
+    """Quotation marks also go around the name of a work, which is a name and not a quotation."""
+    content = [word for word in words.split() if len(word) > 3 and word not in STOP_WORDS]
+    return (
+        words[0].isupper()
+        and not words.isupper()
+        and not any(word[0].islower() for word in content)
+    )
 
 
 def _figures(claim: str, evidence: str) -> tuple[list[str], list[str]]:
@@ -68,7 +88,7 @@ def _figures(claim: str, evidence: str) -> tuple[list[str], list[str]]:
     known_dates, undated = figures.dates(evidence)
     known = figures.stated(undated) | {date.year for date in known_dates}
     days = {day for date in known_dates for day in date.days}
-    days |= {(month, 0) for month, _ in days}
+    days |= {(month, 0) for month in figures.months(evidence) | {month for month, _ in days}}
     claimed_dates, claim = figures.dates(claim)
     for date in claimed_dates:
         if not date.days & days or (date.year and date.year not in known):
@@ -78,7 +98,9 @@ def _figures(claim: str, evidence: str) -> tuple[list[str], list[str]]:
         known |= {str(part) for day in days for part in day}
     known |= {str(day) for _, day in days if day and claimed_dates}  # "3 to 5 May"
     units: dict[str, set[str]] = {}
+    counted: set[str] = set()
     for number in figures.numbers(undated):
+        counted |= number.counts
         for value in number.values:
             units.setdefault(value, set()).add(number.unit)
     for number in figures.numbers(claim):
@@ -93,6 +115,11 @@ def _figures(claim: str, evidence: str) -> tuple[list[str], list[str]]:
             vetoes.append(
                 f"its evidence has {number.written} in {' and '.join(sorted(given))}, not {number.unit}"
             )
+        elif number.written.lower() in ("two", "three") and not (
+            number.unit or number.counts & counted
+        ):
+            # "The two designs": a writer's own count, of something that the evidence does not count.
+            doubts.append(f"the count '{number.written}' is not in its evidence")
         elif number.hedged and any(
             figures.rounds_to(value, known - {""}) for value in number.values
         ):

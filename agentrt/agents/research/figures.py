@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
+from agentrt.sources.words import stems
+
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
@@ -51,6 +53,7 @@ _DATES = [
         rf"\b(?P<month>{_MONTH})\b\.?(?=,? (?:of )?\d{{4}})",
     )
 ]
+_SEASON = re.compile(r"\b(1\d|20)(\d\d)[-–/](\d\d)(?![-/\d])")  # 1998-99
 _WORD = "|".join(sorted(_CARDINALS, key=len, reverse=True))
 _NUMBER = re.compile(
     r"(?P<digits>\d{1,3}(?:[ '’_]\d{3})+(?![\d])(?:[.,]\d+)?|\d+(?:[.,]\d+)*)"
@@ -70,6 +73,7 @@ class Number:
     written: str
     values: frozenset[str]  # what it may mean: 2.000 is two, or two thousand
     unit: str
+    counts: frozenset[str]  # the stems of the next words
     in_name: bool  # as in FTS5
     hedged: bool
     derived: bool
@@ -85,6 +89,7 @@ class Date:
 def dates(text: str) -> tuple[list[Date], str]:
     """The dates, and the text with their days and months blanked out."""
     found = []
+    text = _SEASON.sub(lambda m: f"{m[1]}{m[2]} to {m[1]}{m[3]}" if m[3] > m[2] else m[0], text)
     for pattern in _DATES:
         for match in pattern.finditer(text):
             parts = match.groupdict()
@@ -100,6 +105,13 @@ def dates(text: str) -> tuple[list[Date], str]:
             )
         text = pattern.sub(" ; ", text)
     return found, text
+
+
+def months(text: str) -> set[int]:
+    """The months that a text names, with or without a date."""
+    return {
+        number for number, name in enumerate(_MONTHS, 1) if re.search(rf"\w {name.title()}\b", text)
+    }
 
 
 def numbers(text: str) -> Iterator[Number]:
@@ -123,6 +135,7 @@ def numbers(text: str) -> Iterator[Number]:
             match[0],
             frozenset(values),
             _UNIT_OF.get(word, ""),
+            frozenset(stems(" ".join(re.split("[,.;:]", after)[0].split()[:2]))),
             in_name=bool(
                 match["digits"]
                 and re.search(r"[A-Za-z_]$", before)
@@ -139,12 +152,10 @@ def stated(text: str) -> set[str]:
     for version in [value for value in values if value.count(".") > 1]:
         parts = version.split(".")
         values |= {_without_zeros(".".join(parts[:length])) for length in range(2, len(parts))}
-    # "in 2019 200 people" is two numbers, "1,2,3" is three, and "1998-99" ends in 1999.
+    # "in 2019 200 people" is two numbers, and "1,2,3" is three.
     for run in re.findall(r"\d+(?: \d+)+|\d+(?:,\d{1,2}\b|,\d{4,})+", text):
         values |= {str(int(part[:40])) for part in re.split("[ ,]", run)}
-    values |= {
-        century + year for century, year in re.findall(r"\b(\d\d)\d\d[-–/](\d\d)(?![-/\d])", text)
-    }
+
     return values | {
         str(_IMPLIED[word]) for word in re.findall(r"[a-z]+", text.lower()) if word in _IMPLIED
     }

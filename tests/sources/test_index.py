@@ -1,0 +1,104 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from agentrt import ToolError
+from agentrt.sources import index as indexing
+from agentrt.sources.index import Index
+
+
+@pytest.fixture
+def index(docs):
+    return Index(docs / "runs", [str(docs)])
+
+
+def found(index, query):
+    return [Path(passage.source).name for passage in index.search(query, 20)]
+
+
+def test_only_changed_files_are_read_again(index, docs):
+    assert (index.update().read, index.update().read) == (3, 0)
+    (docs / "orla.md").write_text("Orla has fallen.")
+    (docs / "ferries.txt").unlink()
+    assert index.update().read == 1
+    assert (found(index, "fallen"), found(index, "metres"), found(index, "ferries")) == (
+        ["orla.md"],
+        [],
+        [],
+    )
+
+
+def test_what_is_hidden_ignored_or_outside_is_not_indexed(index, docs, tmp_path):
+    (tmp_path / ".git").mkdir()
+    (tmp_path / ".gitignore").write_text("draft*\n")
+    (docs / ".gitignore").write_text("build/\n*.log\n!keep.log\n")
+    kept = ["Où est l'été.MD", "keep.log", "sub/README", os.fsdecode(b"bad\xff.txt")]
+    for name in [
+        *kept,
+        ".env.txt",
+        ".hidden/a.txt",
+        "build/a.txt",
+        "a.log",
+        "sub/draft.md",
+        "runs/r/report.md",
+        "../outside/a.txt",
+        "id_rsa",
+    ]:
+        (docs / name).parent.mkdir(exist_ok=True, parents=True)
+        (docs / name).write_text(f"zebra {name!a}")
+    (docs / "link.txt").symlink_to(tmp_path / "outside/a.txt")
+    (docs / "folder").symlink_to(tmp_path / "outside")
+    os.mkfifo(docs / "pipe.txt")
+    index.update()
+    assert set(found(index, "zebra")) == {"Où est l'été.MD", "keep.log", "README", "bad\ufffd.txt"}
+
+
+def test_unreadable_files_are_named_and_the_rest_go_on(index, docs, monkeypatch):
+    monkeypatch.setattr(indexing, "LARGEST_FILE", 1000)
+    for name, data in {
+        "a.pdf": b"no",
+        "b.xlsx": b"no",
+        "c.txt": b"x" * 2000,
+        "d.png": b"no",
+        "e.txt": b"",
+    }.items():
+        (docs / name).write_bytes(data)
+    for indexed in (index.update(), index.update()):
+        assert [Path(problem.partition(":")[0]).name for problem in indexed.problems] == [
+            "a.pdf",
+            "b.xlsx",
+            "c.txt",
+        ]
+        assert indexed.files == 3
+
+
+@pytest.mark.parametrize(
+    "query", ['orla" OR', "NEAR(orla", "title:orla*", "orla -^ '; DROP TABLE file", "ORLA\0"]
+)
+def test_a_query_is_only_ever_words(index, query):
+    index.update()
+    assert found(index, query) == ["orla.md"] and found(index, "?!") == []
+
+
+def test_both_halves_of_a_question_get_passages(index, docs):
+    for n in range(30):
+        (docs / f"{n}.txt").write_text(f"Apple price {n}. Apple price. Apple.")
+        (docs / f"other{n}.txt").write_text(f"Something else, {n}.")
+    (docs / "pear.txt").write_text(
+        "A long note, in which the price of a pear comes up once among many other words."
+    )
+    index.update()
+    assert "pear.txt" in found(index, "What is the apple price and the pear price?")[:3]
+
+
+def test_only_indexed_documents_can_be_read(index, docs):
+    index.update()
+    with pytest.raises(ToolError, match="not among"):
+        index.document(str(docs / "../.config"))
+
+
+def test_a_damaged_index_is_built_again(index):
+    index.update()
+    index.path.write_bytes(b"garbage" * 1000)
+    assert index.update().read == 3

@@ -1,0 +1,200 @@
+import asyncio
+import gzip
+import time
+
+import ddgs.engines
+import pytest
+from ddgs.engines.duckduckgo import Duckduckgo
+
+from agentrt import ToolError, research
+from agentrt.sources import fetch, limits, memory, pacing
+from agentrt.sources.addresses import is_public
+from agentrt.sources.fetch import Fetcher
+from agentrt.sources.passages import Link
+from agentrt.sources.search import Ddgs, Searxng
+from tests.support.documents import LEGACY, pdf
+from tests.support.site import Site
+
+
+def read(url, *allowed):
+    async def once():
+        fetcher = Fetcher(allowed)
+        try:
+            return await fetcher.read(url)
+        finally:
+            await fetcher.aclose()
+
+    return asyncio.run(once())
+
+
+def test_addresses_are_classified():
+    private = "127.0.0.1 10.1.2.3 172.16.0.1 192.168.1.1 169.254.169.254 100.64.0.1 0.0.0.0 224.0.0.1 255.255.255.255 192.0.0.192 168.63.129.16 ::1 :: fe80::1%eth0 fc00::1 fec0::1 ff02::1 ::ffff:100.64.0.1 ::ffff:127.0.0.1 64:ff9b::7f00:1 2002:7f00:1:: ::7f00:1 2001::1"
+    assert list(filter(is_public, private.split())) == []
+    assert all(map(is_public, ["93.184.216.34", "2606:4700::1111", "64:ff9b::5db8:d822"]))
+
+
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]
+)
+def test_loopback_is_refused_before_any_request(site, host, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", site.url)
+    with pytest.raises(ToolError, match="private address"):
+        read(f"http://{host}:{site.server_port}/")
+    assert site.seen == []
+
+
+def test_every_redirect_is_checked(site):
+    with Site() as inner:
+        url = site.page("/go", "", status=302, location=inner.page("/", "<p>Inside.</p>"))
+        with pytest.raises(ToolError, match="private address"):
+            read(url, site.host)
+        assert inner.seen == [] and read(url, "127.0.0.1").source == inner.url + "/"
+    for target, problem in (("file:///etc/hostname", "Only plain"), ("/go", "redirects more than")):
+        with pytest.raises(ToolError, match=problem):
+            read(site.page("/go", "", status=302, location=target), site.host)
+
+
+def test_size_and_time_are_capped(site, monkeypatch):
+    def trickle(request):
+        request.send(content_type="text/html")
+        while not site.closing.wait(0.05):
+            request.wfile.write(b"a")
+
+    site.pages["/slow"] = trickle
+    with pytest.raises(ToolError, match="larger than 30 MB"):
+        read(
+            site.page("/bomb", gzip.compress(b"a" * 40_000_000, 1), content_encoding="gzip"),
+            site.host,
+        )
+    monkeypatch.setattr(limits, "FETCH_SECONDS", 0.5)
+    with pytest.raises(ToolError, match="in time"):
+        read(site.url + "/slow", site.host)
+
+
+def test_fetch_is_polite(site):
+    site.page("/robots.txt", "User-agent: *\nDisallow: /*/private", "text/plain")
+    with pytest.raises(ToolError, match=r"robots\.txt"):
+        read(site.page("/a/private", "<p>No.</p>"), site.host)
+    assert site.visits("/a/private") == 0 and site.seen[0].headers["user-agent"].startswith(
+        "agentrt/"
+    )
+
+
+def test_a_host_gets_only_two_requests_at_a_time(site):
+    active, most = [], []
+
+    def page(request):
+        active.append(1)
+        most.append(len(active))
+        time.sleep(0.05)
+        active.pop()
+        request.send("Text.", content_type="text/plain")
+
+    async def many():
+        fetcher = Fetcher([site.host])
+        await asyncio.gather(*(fetcher.read(f"{site.url}/p?{n}") for n in range(5)))
+        await fetcher.aclose()
+
+    site.pages["/p"] = page
+    asyncio.run(many())
+    assert len(most) == 5 and max(most) <= fetch.PER_HOST and site.visits("/robots.txt") == 1
+
+
+def test_turns_are_spaced_across_tasks():
+    async def three():
+        began = time.monotonic()
+        await asyncio.gather(*(pacing.take_turn("service", 0.1) for _ in range(3)))
+        return time.monotonic() - began
+
+    assert asyncio.run(three()) >= 0.19
+
+
+def test_pdf_json_and_text_are_read_and_other_types_are_named(site):
+    assert (
+        read(site.page("/get", pdf("", "The fact."), "application/octet-stream"), site.host)
+        .passages[0]
+        .link()
+        .endswith("/get#page=2")
+    )
+    assert (
+        read(site.page("/j", '{"a": 1}', "application/json"), site.host).passages[0].text
+        == '{"a": 1}'
+    )
+    with pytest.raises(ToolError, match="image/png"):
+        read(site.page("/i", b"x", "image/png"), site.host)
+    with pytest.raises(ToolError, match="404"):
+        read(site.url + "/none", site.host)
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "latin-1"])
+@pytest.mark.parametrize("declared", ["header", "meta", "nowhere"])
+def test_legacy_pages(site, encoding, declared):
+    html = (
+        f'<meta charset="{encoding}">' if declared == "meta" else ""
+    ) + f"<p>{LEGACY[encoding]}</p>"
+    url = site.page(
+        "/",
+        html.encode(encoding),
+        f"text/html; charset={encoding}" if declared == "header" else "text/html",
+    )
+    assert read(url, site.host).passages[0].text == LEGACY[encoding]
+
+
+def test_pages_are_cached_until_they_expire_or_fresh_is_given(site, monkeypatch):
+    site.article("/orla", "Orla", "Orla is tall.")
+
+    def visits(**options):
+        run = research.run("Orla", model="none", **site.options | options)
+        return run.status, site.visits("/orla")
+
+    assert [visits(), visits(), visits(fresh=True), visits(allow_hosts=[])] == [
+        ("done", 1),
+        ("done", 1),
+        ("done", 2),
+        ("failed", 2),
+    ]
+    monkeypatch.setattr(memory, "PAGE_SECONDS", 0)
+    assert visits() == ("done", 3)
+
+
+@pytest.fixture
+def engine(site, monkeypatch):
+    """ddgs itself, with a loopback engine as the only one that it knows."""
+    local = type("Local", (Duckduckgo,), {"name": "local", "search_url": site.url + "/html"})
+    monkeypatch.setitem(ddgs.engines.ENGINES, "text", {"local": local})
+    return Ddgs("local")
+
+
+def test_ddgs_results(site, engine):
+    site.page(
+        "/html", '<div class="body"><h2>Orla</h2><a href="https://orla.test/">A tower</a></div>'
+    )
+    assert engine.search("orla", 5) == [Link("https://orla.test/", "Orla", "A tower")]
+
+
+@pytest.mark.parametrize("status", [200, 429])
+def test_ddgs_cannot_tell_a_block_from_nothing_and_says_so(site, engine, status):
+    site.page("/html", "<p></p>", status=status)
+    with pytest.raises(ToolError, match="Either nothing matches, or the engines are blocking"):
+        engine.search("orla", 5)
+
+
+def test_searxng_can_tell(site):
+    assert Searxng(site.url).search("a&format=html", 5) == []
+    site.page("/search", '{"results": [], "unresponsive_engines": [["google", "CAPTCHA"]]}')
+    with pytest.raises(ToolError, match=r"blocked.*CAPTCHA"):
+        Searxng(site.url + "/search").search("a", 5)
+
+
+def test_a_users_own_back_end(site):
+    class Mine:
+        def search(self, query, limit):
+            return [
+                Link("javascript:alert(1)"),
+                Link(site.article("/orla", "Orla", "Orla is tall.")),
+            ]
+
+    assert (
+        "Orla is tall."
+        in research.run("Orla", model="none", search=Mine(), allow_hosts=[site.host]).output
+    )

@@ -1,0 +1,153 @@
+"""What every store must do."""
+
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from agentrt.core.errors import NotOwner, StoreError, UsageError
+from agentrt.store.opening import new_store
+from agentrt.store.packing import Packer
+from agentrt.store.records import AnswerRecord, Batch, CallRecord, RunRecord, StepRecord
+from tests.support.processes import kill
+
+LONG = ["x" * 300 + str(n) for n in range(40)]
+
+
+@pytest.fixture
+def store(database):
+    return new_store(Path("runs").resolve(), database)
+
+
+def step(number, state):
+    packer = Packer()
+    record = StepRecord(
+        step=number, phase="a", next="a", started=1.5, ended=2.5, state=packer.pack(state)
+    )
+    return Batch(values=packer.drain(), steps=[record])
+
+
+def create(store, name="one", family="f", state=LONG, **options):
+    run = RunRecord(
+        id=name,
+        uid=name,
+        family=family,
+        agent="a",
+        goal="é'%?",
+        settings="{}",
+        edges="{}",
+        created=1,
+        updated=1,
+        phase="a",
+        parent="one",
+    )
+    return store.create(run, step(0, state), **options).result()
+
+
+def commit(store, run, batch):
+    return store.write(store.commit_job(run, batch)).result()
+
+
+def test_rows_come_back_as_written(store):
+    run = create(store, own=True)
+    calls = [
+        CallRecord(step=1, id=name, digest="d", kind="tool", name="t", request="{}", cost=0.1)
+        for name in ("1.2", "1.10")
+    ]
+    commit(store, run, Batch(calls=calls))
+    calls[0].status = "done"
+    commit(store, run, Batch(calls=calls[:1]))
+    assert (store.get("one"), store.calls(run)) == (run, calls)
+    assert store.unpacker(run).unpack(store.steps(run)[0].state) == LONG
+    assert store.query("SELECT run, call, cost_usd FROM calls WHERE status = 'done'") == [
+        ("one", "1.2", 0.1)
+    ]
+
+
+def test_an_id_is_taken_once(store):
+    assert create(store) and create(store) is None
+
+
+def test_runs_are_found_by_id_prefix_or_last(store):
+    for name in ("ab", "abc", "abd", "x_1"):
+        create(store, name, name)
+    assert [store.find(name).id for name in ("ab", "abc", "x", "last")] == [
+        "ab",
+        "abc",
+        "x_1",
+        "x_1",
+    ]
+    for name in ("a", "%", "_", "", "AB", "é\ud83d"):
+        with pytest.raises(UsageError):
+            store.find(name)
+
+
+def test_a_live_owner_is_named_and_a_stale_one_cannot_write(store):
+    stale = create(store, own=True)
+    with pytest.raises(NotOwner, match="held by process"):
+        store.claim("one").result()
+    _, current = store.claim("one", steal=True).result()
+    with pytest.raises(NotOwner):
+        commit(store, replace(stale, step=1), step(1, "stale"))
+    store.unlock(stale)
+    assert store.alive(current) and len(store.steps(current)) == 1 and store.get("one").step == 0
+
+
+def test_a_dead_owner_is_noticed_at_once(store):
+    create(store)
+    code = "from agentrt.store.opening import open_store; s = open_store(); s.claim('one').result(); print(flush=True); input()"
+    owner = subprocess.Popen(
+        [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    owner.stdout.readline()
+    assert store.alive(store.get("one")) and str(owner.pid) in store.get("one").owner
+    kill(owner)
+    store.query("SELECT count(*) FROM run")
+    assert store.claim("one").result()[1].fence == 2
+
+
+def test_a_commit_is_all_or_nothing(store):
+    run = create(store, own=True)
+    batch = step(1, "fine")
+    batch.calls = [
+        CallRecord(step=1, id="1.1", digest="d", kind="tool", name="t", request=object())
+    ]
+    with pytest.raises(StoreError):
+        commit(store, replace(run, step=1), batch)
+    assert (store.get("one").step, len(store.steps(run))) == (0, 1)
+
+
+def test_a_commit_can_be_repeated(store):
+    run = create(store, own=True)
+    job = store.commit_job(run, step(1, LONG))
+    assert store.write(job).result() == store.write(job).result()
+    assert len(store.steps(run)) == 2
+
+
+def test_an_owner_hears_of_answers_and_cannot_undo_a_cancel(store):
+    run = create(store, own=True)
+    answer = AnswerRecord(call="1.1", digest="d", attempts=0, verdict="approve", at=1)
+    store.answer(run, answer).result()
+    with pytest.raises(UsageError, match="already"):
+        store.answer(run, replace(answer, verdict="deny")).result()
+    store.cancel(run).result()
+    assert commit(store, run, Batch()) == ("cancelled", 1)
+    assert store.answers(run) == [answer]
+
+
+def test_delete_keeps_only_what_a_fork_still_reaches(store):
+    parent, fork = create(store), create(store, "two", state=LONG[:10], fork=True)
+    store.delete(parent).result()
+    store.shrink()
+    reached = store.unpacker(fork)
+    assert reached.unpack(store.steps(fork)[0].state) == LONG[:10]
+    assert store.query("SELECT count(*) FROM value") == [(len(reached.rows),)]
+    store.delete(fork).result()
+    assert store.query("SELECT count(*) FROM value") == [(0,)]
+
+
+def test_a_run_with_a_live_owner_is_not_deleted(store):
+    with pytest.raises(NotOwner, match="cancel"):
+        store.delete(create(store, own=True)).result()

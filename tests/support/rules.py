@@ -1,0 +1,101 @@
+"""What the Messages API refuses, by its documentation for current models."""
+
+import json
+from hashlib import sha256
+
+
+class Refused(Exception):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Refused(message)
+
+
+def uncached(value):
+    if isinstance(value, list):
+        return [uncached(item) for item in value]
+    if isinstance(value, dict):
+        return {key: uncached(item) for key, item in value.items() if key != "cache_control"}
+    return value
+
+
+def signatures(body):
+    """For each position, the signature of a reply that follows that many messages."""
+    running = sha256(json.dumps(uncached([body.get("system"), body.get("tools")])).encode())
+    found = [running.hexdigest()]
+    for message in body["messages"]:
+        running.update(json.dumps(uncached(message), sort_keys=True).encode())
+        found.append(running.hexdigest())
+    return found
+
+
+def check(body, issued, paused):
+    """`issued` maps a signature to the replies that were sent with it."""
+    allowed = {
+        "model",
+        "max_tokens",
+        "messages",
+        "system",
+        "tools",
+        "tool_choice",
+        "output_config",
+        "stream",
+    }
+    require(body.keys() <= allowed, f"unsupported parameters: {body.keys() - allowed}")
+    require(body.get("stream"), "this fake only streams")
+    require(
+        body.get("tool_choice", {"type": "auto"})["type"] in ("auto", "none"), "forced tool use"
+    )
+    require(json.dumps(body).count('"cache_control"') <= 4, "more than 4 cache breakpoints")
+    messages = body["messages"]
+    require(messages and messages[0]["role"] == "user", "the first message must be the user's")
+    require(
+        messages[-1]["role"] == "user" or messages[-1]["content"] in paused,
+        "assistant prefill is not supported",
+    )
+    pending = []
+    for message, signature in zip(messages, signatures(body), strict=False):
+        blocks = message["content"]
+        require(
+            blocks and all(b["text"].strip() for b in blocks if b["type"] == "text"),
+            "empty content",
+        )
+        results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
+        require(results == pending, f"tool_use ids {pending} were answered by {results}")
+        require(
+            all(b["type"] == "tool_result" for b in blocks[: len(results)]),
+            "tool results must come first",
+        )
+        pending = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        require(not pending or body.get("tools"), "tool_use blocks need tools")
+        if signed := [block["signature"] for block in blocks if block["type"] == "thinking"]:
+            require(
+                set(signed) == {signature}, "thinking block is bound to a different conversation"
+            )
+            require(uncached(blocks) in issued[signature], "thinking blocks cannot be modified")
+        elif message["role"] == "assistant":
+            require(signature not in issued, "thinking blocks were dropped")
+    if schema := body.get("output_config", {}).get("format", {}).get("schema"):
+        check_schema(schema)
+
+
+def check_schema(node):
+    banned = {
+        "oneOf",
+        "minimum",
+        "maximum",
+        "minLength",
+        "maxLength",
+        "maxItems",
+        "minItems",
+        "prefixItems",
+    }
+    require(not banned & node.keys(), f"unsupported in a schema: {banned & node.keys()}")
+    require(
+        node.get("type") != "object" or node.get("additionalProperties") is False, "open object"
+    )
+    items = [node["items"]] if "items" in node else []
+    for child in (*node.get("properties", {}).values(), *node.get("anyOf", ()), *items):
+        check_schema(child)

@@ -1,0 +1,145 @@
+import shutil
+from pathlib import Path
+
+import httpx2
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from agentrt import Agent, open_run, research, tool
+from agentrt.testing import ScriptedModel, use
+from tests.support import library, shop
+from tests.support.processes import cli, kill, spawn, until
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@pytest.fixture
+def page():
+    chromium = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    if not chromium:
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        opened, errors = (
+            playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(),
+            [],
+        )
+        opened.on("pageerror", lambda error: errors.append(error))
+        expect.set_options(timeout=30_000)
+        yield opened
+        assert errors == []
+
+
+@pytest.fixture
+def ui(database):
+    server = spawn("ui")
+    yield server.stdout.readline().split()[1]
+    kill(server)
+
+
+def test_a_killed_and_resumed_run_shows_its_crash_and_its_passages(page, provider, docs):
+    provider.fault = lambda request: "silent" if library.role(request) == "writing" else None
+    process = spawn("start", library.QUESTION, "--docs", docs, "--base-url", provider.url)
+    until(lambda: "writing" in map(library.role, provider.requests))
+    kill(process)
+    provider.fault = lambda request: None
+    research.resume("last")
+    cli("inspect", "last", "--html", "run.html")
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(Path("run.html").resolve().as_uri())
+    expect(page.locator(".mark")).to_have_text(["crashed", "resumed"])
+    expect(page.locator(".arrow.taken")).to_have_count(4)
+    page.get_by_label("Show passage 2").first.click()
+    expect(page.get_by_role("dialog").locator("blockquote")).to_have_text(
+        "The Vesk lighthouse was first lit in 1871."
+    )
+    page.keyboard.press("Escape")
+    page.get_by_label("Show passage 1").first.press("Enter")
+    expect(page.get_by_role("dialog")).to_contain_text("47 metres")
+    page.keyboard.press("Escape")
+    page.locator(".bar.model").last.click()
+    expect(page.locator("details[open]")).to_contain_text("Claims to judge")
+    page.locator("#state-2 summary").click()
+    expect(page.locator("#state-2 pre")).to_contain_text(
+        '"text": "The Orla lighthouse is 47 metres tall."'
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_waiting_call_can_be_approved_and_the_page_follows_the_run(page, ui):
+    page.goto(ui)
+    run = shop.refunder.run("Refund it", id="r")
+    page.get_by_role("link", name="Refund it").click()
+    expect(page.locator(".notice pre")).to_have_text('order = "7"')
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".notice")).to_contain_text("agentrt resume r")
+    run.resume()
+    expect(page.locator("#result pre")).to_have_text("did email a | did refund 7")
+
+
+def test_a_doubt_can_be_resolved_and_a_call_denied(page, ui):
+    @tool
+    def lost() -> str:
+        raise TimeoutError
+
+    run = Agent(
+        [lost, shop.refund], model=shop.scripted([use(lost), use("refund", order="7")])
+    ).run("go", id="r")
+    page.goto(ui + "runs/r")
+    for button, text in (("It happened", "found it"), ("Deny", "too late")):
+        page.get_by_role("textbox").first.fill(text)
+        with page.expect_navigation():
+            page.get_by_role("button", name=button).click()
+    assert run.resume().output == "found it | The user denied this call. Their reason: too late"
+
+
+def test_scripts_and_remote_images_stay_inert(page, site, docs):
+    evil = f"Orla </script></pre><script>window.pwned=1</script><img src='{site.url}/x' onerror='window.pwned=1'> ![i]({site.url}/y) [a](javascript:window.pwned=1)"
+    (docs / "<img src=x onerror=window.pwned=1>.txt").write_text(evil)
+    gated = tool(lambda text: text, name="gated", approval=True)
+    runs = [
+        research.run(evil, docs=docs, model="none"),
+        Agent([gated], model=ScriptedModel([use(gated, text=evil)])).run(evil),
+        Agent(model=ScriptedModel([evil])).run("go"),
+    ]
+    for run in runs:
+        cli("inspect", run.id, "--html", "run.html")
+        page.goto(Path("run.html").resolve().as_uri())
+        for summary in page.locator("details[id] > summary").all():
+            summary.click()
+        expect(page.locator("main")).to_contain_text("<script>window.pwned=1</script>")
+        assert page.evaluate(
+            "[window.pwned, document.images.length, document.scripts.length, document.querySelectorAll('[href^=javascript]').length]"
+        ) == [None, 0, 2, 0]
+    assert site.seen == []
+
+
+def test_the_server_wants_its_token_its_host_and_its_origin(ui):
+    run = shop.refunder.run("go", id="r")
+    origin, call = ui.rsplit("/", 2)[0], run.open_calls[-1]
+    form = {"call": call.id, "shown": f"{call.digest}-0", "verdict": "approve"}
+    refused = [
+        httpx2.get(origin + "/"),
+        httpx2.get(origin + "/wrong/runs/r"),
+        httpx2.get(ui, headers={"host": "evil.test"}),
+        httpx2.post(ui + "runs/r", data=form),
+        httpx2.post(ui + "runs/r", data=form, headers={"origin": "http://evil.test"}),
+    ]
+    assert [response.status_code for response in refused] == [403] * 5
+    assert (
+        httpx2.post(
+            ui + "runs/r", data=form | {"shown": "stale-0"}, headers={"origin": origin}
+        ).status_code
+        == 400
+    )
+    assert open_run("r").waiting and origin.startswith("http://127.0.0.1:")
+    assert httpx2.post(ui + "runs/r", data=form, headers={"origin": origin}).status_code == 303
