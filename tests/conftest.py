@@ -61,3 +61,11 @@ def database(request, monkeypatch):
     url = request.getfixturevalue("postgres").new_database() if request.param == "postgres" else ""
     monkeypatch.setenv("AGENTRT_DATABASE_URL", url)
     return url
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI must skip nothing: {report.longrepr}"
+    return report

@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN = .venv/bin
+PYTEST = $(BIN)/pytest -q -n auto --maxprocesses 4
+
+.PHONY: demo test test-all test-live lint docs chaos bench bench-workers
+
+demo: .venv/.installed  ## Research our own manual, with no key and no network
+	$(BIN)/agentrt start "What happens to a side effect that is in flight when the process is killed?" --docs docs --model none
+
+test: .venv/.installed-dev  ## Every test that needs no key and no server
+	$(PYTEST)
+
+test-all: test  ## And those that start PostgreSQL and Temporal
+	$(BIN)/pytest -q -m servers
+
+test-live: .venv/.installed-dev  ## A short check against the model that your settings name
+	$(BIN)/pytest -m live
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.installed-dev  ## Rewrite the generated parts of the manual
+	$(BIN)/python -m tests.support.generated
+
+chaos: .venv/.installed-dev  ## 1,000 SIGKILLs at random moments
+	$(BIN)/python -m tests.crash.chaos 1000
+
+bench: .venv-bench/.installed  ## Beside LangGraph, DBOS and Burr; rewrites docs/performance.md
+	.venv-bench/bin/python -m tests.benchmarks
+
+bench-workers: .venv/.installed-dev  ## Runs a second through Temporal and PostgreSQL
+	$(BIN)/python -m tests.benchmarks.workers
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv-bench/.installed: pyproject.toml tests/benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install -q -e . -r tests/benchmarks/requirements.txt
+	touch $@
