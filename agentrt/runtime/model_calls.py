@@ -14,7 +14,7 @@ from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
 from agentrt.core.calls import ModelCall, Outcome
 from agentrt.core.errors import Outage
-from agentrt.core.messages import Model, Reply
+from agentrt.core.messages import Model, Reply, Usage
 from agentrt.models.choosing import Models
 from agentrt.models.prices import price_of
 from agentrt.runtime.attempts import Attempts, Wait
@@ -64,10 +64,7 @@ class ModelCalls:
             reply = await model.complete(replace(request, max_tokens=held.max_tokens))
             if reply.usage.input_tokens or reply.usage.output_tokens or reply.stop == "overflow":
                 billed = False  # a server that reports no usage leaves the reservation standing
-            cost = price(reply.usage)
-            self._journal.charge(
-                record, **vars(reply.usage), cost=cost or 0.0, unpriced=cost is None
-            )
+            self._journal.charge(record, **vars(reply.usage), cost=price(reply.usage) or 0.0)
         except Outage as outage:
             billed = outage.billed
             self._journal.update(record, status="new")
@@ -96,7 +93,10 @@ class ModelCalls:
         if held is None or (held is not wanted and held.max_tokens <= record.output_tokens):
             raise _NoRoom(self._shortfall(wanted))
         self._reservations += 1
-        self._journal.charge(record, held_tokens=held.tokens, held_cost=held.dollars)
+        unpriced = price(Usage()) is None
+        self._journal.charge(
+            record, held_tokens=held.tokens, held_cost=held.dollars, unpriced=unpriced
+        )
         return held
 
     def _room(self, keep: float) -> tuple[float, float]:

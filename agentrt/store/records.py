@@ -16,7 +16,7 @@ class Spend:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
     cost: float = 0.0
-    unpriced: int = 0  # replies whose price is unknown, and so missing from `cost`
+    unpriced: int = 0  # attempts whose price is unknown, and so missing from `cost`
     held_tokens: int = 0  # reserved for attempts in flight, or lost before they were settled
     held_cost: float = 0.0
 

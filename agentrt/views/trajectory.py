@@ -1,6 +1,7 @@
 """A run's journal, arranged for people. The terminal and the web page both draw from this."""
 
 import json
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -62,6 +63,8 @@ def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
         yield call.status, call.error
     elif not call.finished:
         yield state_of(run, call), call.note if call.status == "waiting" else ""
+    elif call.kind == "now":
+        yield "gives", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(result))
     elif call.kind == "model":
         message = result["message"]
         for block in json.loads(message["raw"] or "[]"):
@@ -119,8 +122,9 @@ def dollars(spend: Spend) -> str:
 def spending(spend: Spend) -> str:
     cached = f" ({spend.cache_read_tokens:,} cached)" if spend.cache_read_tokens else ""
     held = f"${spend.held_cost:.2f}" if spend.held_cost else count(spend.held_tokens, "token")
-    return f"{spend.input_tokens:,} in{cached}, {spend.output_tokens:,} out, {dollars(spend)}" + (
-        f", {held} reserved" if spend.held_tokens else ""
+    return (
+        f"{spend.input_tokens:,} tokens in{cached}, {spend.output_tokens:,} out, {dollars(spend)}"
+        + (f" (and {held} reserved for calls without a reply)" if spend.held_tokens else "")
     )
 
 

@@ -103,8 +103,9 @@ def _check(claim: Claim, state: AgentState) -> Check:
     evidence = state.evidence(claim)
     if unknown := set(claim.passages) - {passage.id for passage in evidence}:
         return Check(vetoes=(f"no stored passage has the id {', '.join(sorted(unknown))}",))
-    if state.quotes_only and any(claim.text in passage.text for passage in evidence):
-        return Check()
+    if state.quotes_only:
+        exact = any(claim.text in passage.text for passage in evidence)
+        return Check(vetoes=() if exact else ("these are not the passage's words",))
     return check_claim(claim.text, evidence)
 
 

@@ -44,24 +44,17 @@ async def gather_quotes(
         zip_longest(*(outcome.value.passages for outcome in outcomes if outcome.value))
     )
     passages = tuple(dict.fromkeys(filter(None, ranked)))[:MOST_QUOTES]
-    quotes, left = [], QUOTED_WORDS
-    for position, passage in enumerate(passages):
-        quotes.append(
-            Claim(
-                excerpt(passage.text, state.question, left // (len(passages) - position)),
-                (passage.id,),
-            )
-        )
-        left -= len(quotes[-1].text.split())
+    quotes = _quotes(passages, state.question)
     errors = dict.fromkeys(outcome.error for outcome in outcomes if outcome.error)
     return (
-        tuple(quotes),
+        quotes,
         passages,
         one_line(" ".join(errors), 400) or ("" if quotes else "No passage matches the question."),
     )
 
 
 def draft(state: AgentState) -> Draft:
+    """From the passages, since after a change of model the findings may be paraphrases."""
     found = stems(" ".join(passage.context for passage in state.passages))
     absent = [word for stem, word in stems(state.question).items() if stem not in found]
     limitations = (
@@ -72,6 +65,15 @@ def draft(state: AgentState) -> Draft:
     return Draft(
         one_line(state.question, 150),
         (),
-        state.findings[:MOST_QUOTES],
+        _quotes(state.passages[:MOST_QUOTES], state.question),
         limitations=tuple(limitations),
     )
+
+
+def _quotes(passages: tuple[Passage, ...], question: str) -> tuple[Claim, ...]:
+    quotes, left = [], QUOTED_WORDS
+    for position, passage in enumerate(passages):
+        words = excerpt(passage.text, question, left // (len(passages) - position))
+        quotes.append(Claim(words, (passage.id,)))
+        left -= len(words.split())
+    return tuple(quotes)
