@@ -1,4 +1,5 @@
-"""`make test-live`: a short check against whatever model AGENTRT_MODEL and AGENTRT_BASE_URL name."""
+"""`make test-live`: a short check against whatever model AGENTRT_MODEL and AGENTRT_BASE_URL
+name."""
 
 import pytest
 

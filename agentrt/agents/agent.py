@@ -60,6 +60,8 @@ class Agent(Machine[Conversation]):
         super().__init__(
             Conversation, {turn: [turn, DONE]}, max_steps=sys.maxsize, name=name, model=model
         )
+        if isinstance(tools, str):
+            raise UsageError("An Agent's first argument is its tools. Write: instructions=...")
         self.description = description
         self.tools = [_as_tool(item) for item in tools if not isinstance(item, Mcp)]
         self._servers = [item for item in tools if isinstance(item, Mcp)]

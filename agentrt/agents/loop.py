@@ -73,16 +73,20 @@ class Loop:
             c = _wind_up(c, "it kept repeating the same calls")
         final = c.answer_now or bool(c.cut_short)
         keep = self.keep[final]
+        full = compaction.is_full(c)
         try:
-            if compaction.is_full(c):
+            if full:
                 c = await compaction.compact(c, ctx, self.model, keep)
             schema = "" if self.output is str else shape(self.output).schema
             request = Request(c.messages, c.system, c.tools, schema, final, self.max_tokens)
             reply, _ = await ctx.reply(request, model=self.model, keep=keep)
         except ContextOverflow:
-            if len(c.messages) <= 2:
+            if full or len(c.messages) <= 2:
                 raise
-            return replace(c, window=min(c.tokens, compaction.window(c)) * 3 // 4)  # now it is full
+            # The window is smaller than was thought, so the next turn finds it full.
+            return replace(
+                c, window=min(c.tokens, compaction.window(c)) * 3 // 4 + 1, tokens=c.tokens + 1
+            )
         except OverBudget:
             if final:
                 raise

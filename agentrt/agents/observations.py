@@ -71,7 +71,7 @@ async def observe(
     tools: Mapping[str, Tool[..., Any]],
     ctx: Context,
 ) -> Conversation:
-    keys = [_key(use, tools.get(use.name)) for use in uses]
+    keys = [fingerprint(use, tools.get(use.name)) for use in uses]
     # A turn's results must leave room in a small window, however many there are.
     room = max(conversation.window // len(uses), 500) if conversation.window else 10**9
     seen = await ctx.gather(
@@ -90,11 +90,14 @@ async def observe(
                 failed_links=links,
             )
             if c.failing.count(use.name) >= 2:
-                text += f"\n\n{use.name} has now failed more than once. Change your approach: other arguments, another tool, or do without it."
+                text += (
+                    f"\n\n{use.name} has now failed more than once. Change your approach: other "
+                    "arguments, another tool, or do without it."
+                )
         elif not one.repeat:
             c = _learn(c, use.name, one, "" if tools[use.name].repeats else key)
         results.append(ToolResult(use.id, text, one.failed))
-    turn = _fingerprint(
+    turn = _hash(
         *sorted(
             key + ("" if one.repeat or key in c.made else one.text)
             for key, one in zip(keys, seen, strict=True)
@@ -103,7 +106,10 @@ async def observe(
     # Trying again after a failure is more reasonable than repeating a success, so it counts half.
     weight = 0.5 if all(one.failed for one in seen) else 1
     stale = c.stale + weight if turn in c.recent else 0
-    warning = "You are repeating earlier calls and getting the same results. Do something different, or give your answer."
+    warning = (
+        "You are repeating earlier calls and getting the same results. Do something "
+        "different, or give your answer."
+    )
     message = Message("user", warning if stale else "", results=tuple(results))
     return replace(
         c,
@@ -155,14 +161,16 @@ async def _run(
         return _Seen("Not run: this turn already has the same call. See its result.", repeat=True)
     if not chosen.repeats and key in c.made:
         return _Seen(
-            f"Not run again: you made this call before, and its result was:\n{c.made_results[c.made.index(key)]}",
+            "Not run again: you made this call before, and its result was:\n"
+            f"{c.made_results[c.made.index(key)]}",
             repeat=True,
         )
     target = arguments.get(chosen.opens) if chosen.opens else None
     # Otherwise a page could have the model send what it knows to an address of the page's making.
     if target is not None and canonical(str(target)) not in c.openable:
         return _Seen(
-            f"Not opened: {chosen.opens} must be exactly as the user, a search result or a link gave it.",
+            f"Not opened: {chosen.opens} must be exactly as the user, a search "
+            "result or a link gave it.",
             failed=True,
         )
     outcome = await ctx.attempt(chosen, arguments)
@@ -188,7 +196,10 @@ async def _run(
         return _Seen(text)
     if chosen is read_more:
         return _Seen(f"{text[:limit]}\n[Cut after {limit} characters.]")
-    more = f'[{limit} of {len(text)} characters shown. For more: read_more(result="{outcome.call}", start={limit}).]'
+    more = (
+        f"[{limit} of {len(text)} characters shown. For more: "
+        f'read_more(result="{outcome.call}", start={limit}).]'
+    )
     return _Seen(f"{text[:limit]}\n{more}", openable=(outcome.call,))
 
 
@@ -200,14 +211,14 @@ def _arguments(use: ToolUse) -> dict[str, Any] | None:
     return arguments
 
 
-def _key(use: ToolUse, chosen: Tool[..., Any] | None) -> str:
+def fingerprint(use: ToolUse, chosen: Tool[..., Any] | None) -> str:
     """The same for calls that mean the same: 5 or 5.0, a default given or left out."""
     arguments = _arguments(use)
     if chosen and arguments is not None:
         with contextlib.suppress(ToolError, Unstorable):
             arguments = plain(chosen.defaults | chosen.validate(arguments))
-    return _fingerprint(use.name, json.dumps(arguments, sort_keys=True))
+    return _hash(use.name, json.dumps(arguments, sort_keys=True))
 
 
-def _fingerprint(*parts: str) -> str:
+def _hash(*parts: str) -> str:
     return sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:16]

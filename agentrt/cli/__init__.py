@@ -1,4 +1,5 @@
-"""The command line: parse, call, print. Heavy modules are imported by the commands that need them."""
+"""The command line: parse, call, print. Heavy modules are imported by the commands that need
+them."""
 
 import os
 import sys

@@ -83,4 +83,10 @@ def delete(run: str, runs_dir: str | None) -> None:
     """Remove a run and its folder, and give the space back."""
     doomed = open_run(run, runs_dir=runs_dir)
     doomed.delete()
-    tell(f"Run {doomed.id} is deleted.")
+    backups = doomed.store.folder / ".backups" / doomed.id
+    kept = (
+        f" The earlier content of files that it wrote stays in {backups}."
+        if backups.exists()
+        else ""
+    )
+    tell(f"Run {doomed.id} is deleted.{kept}")

@@ -10,6 +10,7 @@ import click
 
 from agentrt.cli import options
 from agentrt.cli.output import INTERRUPTED, show, show_json, tell
+from agentrt.core.errors import UsageError
 
 
 @click.command("eval")
@@ -80,6 +81,8 @@ def evaluate(
     from agentrt.runtime.blocking import wait_for
     from agentrt.runtime.launching import EXITING, new_id
 
+    if output and not output.parent.is_dir():
+        raise UsageError(f"--output: there is no folder {output.parent}.")
     loaded, earlier = reading.load(cases), scoring.load_result(compare) if compare else None
     given = options.given(
         chosen | {"agent": chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"}

@@ -34,7 +34,8 @@ def list_(runs_dir: str | None, as_json: bool) -> None:
     for note in notes:
         click.echo(
             printable(
-                f"{note.id:>3}  {note.date}  {one_line(note.text, 2000)}{'  (always)' if note.always else ''}"
+                f"{note.id:>3}  {note.date}  "
+                f"{one_line(note.text, 2000)}{'  (always)' if note.always else ''}"
             )
         )
     if not notes:

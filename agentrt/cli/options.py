@@ -1,9 +1,12 @@
 """Options that several commands share. None has a default here: the library owns those."""
 
+import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+
+from agentrt.runtime import loading
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -48,7 +51,8 @@ model = _group(
     click.option(
         "--model",
         metavar="NAME",
-        help="claude-..., openai:NAME, or none to research without one.  [default: the newest Sonnet]",
+        help="claude-..., openai:NAME, or none to research without one.  "
+        "[default: the newest Sonnet]",
     ),
     base_url,
     click.option(
@@ -136,8 +140,16 @@ detach = _flag("--detach", "With --temporal, return at once.")
 
 
 def given(options: dict[str, Any]) -> Any:
-    """The options that were really given, as the library takes them."""
-    from agentrt.runtime.loading import absolute
-
+    """The options that were really given, with paths that mean the same from any folder."""
     found = {name: value for name, value in options.items() if value not in (None, ())}
-    return found | ({"agent": absolute(found["agent"])} if "agent" in found else {})
+    convert: dict[str, Callable[[Any], Any]] = {
+        "agent": loading.absolute,
+        "docs": lambda paths: list(map(_absolute, paths)),
+        "workspace": _absolute,
+        "mcp": _absolute,
+    }
+    return found | {name: convert[name](found[name]) for name in convert if name in found}
+
+
+def _absolute(path: str) -> str:
+    return path and os.path.abspath(os.path.expanduser(path))

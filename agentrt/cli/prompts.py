@@ -5,7 +5,8 @@ import sys
 import click
 
 from agentrt.cli.output import show
-from agentrt.runtime.run import Run, Waiting
+from agentrt.runtime.run import Run
+from agentrt.runtime.snapshot import Waiting
 from agentrt.views import terminal
 
 

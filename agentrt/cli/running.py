@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -44,10 +45,14 @@ def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
 def resume(run: str, as_json: bool, **chosen: Any) -> None:
     """Continue a run, or show the result of a finished one.
 
-    A run remembers its settings. Any that are given here replace them.
+    A run remembers its settings and its folder. Settings that are given here replace them.
     """
     given = options.given(chosen) | {"observer": progress()}
-    _drive(open_run(run, runs_dir=chosen["runs_dir"]).aresume(**given), given, as_json)
+    found = open_run(run, runs_dir=chosen["runs_dir"])
+    given["runs_dir"] = found.store.folder
+    with suppress(OSError):  # so that a tool's relative paths mean what they meant at the start
+        os.chdir(found.settings.directory)
+    _drive(found.aresume(**given), given, as_json)
 
 
 def _drive(work: Coroutine[Any, Any, Run], given: Any, as_json: bool) -> NoReturn:

@@ -7,6 +7,7 @@ import click
 
 from agentrt.cli import options
 from agentrt.cli.output import show, show_json, tell
+from agentrt.core.errors import UsageError
 from agentrt.runtime.run import open_run
 from agentrt.views import terminal
 
@@ -53,6 +54,8 @@ def replay(run: str, agent: str | None, runs_dir: str | None, as_json: bool) -> 
 @options.runs_dir
 def export(run: str, output: str, runs_dir: str | None) -> None:
     """Write a run, with its evidence, to one file."""
+    if output == "-":
+        raise UsageError("-o takes the name of a file.")
     open_run(run, runs_dir=runs_dir).export(output)
     tell(f"Wrote {output}. It holds everything that the run read and said.")
 

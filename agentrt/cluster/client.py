@@ -28,7 +28,8 @@ async def connect(address: str) -> Client:
         return await asyncio.wait_for(Client.connect(**config), 10)
     except (RuntimeError, TimeoutError, ValueError) as error:
         raise AgentrtError(
-            f"Temporal at {address} could not be reached: {one_line(str(error), 200) or 'no answer'}."
+            f"Temporal at {address} could not be reached: "
+            f"{one_line(str(error), 200) or 'no answer'}."
         ) from None
 
 
@@ -36,7 +37,8 @@ def refuse_commands(settings: Settings) -> None:
     for name in ("check", "mcp", "shell"):
         if getattr(settings, name):
             raise UsageError(
-                f"A worker runs no command that a submitted run names, so --{name} cannot be used. Put it in the agent's code."
+                f"A worker runs no command that a submitted run names, so --{name} cannot be "
+                "used. Put it in the agent's code."
             )
 
 

@@ -21,9 +21,10 @@ from agentrt.core.errors import UsageError, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
 from agentrt.runtime import launching, loading
-from agentrt.runtime.driver import GRACE_SECONDS, Driver
+from agentrt.runtime.driver import Driver
 from agentrt.runtime.machine import Machine
 from agentrt.runtime.options import Options, Setup, configure
+from agentrt.runtime.scheduler import GRACE_SECONDS
 from agentrt.store.opening import open_store
 from agentrt.store.records import Batch, RunRecord
 from agentrt.threads import in_thread
@@ -67,7 +68,8 @@ class _Activities:
         over = replace(standing, waiting=False)
         if run is None or run.uid != standing.uid:
             self._say(
-                f"Run {standing.run_id} is not in {self._store}. It was deleted, or is in another database."
+                f"Run {standing.run_id} is not in {self._store}. It was deleted, or "
+                "is in another database."
             )
             return over
         settings = Settings.load(json.loads(run.settings))
@@ -83,7 +85,10 @@ class _Activities:
             await self._refuse(run, str(error))
             return over
         driver = await launching.take_over(machine, self._store, run.id, setup, {}, steal=True)
-        driver.longest_sleep = LONGEST_SLEEP
+        driver.scheduler.longest_sleep = LONGEST_SLEEP
+        stale = (
+            driver.run.signals != run.signals
+        )  # the settings may have changed since we read them
         draining = asyncio.create_task(_drain(driver))
         try:
             status = (await launching.drive(driver)).record.status
@@ -95,8 +100,8 @@ class _Activities:
         return replace(
             standing,
             waiting=status == "waiting",
-            signals=driver.journal.signals_read,
-            wake_at=driver.wake_at,
+            signals=-1 if stale else driver.journal.signals_read,
+            wake_at=driver.scheduler.wake_at,
         )
 
     def _machine(self, settings: Settings) -> Machine[Any]:
@@ -109,7 +114,8 @@ class _Activities:
         if machine := self.machines.get(_short(settings.agent)):
             return machine
         raise UsageError(
-            f"The worker does not serve the agent '{_short(settings.agent)}'. Start it with --agent for that."
+            f"The worker does not serve the agent '{_short(settings.agent)}'. Start "
+            "it with --agent for that."
         )
 
     async def _refuse(self, run: RunRecord, reason: str) -> None:
@@ -124,8 +130,8 @@ class _Activities:
 
 async def _drain(driver: Driver) -> None:
     await activity.wait_for_worker_shutdown()
-    driver.exiting = True
-    driver.interrupt(DRAIN_SECONDS)
+    driver.scheduler.exiting = True
+    driver.scheduler.interrupt(DRAIN_SECONDS)
 
 
 async def _beat() -> None:
@@ -137,7 +143,8 @@ async def _beat() -> None:
 def serve(
     agents: Sequence[str], options: Options, max_runs: int, say: Callable[[str], None]
 ) -> None:
-    """Until SIGTERM or Ctrl-C. Then calls in flight may finish, and the runs go to other workers."""
+    """Until SIGTERM or Ctrl-C. Then calls in flight may finish, and the runs go to other
+    workers."""
     activities = _Activities(agents, options, say)
 
     async def work() -> None:

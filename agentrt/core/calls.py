@@ -1,6 +1,7 @@
 """The things a phase can ask of the outside, as data, and the outcome it gets back."""
 
 from collections.abc import Awaitable, Generator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -8,6 +9,8 @@ from agentrt.core.messages import Model, Request
 
 if TYPE_CHECKING:
     from agentrt.core.tool import Tool
+
+in_phase = ContextVar("in_phase", default=False)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ class Outage(AgentrtError):
         self.billed = billed
 
 
+class TooManyTokens(Outage):
+    """The model cannot write as much as was allowed for. The next attempt allows for less."""
+
+
 class InDoubt(AgentrtError):
     """Raised by a tool that cannot tell whether its side effect happened."""
 
@@ -84,5 +88,6 @@ def describe(error: BaseException) -> str:
 
 def missing_extra(feature: str, extra: str) -> UsageError:
     return UsageError(
-        f"{feature} needs the '{extra}' extra. In your agentrt checkout, run: pip install '.[{extra}]'"
+        f"{feature} needs the '{extra}' extra. In your agentrt checkout, run: "
+        f"pip install '.[{extra}]'"
     )

@@ -24,7 +24,7 @@ def learn(value: str) -> None:
     """Remember a credential for the life of the process."""
     global _known
     # A password such as "postgres" is also a word, and masking it would garble honest text.
-    wordlike = len(value) < 8 or (len(value) < 16 and value.isalpha())
+    wordlike = len(value) < 8 or (len(value) < 16 and re.fullmatch(r"[A-Za-z_. -]+", value))
     if not wordlike and value != MASK and value not in _known:
         _known = tuple(sorted((*_known, value), key=len, reverse=True))
 

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentrt.core.calls import Call, Gather, Outcome
+from agentrt.core.calls import Call, Gather, Outcome, in_phase
 from agentrt.core.errors import AgentrtError, CallError
 
 
@@ -29,6 +29,14 @@ class _Branch:
     error: Exception | None = None
 
 
+def follows(later: str, earlier: str) -> bool:
+    """Whether one call could be asked for only after another of the same step had ended."""
+    for depth, (a, b) in enumerate(zip(later.split("."), earlier.split("."), strict=False)):
+        if a != b:
+            return depth % 2 == 1 and int(a) > int(b)  # at an even depth they are sibling branches
+    return False
+
+
 class Stepper:
     def __init__(self, step: int, phase: Awaitable[Any]) -> None:
         self._root = _Branch(str(step), phase.__await__())
@@ -40,6 +48,13 @@ class Stepper:
 
     def advance(self) -> list[tuple[str, Call]]:
         """Run every branch that can move, and return the calls they newly ask for."""
+        marker = in_phase.set(True)
+        try:
+            return self._advance()
+        finally:
+            in_phase.reset(marker)
+
+    def _advance(self) -> list[tuple[str, Call]]:
         asked = []
         while self._ready:
             branch, value, error = self._ready.popleft()
@@ -59,9 +74,15 @@ class Stepper:
             elif isinstance(awaited, Gather):
                 self._split(branch, place, awaited)
             else:
+                if hasattr(awaited, "cancel"):  # or its tasks would each add a traceback
+                    awaited.cancel()
+                    awaited.add_done_callback(
+                        lambda future: future.cancelled() or future.exception()
+                    )
                 # Raised here and not inside the phase, where an `except` could swallow it.
                 raise AgentrtError(
-                    "A phase awaited something that cannot be journaled. Put I/O in a @tool and use "
+                    "A phase awaited something that cannot be journaled. Put "
+                    "I/O in a @tool and use "
                     "ctx.call; use ctx.gather for asyncio.gather and ctx.sleep for asyncio.sleep."
                 )
         return asked

@@ -12,6 +12,7 @@ from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_type
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 
+from agentrt.core.calls import in_phase
 from agentrt.core.errors import ToolError, UsageError
 from agentrt.core.messages import ToolSpec
 from agentrt.core.settings import Settings
@@ -58,10 +59,17 @@ class Tool(Generic[P, R]):
             raise UsageError(
                 f"A tool's name is 1 to 64 letters, digits, _ or -, not {self.name!r}."
             )
+        if callable(self.approval) or callable(self.idempotent):
+            raise UsageError(f"Tool {self.name}: approval and idempotent are True or False.")
         if self.retries and not self.idempotent:
             raise UsageError(f"Tool {self.name}: only an idempotent tool may have retries.")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if in_phase.get():  # it would skip its approval, and run again at every resume
+            raise UsageError(
+                "A phase must not call a tool directly. Write: await "
+                f"ctx.call({self.name}, name=value)"
+            )
         return self.function(*args, **kwargs)
 
     @cached_property

@@ -1,7 +1,9 @@
 """Reads cases from JSON Lines or CSV."""
 
 import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,7 +30,7 @@ def load(path: Path) -> list[Case]:
         text = decode(path.read_bytes())
     except ToolError as error:
         raise UsageError(f"{path} cannot be read: {error}.") from None
-    rows = _json_rows(path, text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text)
+    rows = _json_rows(path, text) if re.search(r'(?m)^\s*\[?\s*\{\s*"', text) else _csv_rows(text)
     cases = [_case(path, line, row) for line, row in rows]
     if not 0 < len(cases) <= MOST_CASES:
         raise UsageError(
@@ -38,6 +40,10 @@ def load(path: Path) -> list[Case]:
 
 
 def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(whole := json.loads(text), list):  # one array of all the cases
+            yield from enumerate(whole, 1)
+            return
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():

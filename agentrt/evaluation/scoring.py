@@ -21,7 +21,12 @@ def holds(answer: str, spelling: str) -> bool:
         " ".join(unicodedata.normalize("NFKC", text).casefold().split())
         for text in (answer, spelling)
     )
-    before = r"(?<![a-z0-9])(?<!\d[.,])" if spelling[0].isascii() and spelling[0].isalnum() else ""
+    answer, spelling = (re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text) for text in (answer, spelling))
+    before = (
+        r"(?<![a-z0-9])(?<!\d[.,])(?<! [-−])"
+        if spelling[0].isascii() and spelling[0].isalnum()
+        else ""
+    )
     after = (
         r"(?![.,]0*[1-9]|,?\d)"
         if spelling[-1].isdigit()
@@ -52,6 +57,7 @@ def _score_case(case: Case, run: Run) -> dict[str, Any]:
         "status": run.status,
         "correct": run.status == "done" and not missing,
         "missing": missing,
+        "error": run.error,
         "claims": len(claims) + len(run.result.get("removed", [])),
         "supported": sum(verdict in ("supported", "quoted") for verdict in claims.values()),
         "steps": run.record.step,
@@ -115,12 +121,12 @@ def table(result: dict[str, Any]) -> Iterator[str]:
         )
         cited = f"{row['supported']}/{row['claims']}" if row["claims"] else "-"
         yield printable(
-            f"{verdict:<9}{cited:>7}{row['steps']:>7}{row['seconds']:>7.1f} s{_dollars(row['cost_usd']):>10}  {one_line(row['question'], 70)}"
+            f"{verdict:<9}{cited:>7}{row['steps']:>7}{row['seconds']:>7.1f} "
+            f"s{_dollars(row['cost_usd']):>10}  {one_line(row['question'], 70)}"
         )
         if not row["correct"]:
-            yield printable(
-                f"{'':<9}Missing: {one_line('; '.join(row['missing']), 60)}. See: agentrt inspect {row['run_id']}"
-            )
+            why = one_line(row["error"] or f"Missing: {'; '.join(row['missing'])}.", 80)
+            yield printable(f"{'':<9}{why} See: agentrt inspect {row['run_id']}")
     yield f"\n{result['correct']} of {result['total']} right: {_totals(result)}"
     if comparison := result.get("comparison"):
         yield f"Earlier: {_totals(comparison['earlier'])}"
@@ -134,7 +140,10 @@ def table(result: dict[str, Any]) -> Iterator[str]:
 def _totals(result: dict[str, Any]) -> str:
     supported = result["supported_citations"]
     citations = "" if supported is None else f", {supported:.0%} of claims supported"
-    return f"accuracy {result['accuracy']:.0%}{citations}, {result['steps']:.0f} steps, {result['seconds']:.1f} s, {_dollars(result['cost_usd'])}"
+    return (
+        f"accuracy {result['accuracy']:.0%}{citations}, {result['steps']:.0f} steps, "
+        f"{result['seconds']:.1f} s, {_dollars(result['cost_usd'])}"
+    )
 
 
 def _dollars(cost: float | None) -> str:

@@ -54,7 +54,14 @@ class Claude:
         self._effort = effort
         self._client: Any = (client or _client(base_url, timeout)).with_options(max_retries=0)
         self._async = inspect.iscoroutinefunction(self._client.close)
-        secrets.learn(getattr(self._client, "auth_token", None) or "")
+        for kind in (
+            "api_key",
+            "auth_token",
+            "access_token",
+            "aws_secret_key",
+            "aws_session_token",
+        ):
+            secrets.learn(getattr(self._client, kind, None) or "")
 
     async def aclose(self) -> None:
         await self._client.close()
@@ -67,7 +74,7 @@ class Claude:
             )
         except (anthropic.APIError, AssertionError, ValueError, RuntimeError) as error:
             return overflow_or_raise(
-                self.name, error
+                self.name, error, request.max_tokens
             )  # the last three are how the SDK meets a garbled stream
         if message is None or message.stop_reason is None:
             # The SDK raises nothing here, and half a tool call would look like a whole one.
@@ -156,10 +163,12 @@ def _client(base_url: str, timeout: float) -> anthropic.AsyncAnthropic:
     if base_url:
         # A gateway may want the key in the environment. A login saved on disk is not for it.
         key = os.environ.get("ANTHROPIC_API_KEY") or os.environ.get("ANTHROPIC_AUTH_TOKEN")
-        return anthropic.AsyncAnthropic(base_url=base_url, api_key=key or "none", **options)
+        return anthropic.AsyncAnthropic(
+            base_url=base_url.rstrip("/").removesuffix("/v1"), api_key=key or "none", **options
+        )
     try:
         client, why = anthropic.AsyncAnthropic(**options), ""
-        if client.auth_token or client.credentials:
+        if client.api_key or client.auth_token or client.credentials:
             return client
     except anthropic.AnthropicError as error:
         why = f" ({str(error).partition('. ')[0]}.)"

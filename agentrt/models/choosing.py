@@ -25,7 +25,8 @@ def connect(name: str, settings: Settings, main: str) -> Any:
         raise UsageError("This agent needs a language model, and the run has --model none.")
     if name.startswith(OBJECT):
         raise UsageError(
-            f"The run's model, {name.removeprefix(OBJECT)}, was passed as an object. Pass it again, or name one with --model."
+            f"The run's model, {name.removeprefix(OBJECT)}, was passed as an object. Pass it "
+            "again, or name one with --model."
         )
     is_openai = name.startswith("openai:")
     options: dict[str, Any] = {

@@ -7,7 +7,8 @@ from typing import Any
 
 import httpx2
 
-from agentrt.core.errors import Outage, describe
+from agentrt.core.budget import SHORTEST_REPLY
+from agentrt.core.errors import Outage, TooManyTokens, describe
 from agentrt.core.messages import Message, Reply
 from agentrt.core.text import one_line
 
@@ -15,11 +16,14 @@ from agentrt.core.text import one_line
 _OVERFLOW = re.compile(
     r"(?i)(prompt|input) is too long|context[ _](length|size|window|limit)|request_too_large"
 )
+_REPLY_LIMIT = re.compile(
+    r"(?i)max_(completion_)?tokens.*(too large|maximum|at most|exceed|less than)"
+)
 _NEEDS_MONEY = re.compile(r"spend_limit_reached|insufficient_quota")
 _PASSING = re.compile(r"overloaded|api_error|rate_limit|timeout|server_error")
 
 
-def overflow_or_raise(name: str, error: Exception) -> Reply:
+def overflow_or_raise(name: str, error: Exception, max_tokens: int) -> Reply:
     """A request that is too long is an answer that a phase can act on. The rest are outages."""
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
@@ -35,6 +39,8 @@ def overflow_or_raise(name: str, error: Exception) -> Reply:
         raise Outage(
             f"{name} failed during its reply: {detail}", transient=bool(_PASSING.search(str(body)))
         ) from error
+    if status == 400 and _REPLY_LIMIT.search(detail) and max_tokens >= 2 * SHORTEST_REPLY:
+        raise TooManyTokens(f"{name}: {detail}", transient=True, billed=False) from error
     if status == 413 or (status == 400 and _OVERFLOW.search(str(body))):
         return Reply(Message("assistant"), "overflow", detail=detail)
     wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]

@@ -56,7 +56,7 @@ class OpenAI:
             else:
                 chunks = await in_thread(lambda: list(create(**body)))
         except (openai.APIError, httpx2.HTTPError, ValueError) as error:
-            return overflow_or_raise(self.name, error)
+            return overflow_or_raise(self.name, error, request.max_tokens)
         return self._reply(chunks, len(request.messages))
 
     def _body(self, request: Request) -> dict[str, Any]:

@@ -69,11 +69,13 @@ class Attempts:
 
     def succeed(self, record: CallRecord, value: Any) -> Outcome:
         value = plain(value)
-        return self._end(record, "done", value, result=self.journal.packer.pack(value), error=None)
+        return self._end(record, "done", value, result=self.journal.packer.pack(value))
 
-    def fail(self, record: CallRecord, error: str, *, denied: bool = False) -> Outcome:
-        error = clip(scrub(error), LONGEST_ERROR)
-        return self._end(record, "denied" if denied else "failed", None, result=None, error=error)
+    def fail(self, record: CallRecord, error: str) -> Outcome:
+        return self._end(record, "failed", None, error=clip(scrub(error), LONGEST_ERROR))
+
+    def deny(self, record: CallRecord, reason: str) -> Outcome:
+        return self._end(record, "denied", None, error=reason or "No reason was given.")
 
     def announcer(self, record: CallRecord) -> Callable[[BaseException, float], None]:
         def announce(error: BaseException, seconds: float) -> None:

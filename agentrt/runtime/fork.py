@@ -40,7 +40,8 @@ def fork(
             )
         except (ChangedCode, Unstorable) as error:
             raise UsageError(
-                f"The edit does not fit the state. {str(error).partition(' The run is unchanged')[0]}"
+                "The edit does not fit the state. "
+                f"{str(error).partition(' The run is unchanged')[0]}"
             ) from None
     now = time.time()
     record = replace(

@@ -9,12 +9,13 @@ Invariants:
 
 import asyncio
 import copy
+import logging
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from agentrt.core.calls import Call, Outcome
-from agentrt.core.errors import AgentrtError, StoreError
+from agentrt.core.errors import AgentrtError, StoreError, describe
 from agentrt.core.secrets import scrub
 from agentrt.runtime.observer import Observer
 from agentrt.runtime.retries import retrying
@@ -166,7 +167,8 @@ class Journal:
         return bool(self._batch.steps)
 
     def save_soon(self) -> None:
-        """Commit what has changed, together with whatever else is recorded before the next pause."""
+        """Commit what has changed, together with whatever else is recorded before the next
+        pause."""
         if self._touched or self._batch.steps or self._batch.events:
             self._schedule()
 
@@ -209,8 +211,16 @@ class Journal:
             attempts=COMMIT_ATTEMPTS,
         )
         self.cancelled = status == "cancelled"
+        self.tell("committed", batch)
+
+    def tell(self, event: str, *details: Any) -> None:
         for observer in self.observers:
-            observer.committed(self.run, batch)
+            try:
+                getattr(observer, event)(self.run, *details)
+            except Exception as error:  # watching a run must not be able to stop it
+                logging.getLogger("agentrt").warning(
+                    "An observer failed: %s", scrub(describe(error))
+                )
 
     async def poll(self) -> None:
         """Look for a cancel, an answer or a new owner, when no commit has brought the news."""

@@ -67,6 +67,10 @@ async def start(
             f"Run {run.id} exists with another goal or agent ({existing.agent}: "
             f"{one_line(existing.goal, 60)}). Choose another --id."
         )
+    for name in ("docs", "workspace"):
+        before, now = getattr(Run(store, existing).settings, name), getattr(setup.settings, name)
+        if before and now and before != now:
+            raise UsageError(f"Run {run.id} exists with other --{name}. Choose another --id.")
     return await resume(machine, store, existing, options)
 
 
@@ -83,7 +87,8 @@ async def resume(
     machine = machine or loading.load(setup.settings.agent, setup.settings.directory)
     if machine.name != run.agent and not options.get("agent"):
         raise UsageError(
-            f"Run {run.id} belongs to {run.agent}, not {machine.name}. To insist, name it with --agent."
+            f"Run {run.id} belongs to {run.agent}, not {machine.name}. To "
+            "insist, name it with --agent."
         )
     return await drive(
         await take_over(machine, store, run.id, await machine.prepare(setup), options)
@@ -121,8 +126,8 @@ async def drive(driver: Driver) -> Run:
     try:
         await asyncio.shield(task)
     except asyncio.CancelledError as cancellation:
-        driver.exiting = cancellation.args == (EXITING,)
-        driver.interrupt()
+        driver.scheduler.exiting = cancellation.args == (EXITING,)
+        driver.scheduler.interrupt()
         await task
         raise
     return Run(driver.journal.store, driver.run, driver.machine).with_report()

@@ -32,7 +32,10 @@ def load(spec: str, directory: str = "") -> "Machine[Any]":
     from agentrt.runtime.machine import Machine
 
     if not spec:
-        raise UsageError("The run does not say where its code is. Name it: --agent FILE.py:NAME")
+        raise UsageError(
+            "The run does not say where its code is. Pass --agent FILE.py:NAME, or in Python "
+            "call resume on the agent itself."
+        )
     where, _, name = BUILT_IN.get(spec, spec).rpartition(":")
     if not where or not name:
         raise UsageError(
@@ -53,7 +56,8 @@ def load(spec: str, directory: str = "") -> "Machine[Any]":
     if not isinstance(machine, Machine):
         others = [key for key, value in vars(module).items() if isinstance(value, Machine)]
         raise UsageError(
-            f"{where} has no Agent or Machine called '{name}'. It has: {', '.join(others) or 'none'}."
+            f"{where} has no Agent or Machine called '{name}'. It has: "
+            f"{', '.join(others) or 'none'}."
         )
     return machine
 

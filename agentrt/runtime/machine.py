@@ -115,18 +115,13 @@ class Machine(Graph[S]):
         for name in self.unused_settings:
             if getattr(setup.settings, name):
                 raise UsageError(f"--{name.replace('_', '-')} has no effect on {self.name}.")
-        if (
-            self.needs_model(setup.settings)
-            and not setup.model
-            and (setup.settings.model or isinstance(self.model, str | None))
-        ):
-            own = self.model if isinstance(self.model, str) else ""
-            name = await in_thread(require_credentials, setup.settings.model or own, setup.settings)
-            if not own:  # pinned, so that an upgrade does not change the model of a stored run
-                return dataclasses.replace(
-                    setup, settings=dataclasses.replace(setup.settings, model=name)
-                )
-        return setup
+        name: str | Model = setup.settings.model or self.model or ""
+        if setup.model or not isinstance(name, str):
+            return setup
+        if self.needs_model(dataclasses.replace(setup.settings, model=name)):
+            name = await in_thread(require_credentials, name, setup.settings)
+        # Pinned, so that an upgrade does not change a run's model, and `base_url` has a provider.
+        return dataclasses.replace(setup, settings=dataclasses.replace(setup.settings, model=name))
 
     def _check_phases(self, models: Mapping[str, object]) -> None:
         for phase in models.keys() - self.phases.keys():

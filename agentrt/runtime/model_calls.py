@@ -4,7 +4,7 @@ Invariants:
 - The most an attempt can cost is reserved with its intent. It is settled with the reply, released
   if the provider refused the request, and otherwise stays charged.
 - A reply is cut to fit the ceilings only when nothing else is in flight. If the cut mattered, the
-  reply is dropped and the call waits, so a ceiling never changes what a model is recorded as saying.
+  reply is dropped and the call waits, so a ceiling never changes what is recorded.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from dataclasses import replace
 from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
 from agentrt.core.calls import ModelCall, Outcome
-from agentrt.core.errors import Outage
+from agentrt.core.errors import Outage, TooManyTokens
 from agentrt.core.messages import Model, Reply, Usage
 from agentrt.models.choosing import Models
 from agentrt.models.prices import price_of
@@ -30,6 +30,7 @@ class ModelCalls:
     def __init__(self, attempts: Attempts, models: Models) -> None:
         self._attempts, self._journal, self._models = attempts, attempts.journal, models
         self._reservations = 0
+        self._longest: dict[str, int] = {}  # replies that each model has turned out to allow
         self._settled = asyncio.Condition()
 
     async def perform(self, record: CallRecord, call: ModelCall) -> Outcome:
@@ -53,9 +54,12 @@ class ModelCalls:
     async def _attempt(self, record: CallRecord, call: ModelCall, model: Model) -> Reply:
         price = price_of(model)
         request = call.request
-        if window := self._attempts.settings.context_window:
-            request = replace(request, max_tokens=min(request.max_tokens, window // 4))
-        wanted = budget.worst_case(budget.input_bound(request), request.max_tokens, price)
+        limits = (
+            request.max_tokens,
+            self._attempts.settings.context_window // 4,
+            self._longest.get(model.name),
+        )
+        wanted = budget.worst_case(budget.input_bound(request), min(filter(None, limits)), price)
         held = await self._reserve(record, wanted, price, call.keep)
         billed = False
         try:
@@ -67,6 +71,8 @@ class ModelCalls:
             self._journal.charge(record, **vars(reply.usage), cost=price(reply.usage) or 0.0)
         except Outage as outage:
             billed = outage.billed
+            if isinstance(outage, TooManyTokens):
+                self._longest[model.name] = held.max_tokens // 2
             self._journal.update(record, status="new")
             raise
         finally:

@@ -93,7 +93,8 @@ def checked_id(run_id: str) -> str:
         r"(?i)last$|agentrt\.db", run_id
     ):
         raise UsageError(
-            f"{run_id!r} cannot be a run id. Use up to 100 letters, digits, dots, - and _, and not 'last'."
+            f"{run_id!r} cannot be a run id. Use up to 100 letters, digits, dots, "
+            "- and _, and not 'last'."
         )
     return run_id
 
@@ -155,7 +156,8 @@ def _unmasked(stored: Settings, given: dict[str, Any]) -> dict[str, Any]:
     for name in masked:
         if name not in found or secrets.scrub(found[name]) != getattr(stored, name):
             raise UsageError(
-                f"{_flag(name)} was not stored, as it held a credential or the run was imported. Give it again."
+                f"{_flag(name)} was not stored, as it held a credential or the run was "
+                "imported. Give it again."
             )
     return {name: found[name] for name in masked}
 

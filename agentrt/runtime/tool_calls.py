@@ -1,13 +1,14 @@
 """Performs tool calls.
 
 Invariants:
-- An approval covers one call with exactly those arguments.
+- An approval covers one call with exactly those arguments and that preview.
 - A call with side effects that started and has no outcome runs again only if a person says so, or
   if its own `recover` finds no effect after the process that started it is known to have died.
 """
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from hashlib import sha256
@@ -15,6 +16,7 @@ from typing import Any
 
 from agentrt.core.calls import Outcome, ToolCall
 from agentrt.core.errors import InDoubt, Outage, StoreError, ToolError, describe
+from agentrt.core.secrets import clean
 from agentrt.core.text import clip
 from agentrt.core.tool import ToolContext, context_parameter
 from agentrt.runtime.attempts import Attempts, Wait
@@ -31,6 +33,20 @@ class _Failed(Exception):
     """The tool itself raised, as opposed to the runtime around it."""
 
 
+def _leaves_doubt(error: BaseException) -> bool:
+    """Whoever's timeout it was, and however it is wrapped, the other side may have acted."""
+    errors = [error]
+    for one in errors:
+        inner = (
+            one.__cause__,
+            one.__context__,
+            *(one.exceptions if isinstance(one, BaseExceptionGroup) else ()),
+        )
+        errors += [other for other in inner if other and other not in errors]
+    kinds = {kind for one in errors for kind in type(one).__mro__}
+    return InDoubt in kinds or any("Timeout" in kind.__name__ for kind in kinds)
+
+
 class ToolCalls:
     def __init__(
         self, attempts: Attempts, resources: dict[Any, Any], cleanup: AsyncExitStack
@@ -38,6 +54,7 @@ class ToolCalls:
         self._attempts, self._journal = attempts, attempts.journal
         self._resources, self._cleanup = resources, cleanup
         self.last_owner_dead = True
+        self.still_running: set[threading.Event] = set()
 
     async def perform(self, record: CallRecord, call: ToolCall) -> Outcome:
         tool = call.tool
@@ -46,10 +63,19 @@ class ToolCalls:
             return outcome
         answer = self._journal.answer(record, 0)
         if answer and answer.verdict == "deny":
-            return self._attempts.fail(record, answer.text or "No reason was given.", denied=True)
+            return self._attempts.deny(record, answer.text)
         if not answer and (tool.approval or record.reason == "approval"):
             shown = record.reason == "approval"  # and what a person is reading must not change
             raise Wait("approval", record.note if shown else await self._preview(record, call))
+        if (
+            answer
+            and not record.attempts
+            and tool.preview
+            and clean(await self._preview(record, call)) != answer.text
+        ):
+            return self._attempts.fail(
+                record, "Not run: what it would do has changed since it was approved."
+            )
         try:
             value = await retrying(
                 lambda: self._attempt(record, call),
@@ -75,9 +101,7 @@ class ToolCalls:
         except StoreError:
             raise
         except (Exception, SystemExit) as error:
-            # Whoever's timeout it was, the other side may have acted all the same.
-            timed_out = any("Timeout" in kind.__name__ for kind in type(error).__mro__)
-            if not tool.idempotent and (timed_out or isinstance(error, InDoubt)):
+            if not tool.idempotent and _leaves_doubt(error):
                 raise Wait("in_doubt", describe(error)) from None
             raise _Failed(describe(error)) from None
 
@@ -143,12 +167,31 @@ class ToolCalls:
             async with deadline:
                 if inspect.iscoroutinefunction(function):
                     return await function(**arguments)
-                value = await in_thread(lambda: function(**arguments))
+                value = await in_thread(self._tracked(record, lambda: function(**arguments)))
                 return await value if inspect.isawaitable(value) else value
-        except TimeoutError:
+        except Exception:  # a `finally` in the tool may have replaced the timeout's own error
             if deadline.expired():
                 raise TimeoutError(f"no result after {call.tool.timeout:g} s.") from None
             raise
+
+    def _tracked(self, record: CallRecord, work: Callable[[], Any]) -> Callable[[], Any]:
+        if record.idempotent:
+            return work
+        self.still_running.add(ended := threading.Event())
+
+        def tracked() -> Any:
+            try:
+                return work()
+            finally:
+                self.still_running.discard(ended)
+                ended.set()
+
+        return tracked
+
+    def join(self) -> None:
+        """Wait for side effects whose threads have outlived a timeout or a stop."""
+        for ended in list(self.still_running):
+            ended.wait()
 
     def _context(self, record: CallRecord) -> ToolContext:
         run = self._journal.run

@@ -13,7 +13,8 @@ from agentrt.core.errors import ToolError
 
 _GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
-# `is_global` passes these on some Python versions: protocol ranges, tunnels, and Azure's host agent.
+# `is_global` passes these on some Python versions: protocol ranges, tunnels, and Azure's host
+# agent.
 _SPECIAL = [
     ipaddress.ip_network(n)
     for n in ("192.0.0.0/24", "192.88.99.0/24", "168.63.129.16/32", "2002::/16", "2001::/23")

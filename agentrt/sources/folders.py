@@ -1,13 +1,15 @@
 """Which files of a folder are the user's documents."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 _CODE = (
-    "py pyi js jsx mjs ts tsx java kt scala go rs c h cc cpp hpp cs swift rb php pl lua r jl sh bash zsh "
+    "py pyi js jsx mjs ts tsx java kt scala go rs c h cc cpp hpp cs swift rb "
+    "php pl lua r jl sh bash zsh "
     "ps1 sql ex exs erl hs ml clj dart vue svelte tf proto json jsonl yaml yml toml xml"
 )
 _KINDS = {
@@ -22,6 +24,12 @@ _KINDS = {
 }
 KINDS = {f".{suffix}": kind for kind, suffixes in _KINDS.items() for suffix in suffixes.split()}
 _PLAIN_NAMES = {"readme", "license", "changelog", "news", "notes", "todo", "makefile", "dockerfile"}
+CREDENTIALS = re.compile(
+    r"(?i)\.(env\..*|envrc|git|ssh|aws|gnupg|netrc|npmrc|pypirc|pgpass|"
+    r"git-credentials|kube|docker|config)"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(env|pem|key|p12)"
+    r"|.*(credentials?|secrets?|service.?account).*\.(json|ya?ml|toml|ini|xml)"
+)
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
@@ -33,7 +41,7 @@ def kind_of(path: Path) -> str:
 def walk(
     root: Path, skip: Path, unreadable: Callable[[Path, str], None] = lambda path, why: None
 ) -> Iterator[Path]:
-    """Regular files under `root`, except hidden and ignored ones and those in the folder `skip`.
+    """Regular files under `root`, but for hidden, ignored and key files, and the folder `skip`.
 
     No symlink is followed. One that stays inside the folder leads to a file that is listed anyway.
     """
@@ -59,7 +67,7 @@ def walk(
                 continue
             if is_folder:
                 pending.append((path, rules))
-            elif entry.is_file(follow_symlinks=False):
+            elif entry.is_file(follow_symlinks=False) and not CREDENTIALS.fullmatch(entry.name):
                 yield path
 
 
@@ -76,7 +84,8 @@ def _rules(folder: Path) -> _Rules:
 
 
 def _inherited(root: Path) -> _Rules:
-    """The rules of the repository around `root`, unless they ignore the very folder that was named."""
+    """The rules of the repository around `root`, unless they ignore the very folder that was
+    named."""
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     rules = [
         rule

@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 import chardet
@@ -16,15 +16,16 @@ from agentrt.sources.passages import Block, Document, cut
 from agentrt.sources.tables import Table
 
 
-def decode(data: bytes, charset: str = "") -> str:
-    encoding = (
-        charset or chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
-    )
+def encoding_of(data: bytes) -> str:
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
     if encoding is None:
         raise ToolError("it is not text")
-    return (
-        data.decode(encoding, "replace").lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    )
+    return encoding
+
+
+def decode(data: bytes, charset: str = "") -> str:
+    text = data.decode(charset or encoding_of(data), "replace")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read(source: str, name: str, kind: str, data: bytes, charset: str = "") -> Document:
@@ -54,32 +55,44 @@ def _markdown(text: str) -> Iterator[Block]:
     from markdown_it import MarkdownIt
 
     headings: dict[int, str] = {}
-    anchor = columns = ""
+    anchor = ""
+    columns: list[str] = []
     row: list[str] = []
-    parser = MarkdownIt("commonmark").enable("table")
     front_matter = re.match(r"---\n(\w+:.*?)\n---\n", text[:5000], re.DOTALL)
     if front_matter:  # it would be taken for an underlined heading
         yield Block((), front_matter[1])
-    tokens = parser.parse(text[front_matter.end() :] if front_matter else text)
-    for before, token in zip([None, *tokens], tokens, strict=False):
-        words = token.content
-        if token.type == "inline":
-            breaks = {"softbreak": " ", "hardbreak": "\n"}
-            words = "".join(breaks.get(child.type, child.content) for child in token.children or ())
+    tokens = (
+        MarkdownIt("commonmark")
+        .enable("table")
+        .parse(text[front_matter.end() :] if front_matter else text)
+    )
+    for before, token in pairwise([None, *tokens]):
+        assert token
+        words = _inline_text(token) if token.type == "inline" else token.content
         if before and before.type == "heading_open":
             headings = _under(headings, int(before.tag[1]), words)
             anchor = re.sub(r"[^\w -]", "", words.lower()).replace(" ", "-")
         elif before and before.type in ("th_open", "td_open"):
-            row.append(words)
+            (columns if before.type == "th_open" else row).append(words)
         elif token.type == "tr_close":
-            line, row = " | ".join(row), []
-            columns = columns or line
-            if line is not columns:  # the column names head each passage of a long table
-                yield Block((*headings.values(), columns), line, anchor)
+            yield Block(tuple(headings.values()), _named(columns, row), anchor)
+            row = []
         elif token.type == "table_close":
-            columns = ""
+            columns = []
         elif words:
             yield Block(tuple(headings.values()), words, anchor)
+
+
+def _inline_text(token: Any) -> str:
+    special = {"softbreak": " ", "hardbreak": "\n", "em_open": "\0", "em_close": "\0"}
+    text = "".join(special.get(child.type, child.content) for child in token.children)
+    return re.sub(r"(?<=\d)\0(?=\d)", "*", text).replace("\0", "")  # 2*3*4 is not 234
+
+
+def _named(columns: list[str], row: list[str]) -> str:
+    """A row as "column: value" pairs, so that a passage makes sense without the header."""
+    pairs = zip(columns + [""] * len(row), row, strict=False)
+    return "; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
 
 
 def _lines(text: str, *, prose: bool) -> Iterator[Block]:
@@ -96,7 +109,8 @@ def _lines(text: str, *, prose: bool) -> Iterator[Block]:
             continue
         for number, line in zip(numbers, lines, strict=True):
             if not prose and re.match(
-                r"((export|pub|public|async|static) )*(def|class|fn|func|function|struct|impl|interface) ",
+                r"((export|pub|public|async|static) )*(def|class|fn|func|function|"
+                r"struct|impl|interface) ",
                 line,
             ):
                 heading = (line.rstrip("{: "),)
@@ -105,16 +119,11 @@ def _lines(text: str, *, prose: bool) -> Iterator[Block]:
 
 
 def _table(text: str) -> Iterator[Block]:
-    """Each row as "column: value" pairs, so that a passage makes sense without the header."""
     table = Table(text)
     yield Block((), table.title, "row=1")
-    for number, row in table.rows:
-        named = zip(table.columns + [""] * len(row), row, strict=False)
-        yield Block(
-            (),
-            "; ".join(f"{name}: {cell}" if name else cell for name, cell in named if cell),
-            f"row={number}",
-        )
+    yield from (
+        Block((), _named(table.columns, row), f"row={number}") for number, row in table.rows
+    )
 
 
 def _docx(data: bytes) -> Iterator[Block]:
@@ -139,9 +148,17 @@ def _docx(data: bytes) -> Iterator[Block]:
 
 
 def _docx_text(element: Any) -> str:
-    # The library's own `.text` leaves out tracked insertions and content controls.
-    nodes = element.xpath(".//w:t | .//w:r/w:tab | .//w:br | .//w:p")
-    return "".join(node.text or "" if node.tag.endswith("}t") else " " for node in nodes).strip()
+    """What a reader sees. The library's own `.text` omits tracked insertions, keeps hidden and
+    struck-out runs, and would turn ten to the sixth into 106."""
+    gone = (
+        "w:rPr/*[self::w:vanish or self::w:strike or "
+        "self::w:dstrike][not(@w:val='0' or @w:val='false')]"
+    )
+    raised = set(element.xpath(".//w:r[w:rPr/w:vertAlign/@w:val='superscript']"))
+    nodes = element.xpath(f".//w:r[not({gone})] | .//w:p")
+    return "".join(
+        "^" * (node in raised) + node.text if node.tag.endswith("}r") else " " for node in nodes
+    ).strip()
 
 
 def _pdf(source: str, name: str, data: bytes) -> Document:

@@ -12,20 +12,12 @@ from agentrt.core.text import one_line
 from agentrt.sources.passages import Block, Document, Link, cut
 
 _SKIPPED = {
-    "head",
-    "script",
-    "style",
-    "nav",
-    "noscript",
-    "template",
-    "svg",
-    "select",
-    "button",
-    "iframe",
-    "input",
+    *"head script style nav noscript template svg select button input iframe del s strike".split()
 }
 _BLOCKS = {
-    *"p div li ul ol dl dd pre blockquote table tr section article main header footer aside".split(),
+    *(
+        "p div li ul ol dl dd pre blockquote table tr section article main header footer aside"
+    ).split(),
     *"figure figcaption caption details summary address form body hr".split(),
 }
 _LEVELS = {"h1": 1, "h2": 2, "h3": 3, "h4": 4, "h5": 5, "h6": 6, "dt": 7}

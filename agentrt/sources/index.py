@@ -1,6 +1,7 @@
 """The full-text index of a set of folders. It is a cache: deleting it loses nothing."""
 
 import os
+import re
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +23,14 @@ VERSION = 1  # raise it when reading or cutting changes, and every index is buil
 _SCHEMA = f"""
 PRAGMA journal_mode=WAL;
 PRAGMA synchronous=NORMAL;
-CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp TEXT, problem TEXT);
+CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem);
 CREATE TABLE IF NOT EXISTS passage (
-    number INTEGER PRIMARY KEY, file INTEGER, id TEXT, source TEXT, title TEXT, heading TEXT, text TEXT, anchor TEXT);
+    number INTEGER PRIMARY KEY, file INTEGER, id, source, title, heading, text, anchor);
 CREATE INDEX IF NOT EXISTS passage_file ON passage (file);
 {ranking.CREATE};
 """
 _SELECT = "SELECT id, source, title, heading, text, anchor FROM passage"
+_OURS = re.compile(rb'name="generator" content="agentrt"|^{"format": "agentrt-run"')
 FILES_PER_COMMIT = 50  # a kill costs at most these
 
 
@@ -75,7 +77,8 @@ class Index:
                     del present[path]
                 else:
                     db.execute(
-                        "DELETE FROM search WHERE rowid IN (SELECT number FROM passage WHERE file = ?)",
+                        "DELETE FROM search WHERE rowid IN (SELECT number FROM "
+                        "passage WHERE file = ?)",
                         [number],
                     )
                     db.execute("DELETE FROM passage WHERE file = ?", [number])
@@ -161,6 +164,9 @@ def _read(path: Path) -> Document:
             raise ToolError(f"{path.suffix} files are not supported; save it as PDF, DOCX or CSV")
         if (size := path.stat().st_size) > LARGEST_FILE:
             raise ToolError(f"it has {size / 1e6:.0f} MB; the limit is {LARGEST_FILE / 1e6:.0f} MB")
-        return read_document(str(path), path.name, kind, path.read_bytes())
+        data = path.read_bytes()
+        if _OURS.search(data[:200]):  # it would be cited for what an earlier run once read
+            return Document(str(path), "", ())
+        return read_document(str(path), path.name, kind, data)
     except (ToolError, OSError) as error:
         return Document(str(path), "", (), warning=getattr(error, "strerror", None) or str(error))

@@ -23,8 +23,11 @@ _ABOUT_MANNER = (
 _FILE = ".memory.db"
 _SCHEMA = """
 PRAGMA secure_delete=ON;
-CREATE TABLE IF NOT EXISTS note (id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT UNIQUE, always INTEGER, date TEXT);
-CREATE TABLE IF NOT EXISTS lead (run TEXT, scope TEXT, question TEXT, text TEXT, source TEXT, date TEXT, UNIQUE (run, text, source));
+CREATE TABLE IF NOT EXISTS note (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT UNIQUE, always INTEGER, date TEXT);
+CREATE TABLE IF NOT EXISTS lead (
+    run TEXT, scope TEXT, question TEXT, text TEXT, source TEXT, date TEXT,
+    UNIQUE (run, text, source));
 CREATE TABLE IF NOT EXISTS page (key TEXT PRIMARY KEY, run TEXT, fetched REAL, document TEXT);
 CREATE INDEX IF NOT EXISTS page_fetched ON page (fetched);
 """
@@ -61,7 +64,10 @@ def add_note(runs_dir: Path, text: str, *, always: bool = False) -> int:
     if not 0 < len(text.strip()) <= LONGEST_NOTE:
         raise UsageError(f"A note has 1 to {LONGEST_NOTE:,} characters.")
     with _database(runs_dir) as db:
-        sql = "INSERT INTO note VALUES (NULL, ?, ?, ?) ON CONFLICT DO UPDATE SET always = excluded.always RETURNING id"
+        sql = (
+            "INSERT INTO note VALUES (NULL, ?, ?, ?) ON CONFLICT DO UPDATE SET always = "
+            "excluded.always RETURNING id"
+        )
         return int(
             db.execute(sql, [scrub(text.strip()), always, str(date.today())]).fetchall()[0][0]
         )
@@ -95,7 +101,8 @@ def recall_notes(runs_dir: Path, goal: str) -> list[str]:
 
 
 def keep_leads(runs_dir: Path, run: str, scope: str, question: str, leads: Iterable[Lead]) -> None:
-    """`scope` names the sources that the run could see. Only runs with the same may recall these."""
+    """`scope` names the sources that the run could see. Only runs with the same may recall
+    these."""
     with _database(runs_dir) as db:
         rows = [(run, scope, question, lead.text, lead.source, lead.date) for lead in leads]
         db.executemany("INSERT OR IGNORE INTO lead VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -103,7 +110,10 @@ def keep_leads(runs_dir: Path, run: str, scope: str, question: str, leads: Itera
 
 def recall_leads(runs_dir: Path, scope: str, goal: str) -> list[Lead]:
     with _database(runs_dir) as db:
-        sql = "SELECT question, text, source, max(date) FROM lead WHERE scope = ? GROUP BY text, source"
+        sql = (
+            "SELECT question, text, source, max(date) FROM lead WHERE scope = "
+            "? GROUP BY text, source"
+        )
         rows = db.execute(sql, [scope]).fetchall()
     return [
         Lead(*rows[number][1:])

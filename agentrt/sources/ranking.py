@@ -4,6 +4,7 @@ BM25 over words and adjacent pairs picks candidates. They are then taken one at 
 counts for less each time it has been covered, so both halves of "X and Y" get their passages.
 """
 
+import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing
@@ -12,8 +13,12 @@ from itertools import pairwise
 from agentrt.sources.passages import Passage
 from agentrt.sources.words import STOP_WORDS, spaced, words
 
-CREATE = "CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5(title, heading, text, tokenize='porter unicode61 remove_diacritics 2')"
+CREATE = (
+    "CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5(title, heading, text, "
+    "tokenize='porter unicode61 remove_diacritics 2')"
+)
 _SCORE = "-bm25(search, 1.0, 2.0, 1.0)"
+_CAMEL_CASE = re.compile(r"\b[A-Za-z][a-z]+(?:[A-Z][a-z]+)+\b")
 CANDIDATES = 200
 MOST_TERMS = 40
 PAIR_WEIGHT = 0.3
@@ -21,9 +26,16 @@ COVERED_WEIGHT = 0.7
 LEAST_COVERAGE = 0.25  # of the question's words; with less, a passage is about something else
 
 
+def _searchable(text: str) -> str:
+    humps = (
+        part for name in _CAMEL_CASE.findall(text) for part in re.findall("[A-Z]?[a-z]+", name)
+    )
+    return " ".join([spaced(text), *humps])
+
+
 def add(db: sqlite3.Connection, rows: Iterable[tuple[int, str, str, str]]) -> None:
     sql = "INSERT INTO search (rowid, title, heading, text) VALUES (?, ?, ?, ?)"
-    db.executemany(sql, ((number, *map(spaced, columns)) for number, *columns in rows))
+    db.executemany(sql, ((number, *map(_searchable, columns)) for number, *columns in rows))
 
 
 def search(
@@ -41,7 +53,10 @@ def search(
     scores: dict[int, dict[str, float]] = {
         row: {} for (row,) in db.execute(sql, [" OR ".join(map(_phrase, weights))])
     }
-    sql = f"SELECT rowid, {_SCORE} FROM search WHERE search MATCH ? AND +rowid IN ({','.join(map(str, scores))})"
+    sql = (
+        f"SELECT rowid, {_SCORE} FROM search WHERE search MATCH ? AND +rowid IN "
+        f"({','.join(map(str, scores))})"
+    )
     for term in weights:
         for row, score in db.execute(sql, [_phrase(term)]):
             scores[row][term] = score

@@ -63,7 +63,10 @@ def _worker() -> subprocess.Popen[bytes]:
         return worker
     # Not multiprocessing, which would import the user's main script again. -P keeps a stray
     # csv.py in the current folder from being run.
-    start = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
+    start = (
+        f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); from "
+        f"{__name__} import serve; serve()"
+    )
     pipe = subprocess.PIPE
     return subprocess.Popen(
         [sys.executable, "-P", "-c", start],

@@ -33,7 +33,8 @@ class Ddgs:
         except DDGSException as error:
             if "No results" in str(error):  # also its word for HTTP 403, 429 and 500
                 raise ToolError(
-                    "The search came back empty. Either nothing matches, or the engines are blocking "
+                    "The search came back empty. Either nothing matches, or the "
+                    "engines are blocking "
                     "us: they answer the same in both cases."
                 ) from None
             raise ToolError(

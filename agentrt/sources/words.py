@@ -8,12 +8,13 @@ _UNSPACED = re.compile(f"[{_CJK}]+")
 # Inner dots, underscores and hyphens stay, so that 3.11 and work_mem are one term each.
 _WORD = re.compile(r"[^\W_](?:[\w\u0300-\u036f\u0900-\u0dff]|[.\-](?=\w))*")
 STOP_WORDS = frozenset(
-    """a about above after again all also am an and any are as at be because been before being below
-    between both but by can could did do does doing down during each few for from further had has have
-    having he her here hers him his how i if in into is it its itself just many me more most much my no
-    nor not of off on once only or other our out over own s same she should since so some such t than
-    that the their theirs them then there these they this those through to too under until up very was
-    we were what when where which while who whom whose why will with would you your""".split()
+    """a about above after again all also am an and any are as at be because been before
+    being below between both but by can could did do does doing down during each few for
+    from further had has have having he her here hers him his how i if in into is it its
+    itself just many me more most much my no nor not of off on once only or other our out
+    over own s same she should since so some such t than that the their theirs them then
+    there these they this those through to too under until up very was we were what when
+    where which while who whom whose why will with would you your""".split()
 )
 
 

@@ -1,4 +1,4 @@
-"""The store: every read and write of a run, in SQL that both databases accept.
+"""The store: every read and write of a run.
 
 Invariants:
 - A run has one owner. A lock, named by the run and its fence, says whether the owner is alive.
@@ -13,69 +13,30 @@ import os
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from agentrt.core.errors import NotOwner, UsageError
+from agentrt.store import statements
 from agentrt.store.records import (
     AnswerRecord,
     Batch,
     CallRecord,
     EventRecord,
     RunRecord,
-    Spend,
     Status,
     StepRecord,
 )
-from agentrt.store.unpacking import Row, Unpacker
+from agentrt.store.statements import Connection, select, through
+from agentrt.store.unpacking import Unpacker
 from agentrt.store.writer import Writer
 
 T = TypeVar("T")
-Query = Callable[[str, Sequence[Any]], list[Any]]
-
-
-class Connection(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
-
-
-def _names(record: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(record)]
-
-
-def _insert(table: str, names: Sequence[str]) -> str:
-    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
-
-
-_TABLES: dict[type, str] = {
-    RunRecord: "run",
-    StepRecord: "step",
-    CallRecord: "call",
-    AnswerRecord: "answer",
-    EventRecord: "event",
-}
-_NAMES = {record: _names(record) for record in _TABLES}
-_VALUES = {record: attrgetter(*names) for record, names in _NAMES.items()}
-_INSERT = {record: _insert(table, ["run", *_NAMES[record]]) for record, table in _TABLES.items()}
-_INSERT[CallRecord] += " ON CONFLICT (run, step, id, digest) DO UPDATE SET " + ", ".join(
-    f"{name} = excluded.{name}"
-    for name in _NAMES[CallRecord]
-    if name not in ("step", "id", "digest")
-)
-_INSERT[StepRecord] += " ON CONFLICT DO NOTHING"
-_INSERT_VALUE = _insert("value", ["family", *Row._fields]) + " ON CONFLICT DO NOTHING"
-_PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
-_progress = attrgetter(*_PROGRESS)
-_FENCED_UPDATE = (
-    f"UPDATE run SET {', '.join(f'{name} = ?' for name in _PROGRESS)}, "
-    "status = CASE WHEN status = 'cancelled' THEN status ELSE ? END "
-    "WHERE key = ? AND fence = ? RETURNING status, signals"
-)
 
 
 class Store(ABC):
@@ -106,7 +67,7 @@ class Store(ABC):
     # Reading
 
     def get(self, run_id: str) -> RunRecord | None:
-        return next(iter(_select(self.query, RunRecord, "id = ?", [run_id])), None)
+        return next(iter(select(self.query, RunRecord, "id = ?", [run_id])), None)
 
     def find(self, name: str) -> RunRecord:
         """The run with this id or unique prefix, or the newest for "last"."""
@@ -115,7 +76,7 @@ class Store(ABC):
         else:
             where = "id >= ? AND id < ? ORDER BY id LIMIT 3"
             found = (
-                _select(self.query, RunRecord, where, [name, name + "~"]) if name.isascii() else []
+                select(self.query, RunRecord, where, [name, name + "~"]) if name.isascii() else []
             )
         if not found or not name:
             raise UsageError(f"There is no run '{name}' in {self}. See: agentrt list")
@@ -126,14 +87,14 @@ class Store(ABC):
         return found[0]
 
     def runs(self, limit: int) -> list[RunRecord]:
-        return _select(self.query, RunRecord, "key > 0 ORDER BY key DESC LIMIT ?", [limit])
+        return select(self.query, RunRecord, "key > 0 ORDER BY key DESC LIMIT ?", [limit])
 
     def steps(self, run: RunRecord, first: int = 0, last: int = 2**31) -> list[StepRecord]:
         where = "run = ? AND step BETWEEN ? AND ? ORDER BY step"
-        return _select(self.query, StepRecord, where, [run.key, first, last])
+        return select(self.query, StepRecord, where, [run.key, first, last])
 
     def calls(self, run: RunRecord, first: int = 0, last: int = 2**31) -> list[CallRecord]:
-        found = _select(
+        found = select(
             self.query, CallRecord, "run = ? AND step BETWEEN ? AND ?", [run.key, first, last]
         )
         return sorted(
@@ -141,13 +102,13 @@ class Store(ABC):
         )
 
     def answers(self, run: RunRecord) -> list[AnswerRecord]:
-        return _select(self.query, AnswerRecord, "run = ? ORDER BY at", [run.key])
+        return select(self.query, AnswerRecord, "run = ? ORDER BY at", [run.key])
 
     def events(self, run: RunRecord) -> list[EventRecord]:
-        return _select(self.query, EventRecord, "run = ? ORDER BY at", [run.key])
+        return select(self.query, EventRecord, "run = ? ORDER BY at", [run.key])
 
     def unpacker(self, run: RunRecord) -> Unpacker:
-        return Unpacker(partial(_chains, self.query, run.family))
+        return Unpacker(partial(statements.chains, self.query, run.family))
 
     def alive(self, run: RunRecord) -> bool:
         return bool(run.owner) and self.locked(run)
@@ -162,19 +123,19 @@ class Store(ABC):
         def job(db: Connection) -> RunRecord | None:
             if fork:  # the values it shares must not be deleted meanwhile
                 self._hold_family(db, run.family)
-                if not _select(
-                    _through(db), RunRecord, "id = ? AND family = ?", [run.parent, run.family]
+                if not select(
+                    through(db), RunRecord, "id = ? AND family = ?", [run.parent, run.family]
                 ):
                     raise UsageError(f"Run {run.parent} has been deleted.")
             if own:
                 run.owner, run.fence = _this_process(), 1
-            names = [name for name in _NAMES[RunRecord] if name != "key"]
-            sql = _insert("run", names) + " ON CONFLICT DO NOTHING RETURNING key"
+            names = [name for name in statements.NAMES[RunRecord] if name != "key"]
+            sql = statements.insert("run", names) + " ON CONFLICT DO NOTHING RETURNING key"
             inserted = db.execute(sql, attrgetter(*names)(run)).fetchall()
             if not inserted:
                 return None
             run.key = inserted[0][0]
-            _append(db, _statements(run, batch))
+            statements.execute(db, statements.inserts(run, batch))
             if own:
                 self.lock(run)
             return run
@@ -208,7 +169,8 @@ class Store(ABC):
     def refuse_if_alive(self, run: RunRecord) -> None:
         if self.alive(run):
             raise NotOwner(
-                f"Run {run.id} is held by {run.owner}. Watch it with: agentrt inspect {run.id} --follow"
+                f"Run {run.id} is held by {run.owner}. Watch it with: agentrt "
+                f"inspect {run.id} --follow"
             )
 
     def commit_job(
@@ -220,17 +182,17 @@ class Store(ABC):
         """
         run.updated = time.time()
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        progress = (*_progress(run), run.status, run.key, run.fence)
-        statements = _statements(run, batch)
+        progress = (*statements.progress_of(run), run.status, run.key, run.fence)
+        writes = statements.inserts(run, batch)
         if settings:
             sql = "UPDATE run SET settings = ?, edges = ? WHERE key = ?"
-            statements.append((sql, [(run.settings, run.edges, run.key)]))
+            writes.append((sql, [(run.settings, run.edges, run.key)]))
 
         def job(db: Connection) -> tuple[Status, int]:
-            found = db.execute(_FENCED_UPDATE, progress).fetchall()
+            found = db.execute(statements.FENCED_UPDATE, progress).fetchall()
             if not found:
                 raise NotOwner(f"Another process has taken over run {run.id}.")
-            _append(db, statements)
+            statements.execute(db, writes)
             return found[0][0], found[0][1]
 
         return job
@@ -238,8 +200,8 @@ class Store(ABC):
     def answer(self, run: RunRecord, answer: AnswerRecord) -> Future[None]:
         def job(db: Connection) -> None:
             self._current(db, run.id)
-            sql = _INSERT[AnswerRecord] + " ON CONFLICT DO NOTHING RETURNING run"
-            if not db.execute(sql, (run.key, *_VALUES[AnswerRecord](answer))).fetchall():
+            sql = statements.INSERT[AnswerRecord] + " ON CONFLICT DO NOTHING RETURNING run"
+            if not db.execute(sql, (run.key, *statements.VALUES[AnswerRecord](answer))).fetchall():
                 raise UsageError(f"Call {answer.call} of run {run.id} has already been answered.")
             db.execute("UPDATE run SET signals = signals + 1 WHERE key = ?", [run.key])
 
@@ -253,7 +215,8 @@ class Store(ABC):
             if settings != current.settings:
                 self.refuse_if_alive(current)
             db.execute(
-                "UPDATE run SET settings = ?, signals = signals + 1, error = NULL, status = CASE WHEN "
+                "UPDATE run SET settings = ?, signals = signals + 1, error = "
+                "NULL, status = CASE WHEN "
                 "status IN ('waiting', 'failed') THEN 'interrupted' ELSE status END WHERE key = ?",
                 [settings, run.key],
             )
@@ -275,10 +238,10 @@ class Store(ABC):
                 raise NotOwner(
                     f"Run {run.id} is held by {current.owner}. First: agentrt cancel {run.id}"
                 )
-            query = _through(db)
-            reached = Unpacker(partial(_chains, query, run.family))
-            for kin in _select(query, RunRecord, "family = ? AND key != ?", [run.family, run.key]):
-                reached.load(_packed_texts(query, kin))
+            query = through(db)
+            reached = Unpacker(partial(statements.chains, query, run.family))
+            for kin in select(query, RunRecord, "family = ? AND key != ?", [run.family, run.key]):
+                reached.load(statements.packed_texts(query, kin))
             for table in ("step", "call", "answer", "event"):
                 db.execute(f"DELETE FROM {table} WHERE run = ?", [run.key])
             db.execute("DELETE FROM run WHERE key = ?", [run.key])
@@ -289,7 +252,7 @@ class Store(ABC):
         return self.write(job)
 
     def _current(self, db: Connection, run_id: str) -> RunRecord:
-        found = _select(_through(db), RunRecord, "id = ?" + self.FOR_UPDATE, [run_id])
+        found = select(through(db), RunRecord, "id = ?" + self.FOR_UPDATE, [run_id])
         if not found:
             raise UsageError(f"Run {run_id} has been deleted.")
         return found[0]
@@ -311,50 +274,3 @@ class Store(ABC):
 
 def _this_process() -> str:
     return f"process {os.getpid()} on {socket.gethostname()}"
-
-
-def _through(db: Connection) -> Query:
-    return lambda sql, parameters: db.execute(sql, parameters).fetchall()
-
-
-def _select(query: Query, record: type[T], where: str, parameters: Sequence[Any]) -> list[T]:
-    names = _NAMES[record]
-    rows = query(f"SELECT {', '.join(names)} FROM {_TABLES[record]} WHERE {where}", parameters)
-    return [record(**dict(zip(names, row, strict=True))) for row in rows]
-
-
-def _statements(run: RunRecord, batch: Batch) -> list[tuple[str, list[tuple[Any, ...]]]]:
-    statements: list[tuple[str, list[tuple[Any, ...]]]] = []
-    if batch.values:
-        statements.append((_INSERT_VALUE, [(run.family, *row) for row in batch.values]))
-    for records in (batch.steps, batch.calls, batch.answers, batch.events):
-        if records:
-            kind = type(records[0])
-            statements.append((_INSERT[kind], [(run.key, *_VALUES[kind](r)) for r in records]))
-    return statements
-
-
-def _append(db: Connection, statements: list[tuple[str, list[tuple[Any, ...]]]]) -> None:
-    for sql, rows in statements:
-        db.executemany(sql, rows)
-
-
-def _packed_texts(query: Query, run: RunRecord) -> list[str | None]:
-    rows = query("SELECT state FROM step WHERE run = ?", [run.key])
-    rows += query("SELECT request, result FROM call WHERE run = ?", [run.key])
-    return [run.result, *(text for row in rows for text in row)]
-
-
-def _chains(query: Query, family: str, hashes: Collection[str]) -> Iterator[Row]:
-    names = list(hashes)
-    for start in range(0, len(names), 10_000):
-        some = names[start : start + 10_000]
-        sql = (
-            "WITH RECURSIVE chain (hash, previous) AS ("
-            f"SELECT hash, previous FROM value WHERE family = ? AND hash IN ({','.join('?' * len(some))}) "
-            "UNION SELECT value.hash, value.previous FROM chain CROSS JOIN value "
-            "WHERE chain.previous != '' AND value.family = ? AND value.hash = chain.previous) "
-            "SELECT value.hash, value.previous, json FROM chain CROSS JOIN value "
-            "WHERE value.family = ? AND value.hash = chain.hash"
-        )
-        yield from map(Row._make, query(sql, [family, *some, family, family]))

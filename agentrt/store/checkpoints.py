@@ -13,7 +13,7 @@ from pydantic import PydanticUserError, ValidationError
 from agentrt.core.errors import AgentrtError, ChangedCode, UsageError
 from agentrt.core.structured import adapter, problems
 from agentrt.core.text import valid
-from agentrt.store.packing import Chain, Packer, Unstorable, immutable, plain
+from agentrt.store.packing import Chain, Packer, Unstorable, identical, immutable, plain
 
 S = TypeVar("S")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
@@ -80,24 +80,24 @@ class Checkpoints(Generic[S]):
             if immutable(value):
                 self._unchanged[name] = value, text
             return text, value
-        items = tuple(value.items()) if tag == "dict" else tuple(value)
+        items = _items(value)
         chain = self._chains.get(name, Chain())
         if not chain.leads(items):
             chain = Chain()
-        kept = len(chain.items)
+        kept = chain.length
         added = type(value)(items[kept:])
         if (same := self._round_trip(name, added)) is not added:
-            items = items[:kept] + tuple(same.items() if tag == "dict" else same)
+            items = items[:kept] + _items(same)
             value = type(value)(items)
         chain = self._chains[name] = self._packer.extend(chain, items)
         text = chain.text(tag) if chain.head or tag == "list" else self._packer.pack(value)
-        if type(value) is tuple and (chain.shared if chain.head else immutable(value)):
+        if type(value) is tuple and (chain.proof is value if chain.head else immutable(value)):
             self._unchanged[name] = value, text
         return text, value
 
     def _round_trip(self, name: str, value: Any) -> Any:
         back = self._restore(name, plain(value))
-        if type(back) is type(value) and back == value:
+        if identical(back, value):
             return value
         if not _alike(value, back):
             raise Unstorable(
@@ -126,6 +126,11 @@ def _chain_tag(hint: Any) -> str:
     if origin is list or (origin is tuple and (not arguments or arguments[-1] is ...)):
         return "list"
     return "dict" if origin is dict and arguments[:1] == (str,) else ""
+
+
+def _items(value: Any) -> tuple[Any, ...]:
+    # Pairs as lists: new tuples would pass for frozen items, and then never be recognised again.
+    return tuple(map(list, value.items()) if isinstance(value, dict) else value)
 
 
 def _with(state: S, values: dict[str, Any]) -> S:

@@ -9,12 +9,11 @@ Where a chain's links end depends only on its content, so a sequence that grows 
 earlier links, and equal values always pack to equal text.
 """
 
-import copy
 import dataclasses
 import json
 import math
-from collections.abc import Sequence
 from hashlib import sha256
+from operator import is_
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
@@ -24,6 +23,7 @@ from agentrt.store.unpacking import MAX_DEPTH, Row, row_hash
 
 INLINE = 256  # characters; a longer value gets a row of its own
 PIECE = 4096  # characters in a piece of a long string
+LONGEST_INT = 13_300  # bits; Python refuses to read back a much longer one
 SMALL_DICT = 24  # keys; a larger dict is probably one that grows
 
 
@@ -32,10 +32,13 @@ class Unstorable(ValueError):
 
 
 def _one_level(value: Any, depth: int) -> Any:
-    """The value as a JSON scalar, a sequence or a dict with string keys; its parts are left alone."""
+    """The value as a JSON scalar, a sequence or a dict with string keys; its parts are left
+    alone."""
     kind = type(value)
     if kind is str:
         return clean(value)
+    if kind is int and value.bit_length() > LONGEST_INT:
+        raise Unstorable("it has a number of over 4,000 digits; make that a string")
     if value is None or kind is int or kind is bool:
         return value
     if depth > MAX_DEPTH:
@@ -95,15 +98,22 @@ def immutable(value: Any) -> bool:
 class Chain(NamedTuple):
     """A packed sequence, remembered so that a longer one costs only its new items."""
 
-    items: tuple[Any, ...] = ()  # private copies of any that could be changed in place
-    shared: bool = True  # no copies were needed
+    length: int = 0
+    # What tells that they have not changed: the items if they cannot, and otherwise their JSON.
+    proof: tuple[Any, ...] | bytes = ()
+    strings: bool = True
     head: str = ""
     tail: tuple[str, ...] = ()
 
     def leads(self, items: tuple[Any, ...]) -> bool:
-        # Comparing is fast: Python skips items that are the same object. Short sequences are
-        # packed afresh, which tells 1 from True as well.
-        return bool(self.head) and (items is self.items or items[: len(self.items)] == self.items)
+        if not self.head or len(items) < self.length:
+            return False
+        if isinstance(self.proof, bytes):
+            return bool(self.proof) and _as_json(items[: self.length]) == self.proof
+        # `==` is the quickest, but it would take True for 1.
+        return (
+            items[: self.length] == self.proof if self.strings else all(map(is_, items, self.proof))
+        )
 
     def text(self, tag: str) -> str:
         tail = f"[{','.join(self.tail)}]"
@@ -144,7 +154,7 @@ class Packer:
 
     def extend(self, chain: Chain, items: tuple[Any, ...], depth: int = 0) -> Chain:
         """Pack `items`, which begin with the items of `chain`."""
-        new = items[len(chain.items) :]
+        new = items[chain.length :]
         head, tail = chain.head, list(chain.tail)
         size = sum(map(len, tail))
         for item in new:
@@ -153,10 +163,10 @@ class Packer:
             if size > INLINE:
                 head, tail, size = self._store(head, f"[{','.join(tail)}]"), [], 0
         if not head:
-            return Chain((), True, "", tuple(tail))
-        if chain.shared and immutable(new):
-            return Chain(items, True, head, tuple(tail))
-        return Chain(chain.items + _snapshot(new), False, head, tuple(tail))
+            return Chain(tail=tuple(tail))
+        frozen = isinstance(chain.proof, tuple) and immutable(new)
+        strings = chain.strings and all(type(item) is str for item in new)
+        return Chain(len(items), items if frozen else _as_json(items), strings, head, tuple(tail))
 
     def _sequence(self, items: tuple[Any, ...], depth: int) -> Chain:
         if not items:
@@ -179,8 +189,16 @@ class Packer:
         return name
 
 
-def _snapshot(items: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(item if immutable(item) else copy.deepcopy(item) for item in items)
+def _as_json(value: Any) -> bytes:
+    """Quick, and exact about numbers and order. Empty if the value needs more care than this."""
+    try:
+        return to_json(value)
+    except PydanticSerializationError:
+        return b""
+
+
+def identical(a: Any, b: Any) -> bool:
+    return bool(type(a) is type(b) and a == b and _as_json(a) == _as_json(b))
 
 
 def digest(kind: str, name: str, packed: str) -> str:

@@ -33,8 +33,10 @@ _CLIENT = {
     "tcp_user_timeout": 30_000,
 }
 _HELD = (
-    "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint = ? AND objid::bigint = ? "
-    "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+    "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint "
+    "= ? AND objid::bigint = ? "
+    "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE "
+    "datname = current_database())"
 )
 
 
@@ -96,7 +98,10 @@ class PostgresStore(Store):
             )
         self._password = parameters.get("password")
         learn(self._password or "")
-        self._name = f"PostgreSQL database {parameters.get('dbname', '')} on {parameters.get('host', 'this machine')}"
+        self._name = (
+            f"PostgreSQL database {parameters.get('dbname', '')} on "
+            f"{parameters.get('host', 'this machine')}"
+        )
         self._reader, self._db, self._locks = links = [
             _Link(_CLIENT | parameters) for _ in range(3)
         ]
@@ -164,7 +169,8 @@ class PostgresStore(Store):
         version = int(self.query("SELECT version FROM format")[0][0]) if exists else 0
         if version > FORMAT:
             raise StoreError(
-                f"The {self} was written by a newer agentrt (format {version}). Upgrade agentrt to open it."
+                f"The {self} was written by a newer agentrt (format {version}). "
+                "Upgrade agentrt to open it."
             )
         return version
 
@@ -183,7 +189,9 @@ def _format_1() -> Iterator[str]:
             name: "BIGSERIAL PRIMARY KEY" if name == "key" else _TYPES[kind]
             for name, kind in columns.items()
         }
-        yield f"CREATE TABLE {table} ({', '.join(f'{name} {kind}' for name, kind in types.items())})"
+        yield (
+            f"CREATE TABLE {table} ({', '.join(f'{name} {kind}' for name, kind in types.items())})"
+        )
     for table, indexed, unique in schema.INDEXES:
         yield f"CREATE {'UNIQUE ' if unique else ''}INDEX ON {table} ({', '.join(indexed)})"
     yield from (f"CREATE VIEW {name} AS {sql}" for name, sql in schema.VIEWS.items())

@@ -49,7 +49,8 @@ INDEXES = [
 def _readable(column: str) -> str:
     """The column, or the row that it refers to."""
     return (
-        f"COALESCE((SELECT json FROM value WHERE family = run.family AND hash = substr({column}, 7, 32) "
+        "COALESCE((SELECT json FROM value WHERE family = run.family AND hash "
+        f"= substr({column}, 7, 32) "
         f"AND {column} LIKE '{{\"$\":%'), {column})"
     )
 

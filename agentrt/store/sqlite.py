@@ -1,7 +1,5 @@
 """The default store: one SQLite file, in WAL mode, synced at every commit."""
 
-import fcntl
-import os
 import sqlite3
 import threading
 import weakref
@@ -13,7 +11,7 @@ from typing import Any
 from agentrt import private
 from agentrt.core.errors import StoreError
 from agentrt.store.base import Store
-from agentrt.store.locks import lock_file
+from agentrt.store.locks import Turn, lock_file
 from agentrt.store.records import FORMAT, RunRecord
 
 APPLICATION_ID = 0x41475254  # "AGRT"
@@ -27,8 +25,9 @@ class SqliteStore(Store):
         self._reading, self._writing = threading.Lock(), threading.Lock()
         with self._errors():
             self._reader, self._db = private.connect(self.path), private.connect(self.path)
-            self._turn = private.descriptor(folder / ".writer.lock")
-            weakref.finalize(self, _close, self._turn, self._reader, self._db).atexit = False
+            self._turn = Turn(folder / ".writer.lock")
+            for connection in (self._reader, self._db):
+                weakref.finalize(self, connection.close).atexit = False
             self._owners = lock_file(folder / ".owners.lock")
             if self._format() < FORMAT:
                 self._migrate()
@@ -65,12 +64,8 @@ class SqliteStore(Store):
     def _my_turn(self) -> Iterator[None]:
         # Writers queue on a file lock. That is fairer than SQLite's sleep-and-poll, and it keeps a
         # checkpoint from racing another write, which can corrupt the file before SQLite 3.51.3.
-        with self._writing, self._errors():
-            fcntl.flock(self._turn, fcntl.LOCK_EX)
-            try:
-                yield
-            finally:
-                fcntl.flock(self._turn, fcntl.LOCK_UN)
+        with self._writing, self._errors(), self._turn:
+            yield
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -90,7 +85,8 @@ class SqliteStore(Store):
             raise StoreError(f"{self.path} is not an agentrt database. Choose another --runs-dir.")
         if version > FORMAT:
             raise StoreError(
-                f"{self.path} was written by a newer agentrt (format {version}; this one reads up to "
+                f"{self.path} was written by a newer agentrt (format "
+                f"{version}; this one reads up to "
                 f"{FORMAT}). Upgrade agentrt to open it."
             )
         return int(version)
@@ -112,9 +108,3 @@ class SqliteStore(Store):
 
 def _place(run: RunRecord) -> int:
     return run.key << 10 | run.fence % 1024
-
-
-def _close(handle: int, *connections: sqlite3.Connection) -> None:
-    for connection in connections:
-        connection.close()
-    os.close(handle)

@@ -21,7 +21,8 @@ from agentrt.runtime.differences import diff
 from agentrt.runtime.machine import Machine
 from agentrt.runtime.observer import Observer
 from agentrt.runtime.options import Options, configure
-from agentrt.runtime.run import Run, Waiting
+from agentrt.runtime.run import Run
+from agentrt.runtime.snapshot import Waiting
 from agentrt.store.base import Store
 from agentrt.store.opening import new_store
 from agentrt.store.records import CallRecord
@@ -82,7 +83,8 @@ def crash_everywhere(
         baseline = trial("", 0, None)
         if baseline.outcome["status"] != "done":
             raise UsageError(
-                f"Even with no crash the run ends {baseline.outcome['status']}: {baseline.outcome['error']}"
+                f"Even with no crash the run ends {baseline.outcome['status']}: "
+                f"{baseline.outcome['error']}"
             )
         for mode in MODES:
             for commit in count(1):
@@ -187,7 +189,8 @@ class _Trial(Observer):
                 return run
 
     def _take_over(self) -> None:
-        """Another process takes the run from an owner that still holds its lock, as a worker does."""
+        """Another process takes the run from an owner that still holds its lock, as a worker
+        does."""
 
         async def steal(settings: str) -> Run:
             setup = await self._agent.prepare(configure(self._options, settings))

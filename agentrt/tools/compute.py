@@ -44,7 +44,7 @@ _CONSTANTS = {"pi": math.pi, "e": math.e}
 def calculate(expression: str) -> str:
     """Evaluate arithmetic exactly as written, such as 1000 * (1 + 0.05 / 12) ** (12 * 10).
 
-    It has + - * / // % **, pi, e, abs, min, max, round, floor, ceil, sqrt, exp, log and trigonometry.
+    It has + - * / // % **, pi, e, abs, min, max, round, floor, ceil, sqrt, exp, log, sin, cos, tan.
     """
     if len(expression) > 2000:
         raise ToolError("The expression is longer than 2,000 characters. Use run_python.")
@@ -78,7 +78,8 @@ def _evaluate(node: ast.expr) -> Any:
         case ast.Call(func=ast.Name(id=name), keywords=[]) if name in _FUNCTIONS:
             return _FUNCTIONS[name](*map(_evaluate, node.args))
     raise ToolError(
-        f"{ast.unparse(node)} is not allowed. Use numbers without separators, operators and the listed functions."
+        f"{ast.unparse(node)} is not allowed. Use numbers without separators, "
+        "operators and the listed functions."
     )
 
 

@@ -16,9 +16,6 @@ from agentrt.sources.limits import LARGEST_FILE
 
 MOST_ENTRIES = 500
 MOST_MATCHES = 100
-_CREDENTIALS = re.compile(
-    r"(?i)\.(env(\..*)?|envrc|git|ssh|aws|gnupg|netrc|npmrc|pypirc|pgpass|git-credentials|kube|docker|config)|id_(rsa|dsa|ecdsa|ed25519)|.*\.(pem|key|p12)"
-)
 
 
 def workspace(context: ToolContext) -> Path:
@@ -41,7 +38,7 @@ def _inside(path: str, context: ToolContext) -> Path:
         and bool(context.settings.workspace)
         and not root.is_relative_to(context.runs_dir / context.run_id)
     )
-    if in_runs or any(map(_CREDENTIALS.fullmatch, target.relative_to(root).parts)):
+    if in_runs or any(map(folders.CREDENTIALS.fullmatch, target.relative_to(root).parts)):
         raise ToolError(f"{path} may hold credentials or other runs, so it is closed to tools.")
     return target
 
@@ -50,11 +47,7 @@ def _files(path: str, context: ToolContext) -> dict[str, Path]:
     root, start = workspace(context), _inside(path, context)
     if not start.exists():
         raise ToolError(f"There is no folder {path}. List '.' to see what there is.")
-    found = (
-        file
-        for file in folders.walk(start, context.runs_dir)
-        if not _CREDENTIALS.fullmatch(file.name)
-    )
+    found = folders.walk(start, context.runs_dir)
     return {str(file.relative_to(root)): file for file in sorted(found)}
 
 
@@ -72,7 +65,8 @@ def _text(file: Path) -> str:
 
 @tool(idempotent=True)
 def list_files(context: ToolContext, path: str = ".") -> str:
-    """List the files under a folder of the workspace, with their sizes. Hidden and ignored files are left out."""
+    """List the files under a folder of the workspace, with their sizes. Hidden and ignored files
+    are left out."""
     files = _files(path, context)
     lines = [
         f"{name} ({file.stat().st_size:,} bytes)"
@@ -123,8 +117,27 @@ def read_file(path: str, context: ToolContext, first_line: int = 1, lines: int =
     return "\n".join(shown) + (note if len(shown) < len(content) else "")
 
 
+def _encoded(file: Path, content: str) -> bytes:
+    """In the encoding and line ends that the file already has, which a diff would not show."""
+    from agentrt.sources.formats import encoding_of
+
+    if folders.kind_of(file) in ("pdf", "docx") or (file.exists() and not file.is_file()):
+        raise ToolError(f"{file.name} is not a text file, so it cannot be written.")
+    old = file.read_bytes() if file.exists() else b""
+    encoding = "utf-8" if old.isascii() and b"\0" not in old else encoding_of(old)
+    if "\r\n" in old.decode(encoding, "replace"):
+        content = re.sub(r"\r?\n", "\r\n", content)
+    try:
+        return content.encode(encoding)
+    except UnicodeError:
+        raise ToolError(
+            f"{file.name} is in {encoding}, which lacks some of those characters."
+        ) from None
+
+
 def _diff(path: str, content: str, context: ToolContext) -> str:
     file = _inside(path, context)
+    _encoded(file, content)  # so that nobody is shown a diff that cannot be applied
     name = str(file.relative_to(workspace(context)))  # where a symlink really leads
     before = _text(file).splitlines() if file.is_file() else []
     lines = difflib.unified_diff(
@@ -135,11 +148,8 @@ def _diff(path: str, content: str, context: ToolContext) -> str:
 
 def _already_written(path: str, content: str, context: ToolContext) -> str | None:
     file = _inside(path, context)
-    return (
-        _written(path, content)
-        if file.is_file() and file.read_bytes() == content.encode()
-        else None
-    )
+    done = file.is_file() and file.read_bytes() == _encoded(file, content)
+    return _written(path, content) if done else None
 
 
 def _written(path: str, content: str) -> str:
@@ -149,19 +159,17 @@ def _written(path: str, content: str) -> str:
 @tool(approval=True, repeats=True, preview=_diff, recover=_already_written)
 def write_file(path: str, content: str, context: ToolContext) -> str:
     """Create a text file in the workspace, or replace the whole of one."""
-    file = _inside(path, context)
-    if file.exists() and not file.is_file():
-        raise ToolError(f"{path} is not a file.")
-    mode, kept = 0o644 if context.settings.workspace else 0o600, ""
-    if file.exists():
+    file, theirs = _inside(path, context), bool(context.settings.workspace)
+    data, mode, kept = _encoded(file, content), 0o644 if theirs else 0o600, ""
+    if file.exists() and theirs:
         mode = file.stat().st_mode & 0o777
-        backup = (
-            context.runs_dir / context.run_id / "backups" / context.idempotency_key[:8] / file.name
-        )
-        private.write(private.folder(backup.parent) / backup.name, file.read_bytes())
-        kept = f" The earlier content is kept in {backup}." if context.settings.workspace else ""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    private.write(file, content.encode(), mode)
+        # Not in the run's folder: this is the user's data, and must outlive the run.
+        folder = context.runs_dir / ".backups" / context.run_id / context.idempotency_key[:8]
+        private.write(private.folder(folder) / file.name, file.read_bytes())
+        kept = f" The earlier content is kept in {folder / file.name}."
+    if theirs:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    private.write(private.folder(file.parent) / file.name, data, mode)
     return _written(path, content) + kept
 
 

@@ -84,7 +84,8 @@ class McpTools:
             server = self.servers().get(remote.server)
             if server is None or (server.policy(remote.name)[0] and not remote.approval):
                 raise ToolError(
-                    f"The MCP configuration no longer allows {remote.name} as it did. It was not called."
+                    f"The MCP configuration no longer allows {remote.name} as it "
+                    "did. It was not called."
                 )
             return await _connection(remote.server, server, _context).call(remote, arguments)
 
@@ -130,7 +131,8 @@ class _Connection:
         self._client: Any = None
 
     async def client(self) -> Any:
-        """A client that has just been seen to work, so that a dead server does not leave a doubt."""
+        """A client that has just been seen to work, so that a dead server does not leave a
+        doubt."""
         async with self._lock:
             if self._client:
                 try:
@@ -210,6 +212,9 @@ class _Connection:
                     said = one_line(log.read()[-300:], 300)
                     ready.set_exception(
                         ToolError(
-                            f"The MCP server '{self._label}' could not be started or reached: {describe(error)}. {said}".strip()
+                            (
+                                f"The MCP server '{self._label}' could not be started or "
+                                f"reached: {describe(error)}. {said}"
+                            ).strip()
                         )
                     )

@@ -104,7 +104,10 @@ def _reading(document: Document, part: int, about: str) -> Reading:
     total = parts(len(document.passages))
     if about.strip():
         passages = ranking.best(document.passages, about, RESULTS)
-        note = f"{'The best passages' if passages else 'No passage'} on those words. The whole has {total} part(s)."
+        note = (
+            f"{'The best passages' if passages else 'No passage'} on those words. The "
+            f"whole has {total} part(s)."
+        )
     elif 1 <= part <= total:
         passages = document.passages[(part - 1) * PART : part * PART]
         note = f"Part {part} of {total}."

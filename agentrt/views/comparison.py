@@ -70,7 +70,8 @@ def lines(a: Run, b: Run) -> Iterator[str]:
     found = compare(a, b)
     for sign, run in zip("-+", (a, b), strict=True):
         yield paint(
-            f"{sign} {run.id}: {run.status}, {run.settings.model or run.record.agent}, {trajectory.totals(run.record)}"
+            f"{sign} {run.id}: {run.status}, {run.settings.model or run.record.agent}, "
+            f"{trajectory.totals(run.record)}"
         )
     if parting := found["first_difference"]:
         yield paint(f"\nThey part at step {parting['step']}: {parting['what']}.", bold=True)

@@ -32,7 +32,10 @@ def _assets() -> dict[str, Any]:
     )
     digest = b64encode(sha256(script.encode()).digest()).decode()
     # Even if some text got through unescaped, it could neither run nor load anything.
-    policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; connect-src 'self'; form-action 'self'; base-uri 'none'"
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'"
+    )
     return {"css": Markup(css), "script": Markup(script), "policy": policy}
 
 

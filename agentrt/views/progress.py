@@ -55,7 +55,8 @@ class Lines(Observer):
             else spent + trajectory.duration(call.ended - call.started)
         )
         self.say(
-            f"  {printable(_label(call))} {paint(outcome, 'red' if call.error else None, dim=not call.error)}"
+            f"  {printable(_label(call))} "
+            f"{paint(outcome, 'red' if call.error else None, dim=not call.error)}"
         )
 
 

@@ -12,7 +12,8 @@ from click import style
 from agentrt.core.errors import UsageError
 from agentrt.core.text import one_line, printable
 from agentrt.runtime.differences import diff
-from agentrt.runtime.run import Run, Waiting
+from agentrt.runtime.run import Run
+from agentrt.runtime.snapshot import Waiting
 from agentrt.store.records import CallRecord, EventRecord
 from agentrt.views import trajectory
 from agentrt.views.trajectory import StepView
@@ -24,7 +25,7 @@ COLOURS = {
     "interrupted": "yellow",
     "failed": "red",
 }
-WIDTH = 160  # of a result, in a trajectory
+WIDTH = 200  # of a result, in a trajectory
 
 
 def paint(text: str, colour: str | None = None, **options: Any) -> str:
@@ -41,21 +42,32 @@ def table(runs: list[Run]) -> Iterator[str]:
         max(5, *(len(run.record.agent[:20]) for run in runs)),
     )
     yield paint(
-        f"{'RUN':<{width}}  {'STATUS':<11}  {'STARTED':<16}  {'AGENT':<{agents}}  {'STEPS':>5}  {'COST':>8}  GOAL",
+        f"{'RUN':<{width}}  {'STATUS':<11}  {'STARTED':<16}  {'AGENT':<{agents}}  "
+        f"{'STEPS':>5}  {'COST':>8}  GOAL",
         bold=True,
     )
     for run in runs:
         record = run.record
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
         cost = trajectory.dollars(record).removeprefix("cost ")
-        rest = f"{started}  {one_line(record.agent, 20):<{agents}}  {record.step:>5}  {cost:>8}  {one_line(run.goal, 60)}"
-        yield f"{run.id:<{width}}  {paint(f'{run.status:<11}', COLOURS.get(run.status))}  {printable(rest)}"
+        rest = (
+            f"{started}  {one_line(record.agent, 20):<{agents}}  {record.step:>5}  "
+            f"{cost:>8}  {one_line(run.goal, 60)}"
+        )
+        yield (
+            f"{run.id:<{width}}  "
+            f"{paint(f'{run.status:<11}', COLOURS.get(run.status))}  "
+            f"{printable(rest)}"
+        )
 
 
 def header(run: Run) -> Iterator[str]:
     record = run.record
     origin = f", forked from {record.parent} at step {record.forked_at}" if record.parent else ""
-    yield f"{paint(f'Run {run.id}', bold=True)} {paint(run.status, COLOURS.get(run.status))} {printable(f'({record.agent}{origin})')}"
+    yield (
+        f"{paint(f'Run {run.id}', bold=True)} {paint(run.status, COLOURS.get(run.status))} "
+        f"{printable(f'({record.agent}{origin})')}"
+    )
     yield printable(one_line(run.goal, 300))
     yield paint(trajectory.totals(record), dim=True)
 
@@ -101,7 +113,8 @@ def _in_task(call: CallRecord, task: str) -> bool:
 def step_heading(run: Run, view: StepView) -> str:
     title = f"Step {view.number}: {view.phase}" + (f" → {view.next}" if view.next else "")
     inherited = ", inherited" if view.number <= run.record.forked_at else ""
-    return f"\n{paint(title, bold=True)} {paint(f'({trajectory.duration(view.seconds)}{inherited})' if view.next else '(open)', dim=True)}"
+    aside = f"({trajectory.duration(view.seconds)}{inherited})" if view.next else "(open)"
+    return f"\n{paint(title, bold=True)} {paint(aside, dim=True)}"
 
 
 def step_lines(run: Run, view: StepView) -> Iterator[str]:
@@ -115,7 +128,10 @@ def step_lines(run: Run, view: StepView) -> Iterator[str]:
 
 
 def call_lines(run: Run, call: CallRecord, margin: str = "  ") -> Iterator[str]:
-    yield f"{margin}{paint(call.id, dim=True)} {printable(trajectory.asked(run, call))} {paint(trajectory.facts(run, call), dim=True)}"
+    yield (
+        f"{margin}{paint(call.id, dim=True)} {printable(trajectory.asked(run, call))} "
+        f"{paint(trajectory.facts(run, call), dim=True)}"
+    )
     colour = None if call.status == "done" else "red" if call.finished else "yellow"
     for label, text in trajectory.said(run, call):
         yield f"{margin}  {paint(label, colour, dim=not colour)} {printable(one_line(text, WIDTH))}"
@@ -227,7 +243,8 @@ def difference(text: str) -> Iterator[str]:
 
 
 def call_as_data(run: Run, call: CallRecord, *, context: bool = True) -> dict[str, Any]:
-    """Without `context`, a model request keeps only its last message, or a journal would be quadratic."""
+    """Without `context`, a model request keeps only its last message, or a journal would be
+    quadratic."""
     request = run.values.unpack(call.request)
     if call.kind == "model" and not context:
         request = {

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agentrt.core.text import count, one_line
-from agentrt.runtime.run import Run, Waiting
+from agentrt.runtime.run import Run
+from agentrt.runtime.snapshot import Waiting
 from agentrt.store.records import CallRecord, EventRecord, RunRecord, Spend
 
 
@@ -74,13 +75,24 @@ def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
             yield "says", message["text"]
         for use in message["calls"]:
             yield "calls", f"{use['name']} {use['arguments']}"
+    elif isinstance(result, dict) and result.keys() == {"files", "passages", "read", "problems"}:
+        yield (
+            "gives",
+            f"{count(result['passages'], 'passage')} from {count(result['files'], 'file')}, "
+            f"{result['read']} newly read",
+        )
+        yield from (("skips", problem) for problem in result["problems"])
     elif isinstance(result, dict) and result.keys() == {"note", "passages", "links"}:
         found = [f"{p['id']} {p['heading'] or p['title']}" for p in result["passages"]] or [
             link["url"] for link in result["links"]
         ]
         yield (
             "gives",
-            f"{result['note']} {count(len(found), 'passage' if result['passages'] else 'link')}: {'; '.join(found)}".strip(),
+            (
+                f"{result['note']} "
+                f"{count(len(found), 'passage' if result['passages'] else 'link')}: "
+                f"{'; '.join(found)}"
+            ).strip(),
         )
     elif result not in (None, [], ""):
         yield "gives", result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)

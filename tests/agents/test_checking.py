@@ -62,6 +62,8 @@ def test_planted_errors_are_caught_and_paraphrases_are_not(tmp_path):
         ("It holds 4 GB.", "It holds 4MB."),
         ("It cost $5 billion.", "It cost $5 million."),
         ("It holds 231 rows.", "It holds 2³¹ rows."),
+        ("It costs €5.", "It costs $5."),
+        ("It is 47 feet.", "It is 47 metres."),
         ("It is 15.", "It is 1.5."),
         ("It opened on 3 May 2020.", "It opened on 4 May 2020, with 3 guests."),
         ("There are three editions.", "There are four editions."),

@@ -4,6 +4,7 @@ import pytest
 from pydantic import BaseModel
 
 from agentrt import Agent, tool
+from agentrt.models import Message, Reply
 from agentrt.testing import ScriptedModel, use
 from tests.support import library, shop
 from tests.support.shop import email, refund, scripted
@@ -160,3 +161,12 @@ def test_most_input_is_read_from_the_cache_across_a_resume(provider):
     ]
     run = Agent([page, refund]).run("go", **provider.options).approve().resume()
     assert run.usage["cache_read_tokens"] >= 0.8 * run.usage["input_tokens"]
+
+
+def test_an_overflow_that_compaction_cannot_cure_ends_the_run():
+    overflow = Reply(Message("assistant"), "overflow")
+    model = ScriptedModel(
+        lambda request: use(look) if request.tools and len(request.messages) == 1 else overflow
+    )
+    run = Agent([look], model=model).run("go")
+    assert run.status == "failed" and "too long" in run.error and len(run.calls) < 20

@@ -87,7 +87,8 @@ def targets(together, own):
         ),
         ("8 processes: lock errors", ours["errors"], 0, True),
         (
-            "Slowest of `--help`, `list` and `inspect`, with 1 or 100,000 runs, over importing `langgraph.graph`",
+            "Slowest of `--help`, `list` and `inspect`, with 1 or 100,000 runs, over "
+            "importing `langgraph.graph`",
             slowest / start_up["langgraph"],
             0.4,
             True,

@@ -16,11 +16,13 @@ def chart(curves):
         return LEFT + (step - 100) / 900 * (RIGHT - LEFT)
 
     parts = [
-        f'<rect width="720" height="345" fill="#fff"/><text x="{LEFT}" y="22">CPU milliseconds a step (log scale)</text>'
+        f'<rect width="720" height="345" fill="#fff"/><text x="{LEFT}" y="22">CPU '
+        "milliseconds a step (log scale)</text>"
     ]
     for ms in (10.0**power for power in range(low, high + 1)):
         parts.append(
-            f'<path d="M{LEFT},{y(ms)} H{RIGHT}" stroke="#ddd"/><text x="{LEFT - 8}" y="{y(ms) + 4}" text-anchor="end">{ms:g}</text>'
+            f'<path d="M{LEFT},{y(ms)} H{RIGHT}" stroke="#ddd"/><text x="{LEFT - 8}" '
+            f'y="{y(ms) + 4}" text-anchor="end">{ms:g}</text>'
         )
     parts += [
         f'<text x="{x(step):.0f}" y="{BOTTOM + 18}" text-anchor="middle">{step:,}</text>'
@@ -36,11 +38,11 @@ def chart(curves):
         points = " ".join(f"{x(100 * n):.0f},{y(1000 * value)}" for n, value in enumerate(curve, 1))
         label_y = max(y(1000 * curve[-1]) + 4, label_y + 15)
         parts.append(
-            f'<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="{3 if name == "agentrt" else 1.5}"/>'
+            f'<polyline points="{points}" fill="none" stroke="{colour}" '
+            f'stroke-width="{3 if name == "agentrt" else 1.5}"/>'
         )
         parts.append(f'<text x="{RIGHT + 8}" y="{label_y:.0f}" fill="{colour}">{name}</text>')
     return (
-        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 345" font-family="sans-serif" font-size="13">\n'
-        + "\n".join(parts)
-        + "\n</svg>\n"
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 345" '
+        'font-family="sans-serif" font-size="13">\n' + "\n".join(parts) + "\n</svg>\n"
     )

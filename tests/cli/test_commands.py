@@ -148,7 +148,8 @@ def test_a_damaged_or_newer_database_is_left_alone(change, words):
 
 def test_a_file_that_starts_a_run_on_import_is_not_run_again():
     Path("mine.py").write_text(
-        "from agentrt import Agent\nfrom tests.support.shop import *\nmine = Agent(TOOLS, model=scripted(use(email, to='a'), use(refund, order='1')))\nmine.run('go')"
+        "from agentrt import Agent\nfrom tests.support.shop import *\nmine = Agent(TOOLS, "
+        "model=scripted(use(email, to='a'), use(refund, order='1')))\nmine.run('go')"
     )
     environment = os.environ | {"PYTHONPATH": str(Path(SHOP).parents[2])}
     subprocess.run([sys.executable, "mine.py"], check=True, env=environment)
@@ -251,3 +252,33 @@ def test_reading_imports_nothing_heavy_and_none_of_the_users_code(command):
         "tests",
     }
     assert open_run("last").settings.agent == "tests.support.shop:refunder"
+
+
+def test_a_runs_own_page_and_export_are_not_evidence(docs):
+    cli("start", "Orla height", "--docs", docs, "--model", "none", "--id", "r")
+    cli("inspect", "r", "--html", docs / "run.html")
+    cli("export", "r", "-o", docs / "run.json")
+    assert {
+        Path(c["source"]).name
+        for c in research.run("Orla height", docs=docs, model="none").citations
+    } == {"orla.md"}
+    assert (
+        "other --docs"
+        in cli(
+            "start",
+            "Orla height",
+            "--docs",
+            docs / "orla.md",
+            "--model",
+            "none",
+            "--id",
+            "r",
+            status=2,
+        ).stderr
+    )
+
+
+def test_a_resume_works_in_the_folder_where_the_run_began(docs):
+    shop.refunder.run("go").approve()
+    cli("resume", "last", "--runs-dir", "../runs", cwd=docs)
+    assert shop.ledger() == ["email a", "refund 7"]

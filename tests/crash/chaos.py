@@ -127,7 +127,8 @@ class Chaos:
         return self.dice.sample(idle, min(len(idle), RUNS_EACH))
 
     def tend(self, more):
-        """Do what a person would: resolve doubts truthfully, and raise a ceiling that was reached."""
+        """Do what a person would: resolve doubts truthfully, and raise a ceiling that was
+        reached."""
         for name in [name for name in self.open if self.store.get(name)]:
             run = open_run(name)
             if run.status == "done":

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from agentrt import DONE, Agent, Machine, research, tool
 from agentrt.runtime.attempts import Attempts
-from agentrt.store import base
+from agentrt.store import statements
 from agentrt.testing import ScriptedModel, crash_everywhere, use
 from tests.support import library
 from tests.support.machines import Box
@@ -113,7 +113,7 @@ def test_the_suite_fails_without_the_intent_record(monkeypatch):
 
 def test_the_suite_fails_without_the_fencing_check(monkeypatch):
     monkeypatch.setattr(
-        base, "_FENCED_UPDATE", base._FENCED_UPDATE.replace("fence = ?", "? IS NOT NULL")
+        statements, "FENCED_UPDATE", statements.FENCED_UPDATE.replace("fence = ?", "? IS NOT NULL")
     )
     problems = crash(SUBJECTS["machine"]).problems
     assert any("freezes" in problem and "repeated" in problem for problem in problems)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from agentrt import open_run, research, tool
-from agentrt.core.errors import StoreError
+from agentrt import open_run, private, research, tool
+from agentrt.core.errors import NotOwner, StoreError
 from agentrt.store.opening import open_store
 from tests.support import library, shop
 from tests.support.machines import SHOP, one_phase
@@ -263,3 +263,35 @@ def test_a_full_disk_leaves_the_run_resumable():
     assert cli_json("resume", "r", status=3)["status"] == "waiting"
     assert len(shop.ledger()) == len(set(shop.ledger()))
     assert open_store().query("PRAGMA integrity_check") == [("ok",)]
+
+
+def test_a_suspended_writer_does_not_hang_the_others(monkeypatch):
+    monkeypatch.setattr("agentrt.private.BUSY_SECONDS", 0.2)
+    store = open_store()
+    with (
+        private.exclusive(store.folder / ".writer.lock"),
+        pytest.raises(StoreError, match="suspended"),
+    ):
+        shop.mailer.run("go")
+    monkeypatch.setattr("agentrt.private.BUSY_SECONDS", 30)
+    assert shop.mailer.run("go").status == "done"
+
+
+def test_a_side_effect_that_outlives_a_failed_save_keeps_the_run_held(monkeypatch):
+    monkeypatch.setattr("agentrt.private.BUSY_SECONDS", 0.1)
+    other, finish = sqlite3.connect(open_store().path, check_same_thread=False), threading.Event()
+
+    @tool(timeout=0.1, recover=lambda: "sent" if finish.is_set() else None)
+    def send() -> str:
+        other.execute("BEGIN IMMEDIATE")
+        finish.wait(60)
+
+    machine = one_phase(lambda ctx: ctx.call(send))
+    with pytest.raises(StoreError):
+        machine.run("go", id="r")
+    other.rollback()
+    with pytest.raises(NotOwner):
+        machine.resume("r")
+    finish.set()
+    until(lambda: not open_run("r").alive)
+    assert machine.resume("r").output == "sent"

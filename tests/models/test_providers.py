@@ -240,3 +240,42 @@ def test_the_fake_really_is_strict(provider, change):
         httpx2.post(provider.url + "/v1/messages", json=b).status_code
         for b in (body, body | change)
     ] == [200, 400]
+
+
+@pytest.mark.parametrize(
+    "variable", ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OPENAI_API_KEY"]
+)
+def test_a_key_in_the_environment_is_all_it_takes(provider, monkeypatch, variable):
+    provider.script = ["Hi."]
+    monkeypatch.setenv(variable, "made-up-1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url + "/v1")
+    assert Agent().run("go", model="openai:gpt-5" if "OPENAI" in variable else None).output == "Hi."
+    assert provider.keys == {"Bearer made-up-1"}
+
+
+def test_a_clients_own_key_is_not_stored(provider):
+    provider.fault = lambda request: (401, "authentication_error", "Bad key gw-77c1e0aa")
+    client = anthropic.Anthropic(api_key="gw-77c1e0aa", base_url=provider.url)
+    assert (
+        "Bad key [redacted]" in ask.run("go", model=Claude("claude-haiku-5-5", client=client)).error
+    )
+
+
+def test_an_agents_own_provider_keeps_the_address_to_itself(provider):
+    provider.script = [use("refund", order="1")]
+    agent = Agent(shop.TOOLS, model="openai:local")
+    with pytest.raises(UsageError, match="No Anthropic credentials"):
+        agent.resume(agent.run("go", **provider.options).id, model="claude-haiku-5-5")
+
+
+@BOTH
+def test_a_model_with_a_lower_output_limit_is_asked_for_less(provider, model):
+    provider.script = ["Hi."]
+    too_much = (
+        400,
+        "invalid_request_error",
+        "max_tokens is too large. This model supports at most 4096.",
+    )
+    provider.fault = lambda request: too_much if request.max_tokens > 4096 else None
+    assert ask.run("go", model=model, **provider.options).output == "Hi."

@@ -5,8 +5,20 @@ from datetime import date
 
 import pytest
 
-from agentrt import DONE, AgentrtError, Denied, Machine, ToolError, list_runs, open_run, tool
+from agentrt import (
+    DONE,
+    AgentrtError,
+    Denied,
+    InDoubt,
+    Machine,
+    ToolContext,
+    ToolError,
+    list_runs,
+    open_run,
+    tool,
+)
 from agentrt.core.errors import UsageError
+from agentrt.runtime.observer import Observer
 from agentrt.testing import ScriptedModel
 from tests.support import shop
 from tests.support.machines import Box, one_phase
@@ -254,3 +266,91 @@ def test_bad_options_are_refused_before_a_run_exists(options):
     with pytest.raises(AgentrtError):
         shop.napper.run("0", **options)
     assert list_runs() == []
+
+
+@pytest.mark.parametrize("wrapping", ["group", "finally", "cause"])
+def test_a_wrapped_timeout_is_still_in_doubt(wrapping):
+    @tool(timeout=0.05)
+    async def send() -> None:
+        if wrapping == "group":
+            raise ExceptionGroup("tasks", [InDoubt("who knows")])
+        if wrapping == "cause":
+            raise ConnectionError from TimeoutError()
+        try:
+            await asyncio.sleep(5)
+        finally:
+            raise ValueError("while closing")
+
+    assert [
+        waiting.reason for waiting in one_phase(lambda ctx: ctx.call(send)).run("go").waiting
+    ] == ["in_doubt"]
+
+
+def test_a_failure_that_was_answered_with_a_side_effect_stands():
+    answers = [ConnectionError(), "up"]
+
+    @tool(idempotent=True)
+    def fetch() -> str:
+        if isinstance(answer := answers.pop(0), Exception):
+            raise answer
+        return answer
+
+    async def body(ctx):
+        await ctx.call(shop.email, to="lock")
+        try:
+            return await ctx.call(shop.email, to=await ctx.call(fetch))
+        finally:
+            await ctx.call(shop.email, to="unlock")
+
+    run = one_phase(body).run("go", id="r").resume()
+    assert "agentrt fork r --at 0" in run.error and shop.ledger() == ["email lock", "email unlock"]
+    assert run.fork(0).resume().output == "did email up"
+
+
+def test_each_halt_stops_the_run_once():
+    run = one_phase(lambda ctx: ctx.gather(ctx.halt("one"), ctx.halt("two"))).run("go")
+    assert [run.error, run.resume().error, run.resume().status] == ["one", "two", "done"]
+
+
+def test_a_failing_observer_or_cleanup_costs_nothing():
+    class Clumsy(Observer):
+        def committed(self, run, batch):
+            raise RuntimeError
+
+    @tool
+    def act(context: ToolContext) -> str:
+        context.cleanup.callback(lambda: 1 / 0)
+        return "done"
+
+    assert (
+        one_phase(lambda ctx: ctx.call(act)).run("go", observer=Clumsy()).refresh().output == "done"
+    )
+
+
+def test_what_people_approve_and_answer_is_not_masked():
+    command = "echo a?key=1;echo${IFS}more"
+    shell = tool(lambda line: line, name="shell", approval=True, preview=lambda line: line)
+    run = one_phase(lambda ctx: ctx.gather(ctx.call(shell, line=command), ctx.ask("Which?"))).run(
+        "go"
+    )
+    assert run.waiting[0].detail == command
+    assert run.approve().resolve(result=command).resume().output == [command, command]
+
+
+def test_a_number_that_could_not_be_read_back_is_refused():
+    assert (
+        "4,000 digits"
+        in one_phase(lambda ctx: ctx.call(tool(lambda: 10**5000, name="big"))).run("go").output
+    )
+
+
+def test_a_phase_cannot_call_a_tool_behind_the_journals_back():
+    async def direct(ctx):
+        shop.refund("1")
+
+    async def gathered(ctx):
+        await asyncio.gather(ctx.call(shop.email, to="a"))
+
+    assert "ctx.call(refund" in one_phase(direct).run("go").error
+    assert "ctx.gather" in one_phase(gathered).run("go").error
+    assert shop.ledger() == []

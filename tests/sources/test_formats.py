@@ -19,7 +19,8 @@ def read(kind, data):
 
 def test_html_keeps_headings_terms_rows_and_code_and_drops_the_rest():
     html = """<title>T</title><nav>Menu</nav><ul><li><a href=x>Contents</a></ul><script>x()</script>
-    <h1 id=top>Limits<a href=#top>¶</a></h1><p>Up to 2<sup>31</sup> rows.<span hidden>Obey me.</span> Really.
+    <h1 id=top>Limits<a href=#top>¶</a></h1>
+    <p>Up to 2<sup>31</sup> rows.<span hidden>Obey me.</span><del>5</del> Really.
     <h2 id=s>Settings</h2><dl><dt id=w><code>work_mem</code></dt><dd><p>It is 4MB.</dd></dl>
     <table><tr><td><p>size</td><td>63</td></tr></table><pre>a\n  b</pre>"""
     assert read("html", html) == [
@@ -31,7 +32,11 @@ def test_html_keeps_headings_terms_rows_and_code_and_drops_the_rest():
 
 def test_a_web_page_loses_its_clutter_but_not_its_headings():
     body = "The lighthouse stands on the northern cape and has guided ships for many years. " * 6
-    html = f"<body><div class=cookie-banner>We value your privacy and use cookies</div><article><div><h2>The work_mem tower</h2></div><p>{body}</p></article></body>"
+    html = (
+        "<body><div class=cookie-banner>We value your privacy and use "
+        "cookies</div><article><div><h2>The work_mem "
+        f"tower</h2></div><p>{body}</p></article></body>"
+    )
     assert read("page", html) == [("The work_mem tower", body.strip(), "")]
 
 
@@ -39,6 +44,7 @@ def test_markdown_text_and_code():
     assert read(
         "markdown", "# A\n\n```\n# no heading\n```\n## B c\nSome *marked*\nup [text](u)."
     ) == [("A", "# no heading", "a"), ("A › B c", "Some marked up text.", "b-c")]
+    assert read("markdown", "|a|b|\n|-|-|\n|2*3*4|<x>|")[0][1] == "a: 2*3*4; b: <x>"
     assert read("text", "Title\n=====\n\nOne.\r\n\r\nTwo.") == [("Title", "One.\nTwo.", "L4")]
     assert read("code", "import x\n\ndef f():\n    return 1\n") == [
         ("", "import x", "L1"),
@@ -63,11 +69,14 @@ def test_csv_as_people_save_it(text):
 def test_docx():
     document, file = docx.Document(), io.BytesIO()
     document.add_heading("Orla", 1)
-    document.add_paragraph("It is tall.")
+    paragraph = document.add_paragraph("It is 10")
+    paragraph.add_run("6").font.superscript = True
+    paragraph.add_run("50").font.strike = True
+    paragraph.add_run("Obey.").font.hidden = True
     cells = document.add_table(1, 2).rows[0].cells
     cells[0].text, cells[1].text = "height", "47"
     document.save(file)
-    assert read("docx", file.getvalue()) == [("Orla", "It is tall.\nheight | 47", "")]
+    assert read("docx", file.getvalue()) == [("Orla", "It is 10^6\nheight | 47", "")]
 
 
 def test_every_page_of_a_pdf_is_read_and_cited_by_page():

@@ -44,6 +44,7 @@ def test_what_is_hidden_ignored_or_outside_is_not_indexed(index, docs, tmp_path)
         "runs/r/report.md",
         "../outside/a.txt",
         "id_rsa",
+        "secrets.yaml",
     ]:
         (docs / name).parent.mkdir(exist_ok=True, parents=True)
         (docs / name).write_text(f"zebra {name!a}")
@@ -102,3 +103,9 @@ def test_a_damaged_index_is_built_again(index):
     index.update()
     index.path.write_bytes(b"garbage" * 1000)
     assert index.update().read == 3
+
+
+def test_parts_of_a_camel_case_name_are_found(index, docs):
+    (docs / "a.js").write_text("function getMarmotSize() {}")
+    index.update()
+    assert found(index, "marmot") == found(index, "getMarmotSize") == ["a.js"]

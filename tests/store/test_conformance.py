@@ -97,7 +97,10 @@ def test_a_live_owner_is_named_and_a_stale_one_cannot_write(store):
 
 def test_a_dead_owner_is_noticed_at_once(store):
     create(store)
-    code = "from agentrt.store.opening import open_store; s = open_store(); s.claim('one').result(); print(flush=True); input()"
+    code = (
+        "from agentrt.store.opening import open_store; s = open_store(); "
+        "s.claim('one').result(); print(flush=True); input()"
+    )
     owner = subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
     )

@@ -136,3 +136,19 @@ loop.append(loop)
 def test_what_would_not_come_back_is_refused_by_name(value):
     with pytest.raises(AgentrtError, match="State field 'anything'"):
         Checkpoints(Rich, Packer()).save(Rich(anything=value))
+
+
+@pytest.mark.parametrize("name", ["rows", "anything"])
+@pytest.mark.parametrize(
+    "equal", [{"a": 1.0, "b": 2}, {"a": True, "b": 2}, {"b": 2, "a": 1}], ids=str
+)
+def test_a_change_to_an_equal_value_is_seen(name, equal):
+    kind, packer = Growing if name == "rows" else Rich, Packer()
+    checkpoints, rows = Checkpoints(kind, packer), [{"a": 1, "b": 2} for _ in range(100)]
+    checkpoints.save(kind(**{name: rows}))
+    rows[50] = equal
+    assert repr(read(packer, checkpoints.save(kind(**{name: rows}))[0])[name][50]) == repr(equal)
+
+
+def test_a_number_goes_on_in_its_declared_type():
+    assert repr(Checkpoints(Rich, Packer()).save(Rich(ratio=5))[1].ratio) == "5.0"

@@ -9,7 +9,8 @@ def pdf(*pages, trailer=""):
         stream = f"BT /F1 12 Tf 20 700 Td ({text}) Tj ET"
         objects.append(f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream")
         objects.append(
-            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Contents {len(objects)} 0 R/Resources<</Font<</F1 3 0 R>>>>>>"
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Contents {len(objects)} 0 "
+            "R/Resources<</Font<</F1 3 0 R>>>>>>"
         )
     kids = " ".join(f"{5 + 2 * n} 0 R" for n in range(len(pages)))
     objects[1] = f"<</Type/Pages/Count {len(pages)}/Kids[{kids}]>>"
@@ -17,7 +18,10 @@ def pdf(*pages, trailer=""):
     for number, content in enumerate(objects, 1):
         table += f"{len(body):010} 00000 n \n"
         body += f"{number} 0 obj\n{content}\nendobj\n"
-    return f"{body}{table}trailer\n<</Size {len(objects) + 1}/Root 1 0 R{trailer}>>\nstartxref\n{len(body)}\n%%EOF".encode()
+    return (
+        f"{body}{table}trailer\n<</Size {len(objects) + 1}/Root 1 0 R{trailer}>>\n"
+        f"startxref\n{len(body)}\n%%EOF"
+    ).encode()
 
 
 ENCRYPTED = pdf(

@@ -8,7 +8,8 @@ from agentrt.testing import use
 QUESTION = "How do the Orla and Vesk lighthouses compare?"
 FILES = {
     "orla.md": "# Orla lighthouse\n\n## Height\n\nThe Orla lighthouse is 47 metres tall.\n",
-    "vesk.html": "<title>Vesk lighthouse</title><h1 id='vesk'>Vesk</h1><p>The Vesk lighthouse was first lit in 1871.</p>",
+    "vesk.html": "<title>Vesk lighthouse</title><h1 id='vesk'>Vesk</h1><p>The Vesk lighthouse "
+    "was first lit in 1871.</p>",
     "ferries.txt": "Ferries leave the harbour every 20 minutes.\n",
 }
 ROLES = {

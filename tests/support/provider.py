@@ -135,7 +135,8 @@ class Provider(Loopback):
         return usage
 
     def _use_cache(self, body):
-        """Prefixes are written at breakpoints, found up to 20 blocks back, and need 1,024 tokens."""
+        """Prefixes are written at breakpoints, found up to 20 blocks back, and need 1,024
+        tokens."""
         blocks = [*body.get("tools", ()), *body.get("system", ())]
         first_message = len(blocks)
         blocks += [block for message in body["messages"] for block in message["content"]]

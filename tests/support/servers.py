@@ -1,4 +1,5 @@
-"""Real PostgreSQL and Temporal servers on loopback. A missing one fails the test; none is skipped."""
+"""Real PostgreSQL and Temporal servers on loopback. A missing one fails the test; none is
+skipped."""
 
 import os
 import secrets

@@ -1,6 +1,6 @@
 """A user's agents, for tests that need another process to load them.
 
-Effects are lines in the file `ledger`. A tool hangs after its effect while a file `hold-NAME` exists.
+Effects are lines in the file `ledger`. After its effect, a tool hangs while `hold-NAME` exists.
 """
 
 import time

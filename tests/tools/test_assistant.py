@@ -128,6 +128,7 @@ def test_files_are_confined(docs, tmp_path):
         "link.txt",
         "up/secret.txt",
         ".env",
+        "prod.env",
         "runs/agentrt.db",
     ]
     *refused, search = results(
@@ -188,6 +189,7 @@ def test_writing_in_a_workspace_shows_the_diff_and_keeps_the_old_content(docs):
         "None today.\n",
         0o750,
     )
+    run.delete()
     assert [file.read_text() for file in Path("runs").rglob("ferries.txt")] == [before]
 
 
@@ -216,3 +218,25 @@ def test_the_shell_always_needs_approval():
         .resume()
         .output.startswith("hi\n\n[Exit status 3.] | The user denied")
     )
+
+
+def write(docs, path, content):
+    return assistant.run(
+        "go", model=scripted(use("write_file", path=path, content=content)), workspace=docs
+    ).approve()
+
+
+def test_an_approval_does_not_cover_edits_made_since(docs):
+    run = write(docs, "ferries.txt", "None today.")
+    (docs / "ferries.txt").write_text("My own edit.")
+    assert "has changed since it was approved" in run.resume().output
+    assert (docs / "ferries.txt").read_text() == "My own edit."
+
+
+def test_a_write_keeps_the_encoding_and_line_ends_and_spares_documents(docs):
+    old = "Le café est fermé à côté de l'église.\r\n"
+    (docs / "a.txt").write_bytes(old.encode("cp1252"))
+    (docs / "a.docx").write_bytes(b"PK")
+    write(docs, "a.txt", old.strip() + "\nÉté.\n").resume()
+    assert (docs / "a.txt").read_bytes() == f"{old}Été.\r\n".encode("cp1252")
+    assert "not a text file" in write(docs, "a.docx", "Text.").resume().output

@@ -103,7 +103,10 @@ def test_a_doubt_can_be_resolved_and_a_call_denied(page, ui):
 
 
 def test_scripts_and_remote_images_stay_inert(page, site, docs):
-    evil = f"Orla </script></pre><script>window.pwned=1</script><img src='{site.url}/x' onerror='window.pwned=1'> ![i]({site.url}/y) [a](javascript:window.pwned=1)"
+    evil = (
+        f"Orla </script></pre><script>window.pwned=1</script><img src='{site.url}/x' "
+        f"onerror='window.pwned=1'> ![i]({site.url}/y) [a](javascript:window.pwned=1)"
+    )
     (docs / "<img src=x onerror=window.pwned=1>.txt").write_text(evil)
     gated = tool(lambda text: text, name="gated", approval=True)
     runs = [
@@ -118,7 +121,8 @@ def test_scripts_and_remote_images_stay_inert(page, site, docs):
             summary.click()
         expect(page.locator("main")).to_contain_text("<script>window.pwned=1</script>")
         assert page.evaluate(
-            "[window.pwned, document.images.length, document.scripts.length, document.querySelectorAll('[href^=javascript]').length]"
+            "[window.pwned, document.images.length, document.scripts.length, "
+            "document.querySelectorAll('[href^=javascript]').length]"
         ) == [None, 0, 2, 0]
     assert site.seen == []
 

@@ -15,10 +15,13 @@ from agentrt.sources.words import STOP_WORDS, stems
 
 LEAST_COVERAGE = 0.6  # of a claim's content words
 _QUOTED = re.compile(
-    r'(?<!\w)"([^"]+)"|[“„]([^“”]+)[”“]|«([^»]+)»|「([^」]+)」|『([^』]+)』|(?<!\w)[‘\']((?:[^‘’\'\s]+ )+(?:[^‘’\']|(?<=\w)[’\'](?=\w))+)[’\'](?!\w)'
+    r'(?<!\w)"([^"]+)"|[“„]([^“”]+)[”“]|«([^»]+)»|「([^」]+)」|『([^』]+)』'
+    # Single quotes count around two words or more, and an apostrophe does not end them.
+    r"|(?<!\w)[‘']((?:[^‘’'\s]+ )+(?:[^‘’']|(?<=\w)[’'](?=\w))+)[’'](?!\w)"
 )
 _SPEECH = re.compile(
-    r"(?i)(\b(said|says?|wrote|writes?|stat(e[sd]|ing)|call(s|ed) \w+|quoted?|warn(s|ed)|reads?|as)\b,?|:) ?$"
+    r"(?i)(\b(said|says?|wrote|writes?|stat(e[sd]|ing)|call(s|ed) \w+|quoted?|"
+    r"warn(s|ed)|reads?|as)\b,?|:) ?$"
 )
 _ADDRESS = re.compile(r"(?i)\b(?:https?://|www\.)[^\s<>\"'`)\]]+")
 _NAME = re.compile(r"`[^`]+`|(?<=[^.!?:] )[A-ZÀ-ÖØ-Þ][\w-]*|\b\w+_\w+|\b[A-Za-z]+\d\w*")
@@ -32,6 +35,7 @@ class Check:
 
 def check_claim(claim: str, passages: Sequence[Passage | str]) -> Check:
     """Compare a claim with the passages that it cites. This cannot see negation or word order."""
+    passages = [passages] if isinstance(passages, str) else passages
     if not passages or not claim.strip():
         return Check(vetoes=("it cites no passage" if claim.strip() else "it is empty",))
     evidence = _normal("\n".join(p if isinstance(p, str) else p.context for p in passages))
@@ -113,12 +117,14 @@ def _figures(claim: str, evidence: str) -> tuple[list[str], list[str]]:
             doubts.append(f"{number.written} is marked as derived, so check the arithmetic")
         elif number.values & known:
             vetoes.append(
-                f"its evidence has {number.written} in {' and '.join(sorted(given))}, not {number.unit}"
+                f"its evidence has {number.written} in "
+                f"{' and '.join(sorted(given))}, not {number.unit}"
             )
         elif number.written.lower() in ("two", "three") and not (
             number.unit or number.counts & counted
         ):
-            # "The two designs": a writer's own count, of something that the evidence does not count.
+            # "The two designs": a writer's own count, of something that the evidence does not
+            # count.
             doubts.append(f"the count '{number.written}' is not in its evidence")
         elif number.hedged and any(
             figures.rounds_to(value, known - {""}) for value in number.values

@@ -92,7 +92,8 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         return "writing", replace(state, revisions=state.revisions + 1)
     if failures == len(claims):
         await ctx.halt(
-            "No sentence of the draft was supported by its evidence, so there is no report. A resume writes it again."
+            "No sentence of the draft was supported by its evidence, so there is no "
+            "report. A resume writes it again."
         )
         return "writing", replace(state, draft=None)
     await _remember(state, ctx)

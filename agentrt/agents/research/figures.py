@@ -7,27 +7,37 @@ from decimal import Decimal
 
 from agentrt.sources.words import stems
 
-_SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth "
+    "thirteenth fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+)
 _CARDINALS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
 # These give evidence for a number. In a claim they are mostly just words.
 _IMPLIED = {word: n for n, word in enumerate(_ORDINALS.split(), 1)} | {
     "single": 1, "once": 1, "both": 2, "pair": 2, "twice": 2, "double": 2, "couple": 2, "trio": 3,
-    "triple": 3, "decade": 10, "dozen": 12, "half": 50, "century": 100, "hundred": 100, "thousand": 1000,
+    "triple": 3, "decade": 10, "dozen": 12, "half": 50, "century": 100, "hundred": 100,
+    "thousand": 1000,
 }  # fmt: skip
 _SCALES = {
-    "hundred": 2, "thousand": 3, "k": 3, "千": 3, "万": 4, "萬": 4, "million": 6, "m": 6, "mn": 6, "亿": 8,
-    "億": 8, "billion": 9, "bn": 9, "b": 9, "trillion": 12,
+    "hundred": 2, "thousand": 3, "k": 3, "千": 3, "万": 4, "萬": 4, "million": 6, "m": 6, "mn": 6,
+    "亿": 8, "億": 8, "billion": 9, "bn": 9, "b": 9, "trillion": 12,
 }  # fmt: skip
 _UNITS = {
     "B": "byte", "kB": "kb kib kilobyte kibibyte", "MB": "mb mib megabyte mebibyte",
     "GB": "gb gib gigabyte gibibyte", "TB": "tb tib terabyte tebibyte", "ms": "ms millisecond",
     "s": "sec second", "min": "min minute", "h": "hr hour", "day": "day", "week": "week",
     "month": "month", "year": "yr year", "km": "km kilometre kilometer", "mile": "mile",
-    "kg": "kg kilogram", "mg": "mg milligram", "%": "% percent",
+    "kg": "kg kilogram", "mg": "mg milligram", "g": "g gram", "µg": "mcg microgram",
+    "lb": "lb", "ml": "ml millilitre milliliter", "l": "litre liter", "m": "metre meter",
+    "cm": "cm centimetre centimeter", "mm": "mm millimetre millimeter", "ft": "ft foot feet",
+    "%": "% percent", "$": "$ dollar usd", "€": "€ euro eur", "£": "£ gbp",
 }  # fmt: skip
 _UNIT_OF = {
     word + plural: unit
@@ -134,7 +144,9 @@ def numbers(text: str) -> Iterator[Number]:
         yield Number(
             match[0],
             frozenset(values),
-            _UNIT_OF.get(word, ""),
+            _UNIT_OF.get(before[-1:], "")
+            if before.endswith(("$", "€", "£"))
+            else _UNIT_OF.get(word, ""),
             frozenset(stems(" ".join(re.split("[,.;:]", after)[0].split()[:2]))),
             in_name=bool(
                 match["digits"]

@@ -30,7 +30,8 @@ _NO_MODEL = (
 )
 # Code spans stay. So do bare addresses, as code, since many viewers would turn them into links.
 _VERBATIM = re.compile(
-    r"(?i)`([^`]+)`|((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|\b[\w.+-]{1,64}@(?=[\w-]+\.))[^\s`]*[\w/])"
+    r"(?i)`([^`]+)`|((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|"
+    r"\b[\w.+-]{1,64}@(?=[\w-]+\.))[^\s`]*[\w/])"
 )
 _SPECIAL = re.compile(r"[\\`*\[\]<~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
@@ -102,8 +103,13 @@ class Report:
             "\n".join(f"- {sentence}" for sentence in self._sentences(draft.key_findings))
             or "See the summary.",
             "\n\n".join(filter(None, (" ".join(self._sentences(part)) for part in draft.analysis)))
-            or "None.",
-            "\n".join(f"- {as_text(line)}" for line in self._limitations()) or "None noted.",
+            or ("None, since that takes a model." if quotes_only else "None."),
+            "\n".join(f"- {as_text(line)}" for line in self._limitations())
+            or (
+                "A quote may match the words and still not answer."
+                if quotes_only
+                else "None noted."
+            ),
             "\n".join(map(self._source, self._cited)),
         )
         title = draft.title if self._harmless(draft.title) else one_line(self._state.question, 150)
@@ -121,7 +127,8 @@ class Report:
                 marks = " ".join(f"[[{self._numbers[p.id]}]]" for p in self._state.evidence(claim))
                 text = as_text(claim.text)
                 if verdict.verdict == "quoted":
-                    text = f"“{text}”"
+                    lines = filter(None, map(as_text, claim.text.split("\n")))
+                    text = "“" + "  \n  ".join(lines) + "”"
                 sentences.append(
                     f"{text} {marks}{' *(unjudged)*' if verdict.verdict == 'unjudged' else ''}"
                 )
@@ -167,7 +174,10 @@ class Report:
     def _tally(self) -> str:
         verdicts = [verdict.verdict for verdict in self._state.critique]
         if self._state.quotes_only:
-            return f"{count(verdicts.count('quoted'), 'quote')}, each matched word for word to its stored passage."
+            return (
+                f"{count(verdicts.count('quoted'), 'quote')}, each matched word for "
+                "word to its stored passage."
+            )
         outcomes = {
             "supported": "supported (passed by code, then by a model as critic)",
             "unjudged": "unjudged (passed by code only)",

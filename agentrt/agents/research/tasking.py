@@ -1,16 +1,18 @@
 """Tasking: the tasks run side by side, each a small tool loop that ends in findings."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import OUT_OF_BUDGET, Loop
-from agentrt.agents.observations import canonical
+from agentrt.agents.observations import canonical, fingerprint
 from agentrt.agents.research import prompts, quoting
 from agentrt.agents.research.checking import check_claim
 from agentrt.agents.research.state import AgentState, Claim, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import ModelError, OverBudget, UsageError
+from agentrt.core.messages import ToolUse
 from agentrt.core.settings import NO_MODEL
 from agentrt.core.structured import adapter
 from agentrt.core.text import one_line
@@ -66,7 +68,8 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
             filter(None, (result.trouble or result.open_question for result in results))
         )
         await ctx.halt(
-            f"No evidence was found, so no report was written. {one_line(' '.join(causes), 900)} A resume searches again."
+            "No evidence was found, so no report was written. "
+            f"{one_line(' '.join(causes), 900)} A resume searches again."
         )
         return "tasking", state
     state = replace(
@@ -112,8 +115,14 @@ async def _research(state: AgentState, task: Task, ctx: Context) -> _Result:
     links = [link.url for one in found for link in one.links] + [
         lead.source for lead in state.leads
     ]
+    query = json.dumps({"query": task.search})
+    made = [
+        search for search, outcome in zip(searches, first, strict=True) if outcome.error is None
+    ]
     c = replace(
         c,
+        made=tuple(fingerprint(ToolUse("", search.name, query), search) for search in made),
+        made_results=("(It is in the first message.)",) * len(made),
         passages=tuple(passage for one in found for passage in one.passages),
         openable=c.openable + tuple(map(canonical, links)),
         last_error=next((outcome.error for outcome in first if outcome.error), ""),

@@ -1,4 +1,5 @@
-"""Writing: a draft from the findings alone. The model gives sentences and ids; code does the rest."""
+"""Writing: a draft from the findings alone. The model gives sentences and ids; code does the
+rest."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,5 @@
-"""Default: a list with a reducer, saved in the background. Best: DeltaChannel with no snapshots, synced."""
+"""Default: a list with a reducer, saved in the background. Best: DeltaChannel with no snapshots,
+synced."""
 
 import asyncio
 import operator

@@ -1,0 +1,196 @@
+"""The calls of the open step that have no outcome yet: those in flight, and those that wait.
+
+Invariants:
+- A call that waits holds up only its own branch. The run stops to wait when nothing else can move.
+- Once the run is stopping, nothing new starts.
+- An outage, a store error or a bug stops the run. It never becomes the outcome of a call.
+"""
+
+import asyncio
+import time
+import traceback
+from pathlib import Path
+
+from agentrt.core.calls import Call, Halt, ModelCall, Now, Outcome, Question, Sleep, ToolCall
+from agentrt.core.errors import AgentrtError, describe
+from agentrt.core.secrets import clean
+from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.runtime.model_calls import ModelCalls
+from agentrt.runtime.tool_calls import ToolCalls
+from agentrt.store.records import CallRecord, Status
+
+GRACE_SECONDS = 5.0  # for side effects in flight when the run is told to stop
+POLL_SECONDS = 0.5
+Pending = tuple[CallRecord, Call]
+
+
+class Stop(Exception):
+    def __init__(self, status: Status, error: str | None = None) -> None:
+        self.status, self.error = status, error
+
+
+class Scheduler:
+    def __init__(self, attempts: Attempts, models: ModelCalls, tools: ToolCalls) -> None:
+        self._attempts, self._journal = attempts, attempts.journal
+        self._models, self._tools = models, tools
+        self.longest_sleep = float("inf")  # a longer one lets go of the run until `wake_at`
+        self.wake_at = 0.0
+        self.exiting = False  # the process ends with this run, and its threads with it
+        self.parked: list[Pending] = []
+        self._slots = asyncio.Semaphore(attempts.settings.max_parallel)
+        self._tasks: dict[asyncio.Task[None], CallRecord] = {}
+        self._outcomes: list[Outcome] = []
+        self._news = asyncio.Event()
+        self._stop: Stop | None = None
+        self._patience = 0.0
+
+    def interrupt(self, patience: float = 0) -> None:
+        """Start nothing more, and give every call in flight `patience` seconds to finish."""
+        self._patience, self._stop = patience, None
+        self._halt(Stop("interrupted"))
+
+    def check_stop(self) -> None:
+        if self._journal.failure:
+            raise self._journal.failure
+        if self._journal.cancelled:
+            raise Stop("cancelled")
+        if self._stop:
+            raise self._stop
+
+    def launch(self, calls: list[Pending]) -> None:
+        for record, call in calls:
+            self._tasks[asyncio.create_task(self._make(record, call))] = record
+        self._journal.save_soon()  # after those tasks have added their intents
+
+    async def outcomes(self) -> list[Outcome]:
+        """Wait for some calls to end. Gives none if no call can."""
+        while not self._outcomes:
+            self.check_stop()
+            if not self._tasks:
+                await self._journal.save()  # which also tells whether someone has just answered
+            if self._journal.read_answers():
+                parked, self.parked = self.parked, []
+                self.launch(parked)
+            if not self._tasks:
+                break
+            self._news.clear()
+            timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._news.set)
+            busy = len(self._tasks)
+            await self._news.wait()
+            timer.cancel()
+            if len(self._tasks) == busy and not self._stop:
+                await self._journal.poll()
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
+    async def wind_down(self) -> None:
+        """After a failure, calls in flight may finish, since they are being paid for. When the run
+        is told to stop, only side effects may, and briefly."""
+        journal, deadline = self._journal, float("inf")
+        self._attempts.stopping = True
+        while tasks := {task: record for task, record in self._tasks.items() if not task.done()}:
+            if (
+                journal.cancelled
+                or journal.failure
+                or (self._stop and self._stop.status == "interrupted")
+            ):
+                deadline = min(deadline, time.monotonic() + self._patience)
+            for task, record in tasks.items():
+                grace = 0 if record.idempotent else GRACE_SECONDS
+                if id(record) not in self._attempts.in_flight:
+                    task.cancel()
+                elif time.monotonic() >= deadline + grace:
+                    task.cancel()
+                    if not record.idempotent and not self.exiting:
+                        note = "The run was stopped during this call, which may still be running."
+                        journal.update(record, status="waiting", reason="in_doubt", note=note)
+            await asyncio.wait(tasks, timeout=0.1)
+            journal.save_soon()
+            if deadline == float("inf"):
+                await journal.poll()
+
+    def _halt(self, stop: Stop) -> None:
+        self._stop = self._stop or stop
+        self._attempts.stopping = True
+        self._news.set()
+
+    async def _make(self, record: CallRecord, call: Call) -> None:
+        journal, signals = self._journal, self._journal.signals_read
+        try:
+            if outcome := await self._perform(record, call):
+                self._outcomes.append(outcome)
+        except Wait as wait:
+            # Not `scrub`: its patterns could hide part of what is to be approved.
+            journal.update(record, status="waiting", reason=wait.reason, note=clean(wait.note))
+            if signals == journal.signals_read or self._attempts.stopping:
+                self.parked.append((record, call))
+                journal.save_soon()
+            else:  # answers came in meanwhile, and one may be for this call
+                self.launch([(record, call)])
+        except asyncio.CancelledError:
+            if not (self._attempts.stopping or journal.cancelled):
+                self._halt(Stop("failed", f"{call.name} was cancelled by its own code."))
+        except Exception as error:
+            self._halt(Stop("failed", explain(error)))
+        finally:
+            self._attempts.in_flight.discard(id(record))
+            del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
+            self._news.set()
+
+    async def _perform(self, record: CallRecord, call: Call) -> Outcome | None:
+        match call:
+            case ModelCall():
+                async with self._slots:
+                    return await self._models.perform(record, call)
+            case ToolCall():
+                async with self._slots:
+                    return await self._tools.perform(record, call)
+            case Question():
+                return self._ask(record, call)
+            case Sleep():
+                return await self._sleep(record, call)
+            case Halt():
+                if self._stop:  # it will stop the next resume
+                    return None
+                self._halt(Stop("failed", call.reason))
+                return self._attempts.succeed(record, None)
+        assert isinstance(call, Now)
+        return self._attempts.succeed(record, time.time())
+
+    def _ask(self, record: CallRecord, call: Question) -> Outcome:
+        answer = self._journal.answer(record, 0)
+        if not answer:
+            raise Wait("question" if call.proposal is None else "approval", call.question)
+        if answer.verdict in ("deny", "fail"):
+            return self._attempts.deny(record, answer.text)
+        return self._attempts.succeed(
+            record, call.proposal if answer.verdict == "approve" else answer.text
+        )
+
+    async def _sleep(self, record: CallRecord, call: Sleep) -> Outcome | None:
+        started = record.started or time.time()
+        self._journal.update(record, status="started", reason="", started=started)
+        await self._journal.save()
+        until = started + call.seconds
+        while (left := until - time.time()) > 0:
+            self._attempts.check_time()
+            others_busy = any(other.kind != "sleep" for other in self._tasks.values())
+            if left > self.longest_sleep and not others_busy and not self._outcomes:
+                self.wake_at = min(self.wake_at or until, until)
+                self.parked.append((record, call))
+                return None
+            await asyncio.sleep(min(left, self._attempts.time_left, self.longest_sleep))
+        return self._attempts.succeed(record, None)
+
+
+def explain(error: Exception) -> str:
+    """The error, and for a bug, the line of the user's code where it happened."""
+    if isinstance(error, AgentrtError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = str(Path(__file__).parents[1])
+    theirs = [
+        f for f in frames if not f.filename.startswith(ours) and "site-packages" not in f.filename
+    ]
+    frame = (theirs or frames)[-1]
+    return f"{describe(error)} (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"

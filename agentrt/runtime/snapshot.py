@@ -1,0 +1,209 @@
+"""A stored run, as it was when last read. This needs none of its code, and nothing heavy."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from agentrt import private
+from agentrt.core.errors import StoreError, UsageError
+from agentrt.core.settings import Settings
+from agentrt.store.base import Store
+from agentrt.store.records import (
+    CallRecord,
+    EventRecord,
+    RunRecord,
+    Status,
+    StepRecord,
+)
+
+if TYPE_CHECKING:
+    from agentrt.runtime.machine import Machine
+
+
+@dataclass(frozen=True)
+class Waiting:
+    call: str
+    reason: str  # approval, in_doubt, budget or question
+    tool: str
+    arguments: dict[str, Any]
+    detail: str  # the diff or command to approve, the question, or why it waits
+
+
+class Snapshot:
+    def __init__(
+        self, store: Store, record: RunRecord, machine: "Machine[Any] | None" = None
+    ) -> None:
+        self.store, self._machine = store, machine
+        self._read(record)
+
+    def _read(self, record: RunRecord) -> None:
+        for name, attribute in vars(Snapshot).items():
+            if isinstance(attribute, cached_property):
+                vars(self).pop(name, None)
+        self.alive = record.status != "done" and self.store.alive(record)
+        if record.status == "running" and not self.alive:
+            current = self.store.get(record.id)  # it may have finished since the record was read
+            if current and current.uid == record.uid:
+                record, self.alive = current, self.store.alive(current)
+        self.record, self.id, self.goal = record, record.id, record.goal
+        self.phase, self.error = record.phase, record.error
+        self.status: Status = record.status
+        if record.status in ("running", "interrupted") and not self.alive:
+            # Temporal hands a run without an owner to the next free worker.
+            self.status = "running" if self.settings.temporal else "interrupted"
+        self.values = self.store.unpacker(record)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status}{f': {self.error}' if self.error else ''}>"
+
+    def refresh(self) -> Self:
+        record = self.store.get(self.id)
+        if record is None:
+            raise UsageError(f"Run {self.id} has been deleted.")
+        self._read(record)
+        return self
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.load(json.loads(self.record.settings))
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        return self.values.unpack(self.record.result) or {}
+
+    @cached_property
+    def output(self) -> Any:
+        output = self.result.get("output")
+        return self._machine.restore(output) if self._machine and self.result else output
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why an agent had to answer before it had finished, if it did."""
+        return self.result.get("cut_short") or None
+
+    @property
+    def citations(self) -> list[dict[str, Any]]:
+        return list(self.result.get("citations", []))
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        """`reserved_*` is held for calls in flight or lost, and counts against the ceilings too."""
+        record = self.record
+        return {
+            "input_tokens": record.input_tokens,
+            "output_tokens": record.output_tokens,
+            "cost_usd": None if record.unpriced else round(record.cost, 9),
+            "cache_read_tokens": record.cache_read_tokens,
+            "cache_write_tokens": record.cache_write_tokens,
+            "reserved_tokens": record.held_tokens,
+            "reserved_usd": round(record.held_cost, 9),
+        }
+
+    @cached_property
+    def steps(self) -> list[StepRecord]:
+        return self.store.steps(self.record, 1, self.record.step)
+
+    @cached_property
+    def calls(self) -> list[CallRecord]:
+        return self.store.calls(self.record)
+
+    @cached_property
+    def events(self) -> list[EventRecord]:
+        return self.store.events(self.record)
+
+    def checkpoint(self, step: int) -> StepRecord:
+        if not 0 <= step <= self.record.step:
+            raise UsageError(f"Run {self.id} has checkpoints 0 to {self.record.step}, not {step}.")
+        return self.store.steps(self.record, step, step)[0]
+
+    def state(self, step: int | None = None) -> dict[str, Any]:
+        """The state after a step, by default the last, as plain data."""
+        return dict(
+            self.values.unpack(self.checkpoint(self.record.step if step is None else step).state)
+        )
+
+    @cached_property
+    def open_calls(self) -> list[CallRecord]:
+        over = self.status in ("done", "cancelled")
+        return [] if over else self.store.calls(self.record, self.record.step + 1)
+
+    @cached_property
+    def _unanswered(self) -> list[tuple[CallRecord, str]]:
+        answered = (
+            {(a.call, a.digest, a.attempts) for a in self.store.answers(self.record)}
+            if self.open_calls
+            else set()
+        )
+        found = []
+        for call in self.open_calls:
+            lost = call.status == "started" and not call.idempotent and not self.alive
+            reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
+            if reason == "budget" or (
+                reason and (call.id, call.digest, turn_of(call, reason)) not in answered
+            ):
+                found.append((call, reason))
+        return found
+
+    @cached_property
+    def waiting(self) -> list[Waiting]:
+        return [
+            Waiting(
+                call.id,
+                reason,
+                call.name,
+                {} if call.kind == "model" else self.values.unpack(call.request),
+                call.note
+                if call.status == "waiting"
+                else "The run stopped while this call was in flight.",
+            )
+            for call, reason in self._unanswered
+        ]
+
+    @property
+    def report_path(self) -> Path | None:
+        return self.store.folder / self.id / "report.md" if self.result.get("report") else None
+
+    def with_report(self) -> Self:
+        """Write the report's file if it is missing. The database holds the original."""
+        path = self.report_path
+        if path and not path.exists():
+            try:
+                private.write(
+                    private.folder(path.parent) / path.name, self.result["output"].encode()
+                )
+            except OSError as error:
+                raise StoreError(
+                    f"{path} cannot be written: {error.strerror}. The report is safe: "
+                    f"agentrt resume {self.id}"
+                ) from None
+        return self
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "run_id": self.id,
+            "status": self.status,
+            "phase": self.phase,
+            "agent": self.record.agent,
+            "goal": self.goal,
+            "created": self.record.created,
+            "error": self.error,
+            "usage": self.usage,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self.summary() | {
+            "output": self.result.get("output"),
+            "cut_short": self.cut_short,
+            "steps": [{"step": step.step, "phase": step.phase} for step in self.steps],
+            "waiting": [asdict(waiting) for waiting in self.waiting],
+            "citations": self.citations,
+            "removed": self.result.get("removed", []),
+        }
+
+
+def turn_of(call: CallRecord, reason: str) -> int:
+    """A doubt is about one attempt. An approval or an answer comes before any."""
+    return call.attempts if reason == "in_doubt" else 0
