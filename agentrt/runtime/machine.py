@@ -112,9 +112,9 @@ class Machine(Graph[S]):
     async def prepare(self, setup: Setup) -> Setup:
         """Refuse what cannot work before a run is created or claimed."""
         self._check_phases(setup.settings.phase_models)
-        for name in self.unused_settings:
-            if getattr(setup.settings, name):
-                raise UsageError(f"--{name.replace('_', '-')} has no effect on {self.name}.")
+        for unused in self.unused_settings:
+            if getattr(setup.settings, unused):
+                raise UsageError(f"--{unused.replace('_', '-')} has no effect on {self.name}.")
         name: str | Model = setup.settings.model or self.model or ""
         if setup.model or not isinstance(name, str):
             return setup
