@@ -13,7 +13,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.worker import Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from agentrt.cluster.client import connect, refuse_commands
 from agentrt.cluster.workflow import HEARTBEAT_TIMEOUT, RunWorkflow, Standing
@@ -54,7 +54,7 @@ class _Activities:
         beating = asyncio.create_task(_beat())
         try:
             return await self._drive(standing)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # cancelled: Temporal gave up on us
             self._say(f"Run {standing.run_id} will be tried again: {scrub(describe(error))}")
             # The message stays here, as it could hold something of the run's.
             raise ApplicationError(
@@ -163,6 +163,8 @@ def serve(
             workflows=[RunWorkflow],
             activities=[activities.drive],
             max_concurrent_activities=max_runs,
+            # Each open poll of a frozen worker can swallow a run for another heartbeat timeout.
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             max_heartbeat_throttle_interval=HEARTBEAT_TIMEOUT / 4,
             max_cached_workflows=0,  # a sticky queue would make a takeover wait for the dead worker
             graceful_shutdown_timeout=timedelta(seconds=DRAIN_SECONDS + GRACE_SECONDS + 2),

@@ -167,44 +167,44 @@ def test_200_runs_outlive_a_kill_a_freeze_and_both_servers_restarting(workers, p
     store = open_store()
     killed, frozen, _ = (workers.start("--max-runs", 8) for _ in range(3))
 
-    async def submit():
-        for n in range(200):
-            await job.arun(Job(f"j{n}", 0.6), id=f"j{n}", detach=True, **workers.options)
+    async def submit(first):
+        await asyncio.gather(
+            *(
+                job.arun(Job(f"j{n}", 1), id=f"j{n}", detach=True, **workers.options)
+                for n in range(first, first + 50)
+            )
+        )
 
-    def finished():
-        return {
+    def held(worker):
+        return [
+            run
+            for run in store.runs(200)
+            if f" {worker.pid} " in run.owner and run.status == "running"
+        ]
+
+    def busy(worker):
+        """Submit a quarter of the runs, and note what has finished once the worker is well into them."""
+        asyncio.run(submit(50 * len(snapshots)))
+        until(lambda: any(run.step == 1 for run in held(worker)))
+        finished = {
             (run.id, call.id)
             for run in store.runs(200)
             for call in store.calls(run)
             if call.finished
         }
+        snapshots.append((finished, len(shop.ledger())))
 
-    def lose(worker, number):
-        """Stop a worker while it holds runs. Gives the seconds until others have taken them all."""
-
-        def held():
-            return [
-                run.id
-                for run in store.runs(200)
-                if f" {worker.pid} " in run.owner and run.status == "running"
-            ]
-
-        until(held)
+    snapshots, takeovers = [], []
+    for worker, number in ((killed, signal.SIGKILL), (frozen, signal.SIGSTOP)):
+        busy(worker)
         worker.send_signal(number)
         began = time.monotonic()
-        snapshots.append((finished(), len(shop.ledger())))
-        until(lambda: not held(), 120)
-        return time.monotonic() - began
-
-    snapshots = []
-    asyncio.run(submit())
-    takeovers = [lose(killed, signal.SIGKILL), lose(frozen, signal.SIGSTOP)]
+        until(lambda worker=worker: not held(worker), 120)
+        takeovers.append(round(time.monotonic() - began, 1))
     frozen.send_signal(signal.SIGCONT)
     for server in (postgres, temporal):
-        assert any(run.status != "done" for run in store.runs(200)), "the faults came too late"
-        snapshots.append((finished(), len(shop.ledger())))
+        busy(frozen)
         server.restart()
-        time.sleep(2)
 
     def all_done():
         with suppress(StoreError):

@@ -86,7 +86,13 @@ class Chaos:
         self.caps, self.open, self.counts = {}, [], Counter()
         self.context = multiprocessing.get_context("forkserver")
         self.context.set_forkserver_preload(
-            [__spec__.name, "agentrt.models.anthropic", "genai_prices.data"]
+            [
+                "agentrt.agents.research",
+                "agentrt.agents.agent",
+                "agentrt.testing",
+                "agentrt.models.anthropic",
+                "genai_prices.data",
+            ]
         )
 
     def run(self, kills):
@@ -172,12 +178,14 @@ class Chaos:
             for turn in range(TURNS)
             for n in "ab"
         }
-        outputs = [open_run(name).output or "" for name in self.caps]
+        # Lost calls stay charged, so some research runs drop a task to keep within their budget.
+        runs = [open_run(name) for name in self.caps]
+        whole = [run.output == "All sent." or len(run.citations) == 2 for run in runs]
+        shorter = [len(run.citations) == 1 and "budget ran out" in run.output for run in runs]
         return dict(self.counts) | {
             "runs": len(self.caps),
-            "runs lost": sum(
-                output != "All sent." and "47 metres" not in output for output in outputs
-            ),
+            "runs lost": len(runs) - sum(whole) - sum(shorter),
+            "reports shortened by the budget": sum(shorter),
             "side effects": effects.total(),
             "side effects repeated": effects.total() - len(effects),
             "side effects missing": len(wanted - effects.keys()),
