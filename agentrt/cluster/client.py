@@ -17,7 +17,7 @@ from agentrt.runtime.observer import Observer
 from agentrt.runtime.options import Options, Setup
 from agentrt.runtime.run import Run
 from agentrt.store.records import Batch
-from agentrt.threads import in_thread
+from agentrt.threads import finished, in_thread
 
 
 async def connect(address: str) -> Client:
@@ -44,7 +44,7 @@ def refuse_commands(settings: Settings) -> None:
 
 async def submit(run: Run, setup: Setup, options: Options) -> None:
     refuse_commands(setup.settings)
-    await asyncio.wrap_future(run.store.queue(run.record, setup.stored()))
+    await finished(run.store.queue(run.record, setup.stored()))
     try:
         await _signal(run.refresh())
     except AgentrtError as error:

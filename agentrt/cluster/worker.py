@@ -27,7 +27,8 @@ from agentrt.runtime.options import Options, Setup, configure
 from agentrt.runtime.scheduler import GRACE_SECONDS
 from agentrt.store.opening import open_store
 from agentrt.store.records import Batch, RunRecord
-from agentrt.threads import in_thread
+from agentrt.store.statements import Commit
+from agentrt.threads import finished, in_thread
 
 DRAIN_SECONDS = 20  # for calls in flight, which fits the usual 30 s before a SIGKILL
 LONGEST_SLEEP = 2  # seconds; a run that sleeps longer holds no worker
@@ -119,10 +120,10 @@ class _Activities:
         )
 
     async def _refuse(self, run: RunRecord, reason: str) -> None:
-        _, run = await asyncio.wrap_future(self._store.claim(run.id, steal=True))
+        _, run = await finished(self._store.claim(run.id, steal=True))
         try:
             run.status, run.error = "failed", scrub(reason)
-            await asyncio.wrap_future(self._store.write(self._store.commit_job(run, Batch())))
+            await finished(self._store.commit(Commit(run, Batch())))
         finally:
             self._store.unlock(run)
         self._say(f"Run {run.id} failed: {run.error}")

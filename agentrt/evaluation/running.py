@@ -15,6 +15,7 @@ from agentrt.runtime.options import Options
 from agentrt.runtime.run import Run
 from agentrt.store.opening import open_store
 from agentrt.store.records import RunRecord
+from agentrt.threads import own_loop
 
 
 def _spent(record: RunRecord | None) -> float:
@@ -30,6 +31,7 @@ async def run_cases(
     options: Options,
     done: Callable[[], None],
 ) -> list[Run]:
+    own_loop.set(False)  # the runs share it
     store = open_store(options.get("runs_dir"))
     # By content, so that adding a case or mending an expectation does not lose the others' runs.
     ids = [

@@ -32,7 +32,6 @@ class Attempts:
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self.journal, self.settings = journal, settings
         self.stopping = False
-        self.in_flight: set[int] = set()  # the id() of each record whose attempt has started
 
     @property
     def time_left(self) -> float:
@@ -65,7 +64,7 @@ class Attempts:
         except BaseException:
             journal.update(record, status="new", attempts=record.attempts - 1)  # nothing was done
             raise
-        self.in_flight.add(id(record))
+        self.journal.in_flight.add(id(record))
 
     def succeed(self, record: CallRecord, value: Any) -> Outcome:
         value = plain(value)
@@ -79,7 +78,7 @@ class Attempts:
 
     def announcer(self, record: CallRecord) -> Callable[[BaseException, float], None]:
         def announce(error: BaseException, seconds: float) -> None:
-            self.in_flight.discard(id(record))
+            self.journal.in_flight.discard(id(record))
             if self.stopping:
                 raise asyncio.CancelledError
             self.journal.note(

@@ -13,6 +13,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from agentrt.threads import own_loop
+
 T = TypeVar("T")
 
 
@@ -22,7 +24,9 @@ def wait_for(work: Coroutine[Any, Any, T], cancel_message: str | None = None) ->
     Then the signal has its usual effect: KeyboardInterrupt, or an exit.
     """
     loop = asyncio.new_event_loop()
-    task = loop.create_task(work, context=contextvars.copy_context())
+    context = contextvars.copy_context()
+    context.run(own_loop.set, True)
+    task = loop.create_task(work, context=context)
     outcome: Future[T] = Future()
     received: list[int] = []
 

@@ -29,7 +29,8 @@ from agentrt.store.records import (
     RunRecord,
     StepRecord,
 )
-from agentrt.threads import in_thread
+from agentrt.store.statements import Commit
+from agentrt.threads import finished, in_thread, own_loop
 
 COMMIT_ATTEMPTS = 9  # about a minute, which outlasts a database's restart
 
@@ -63,6 +64,7 @@ class Journal:
         self.store, self.run, self.observers = store, run, observers
         self.packer = Packer()
         self.cancelled = False
+        self.in_flight: set[int] = set()  # the id() of each record whose attempt has started
         self.settings_changed = False
         self.unasked: dict[tuple[str, str], CallRecord] = {}  # recorded, but not yet met again
         self._recorded_ids: set[str] = set()
@@ -71,7 +73,8 @@ class Journal:
         self._unpacker = store.unpacker(run)
         self._batch = Batch()
         self._touched: dict[int, CallRecord] = {}
-        self._next: asyncio.Future[None] | None = None
+        self._waiters: list[asyncio.Future[None]] = []
+        self._wanted = False
         self._writer: asyncio.Task[None] | None = None
         self.failure: Exception | None = None
         self._clock = time.monotonic() - run.seconds
@@ -174,26 +177,27 @@ class Journal:
 
     async def save(self) -> None:
         """Return once everything recorded so far is on disk, under this owner's fence."""
-        await asyncio.shield(self._schedule())
+        self._waiters.append(saved := asyncio.get_running_loop().create_future())
+        self._schedule()
+        await saved
         if self.failure:
             raise self.failure
 
-    def _schedule(self) -> asyncio.Future[None]:
-        if self._next is None:
-            self._next = asyncio.get_running_loop().create_future()
-        if self._writer is None:
-            self._writer = asyncio.create_task(self._write())
-        return self._next
+    def _schedule(self) -> None:
+        self._wanted = True
+        self._writer = self._writer or asyncio.create_task(self._write())
 
     async def _write(self) -> None:
-        while (waiters := self._next) is not None:
-            self._next = None
+        while self._wanted:
+            self._wanted, waiters, self._waiters = False, self._waiters, []
             try:
                 if not self.failure:
                     await self._commit()
             except Exception as error:
                 self.failure = error
-            waiters.set_result(None)
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
         self._writer = None
 
     async def _commit(self) -> None:
@@ -202,11 +206,12 @@ class Journal:
         if self.observers:  # they are told later, when the records may have moved on
             batch.calls = list(map(copy.copy, batch.calls))
         self._touched = {}
-        self.run.seconds = self.seconds
-        job = self.store.commit_job(self.run, batch, settings=self.settings_changed)
+        self.run.seconds, self.run.updated = self.seconds, time.time()
+        commit = Commit(self.run, batch, settings=self.settings_changed)
         self.settings_changed = False
+        here = own_loop.get() and not self.in_flight
         status, self.run.signals = await retrying(
-            lambda: asyncio.wrap_future(self.store.write(job)),
+            lambda: finished(self.store.commit(commit, here=here)),
             lambda error: self.store.RECONNECTS and isinstance(error, StoreError),
             attempts=COMMIT_ATTEMPTS,
         )

@@ -21,6 +21,7 @@ from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.packing import Packer
 from agentrt.store.records import Batch, RunRecord, StepRecord
+from agentrt.threads import finished
 
 if TYPE_CHECKING:
     from agentrt.runtime.machine import Machine
@@ -135,11 +136,10 @@ async def drive(driver: Driver) -> Run:
 
 async def _shielded(store: Store, write: Any, owned: Callable[[Any], RunRecord | None]) -> Any:
     """Await a write that takes a run's lock. If the caller is cancelled, the lock is let go."""
-    future = asyncio.wrap_future(write)
     try:
-        return await asyncio.shield(future)
+        return await finished(write)
     except asyncio.CancelledError:
-        if run := owned(await future):
+        if run := owned(await finished(write)):
             store.unlock(run)
         raise
 

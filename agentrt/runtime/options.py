@@ -101,7 +101,6 @@ def checked_id(run_id: str) -> str:
 
 def configure(options: Options, stored: str | None = None) -> Setup:
     """A new run takes what is not given from the environment, and a stored one from itself."""
-    secrets.learn_from(os.environ)
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - Options.__annotations__.keys():
         raise UsageError(f"There is no option called {name}.")

@@ -43,6 +43,7 @@ class Scheduler:
         self._news = asyncio.Event()
         self._stop: Stop | None = None
         self._patience = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     def interrupt(self, patience: float = 0) -> None:
         """Start nothing more, and give every call in flight `patience` seconds to finish."""
@@ -74,11 +75,11 @@ class Scheduler:
             if not self._tasks:
                 break
             self._news.clear()
-            timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._news.set)
-            busy = len(self._tasks)
+            self._timer = self._timer or asyncio.get_running_loop().call_later(
+                POLL_SECONDS, self._tick
+            )
             await self._news.wait()
-            timer.cancel()
-            if len(self._tasks) == busy and not self._stop:
+            if not self._timer and time.time() - self._journal.run.updated > POLL_SECONDS / 2:
                 await self._journal.poll()
         outcomes, self._outcomes = self._outcomes, []
         return outcomes
@@ -97,7 +98,7 @@ class Scheduler:
                 deadline = min(deadline, time.monotonic() + self._patience)
             for task, record in tasks.items():
                 grace = 0 if record.idempotent else GRACE_SECONDS
-                if id(record) not in self._attempts.in_flight:
+                if id(record) not in journal.in_flight:
                     task.cancel()
                 elif time.monotonic() >= deadline + grace:
                     task.cancel()
@@ -108,6 +109,10 @@ class Scheduler:
             journal.save_soon()
             if deadline == float("inf"):
                 await journal.poll()
+
+    def _tick(self) -> None:
+        self._timer = None
+        self._news.set()
 
     def _halt(self, stop: Stop) -> None:
         self._stop = self._stop or stop
@@ -133,7 +138,7 @@ class Scheduler:
         except Exception as error:
             self._halt(Stop("failed", explain(error)))
         finally:
-            self._attempts.in_flight.discard(id(record))
+            journal.in_flight.discard(id(record))
             del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
             self._news.set()
 

@@ -11,7 +11,6 @@ A database supplies a way to query, a transaction and the locks. Writes return f
 import dataclasses
 import os
 import socket
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -32,11 +31,14 @@ from agentrt.store.records import (
     Status,
     StepRecord,
 )
-from agentrt.store.statements import Connection, select, through
+from agentrt.store.statements import Commit, Connection, select, through
 from agentrt.store.unpacking import Unpacker
 from agentrt.store.writer import Writer
 
 T = TypeVar("T")
+_COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
+_INSERT_RUN = statements.insert("run", _COLUMNS, "ON CONFLICT DO NOTHING RETURNING key")
+_new_run = attrgetter(*_COLUMNS)
 
 
 class Store(ABC):
@@ -129,9 +131,7 @@ class Store(ABC):
                     raise UsageError(f"Run {run.parent} has been deleted.")
             if own:
                 run.owner, run.fence = _this_process(), 1
-            names = [name for name in statements.NAMES[RunRecord] if name != "key"]
-            sql = statements.insert("run", names) + " ON CONFLICT DO NOTHING RETURNING key"
-            inserted = db.execute(sql, attrgetter(*names)(run)).fetchall()
+            inserted = statements.execute(db, {_INSERT_RUN: [_new_run(run)]})
             if not inserted:
                 return None
             run.key = inserted[0][0]
@@ -173,35 +173,14 @@ class Store(ABC):
                 f"inspect {run.id} --follow"
             )
 
-    def commit_job(
-        self, run: RunRecord, batch: Batch, *, settings: bool = False
-    ) -> Callable[[Connection], tuple[Status, int]]:
-        """An owner's write, which is safe to repeat if its acknowledgement is lost.
-
-        It gives the run's status and signals, which other processes may have changed.
-        """
-        run.updated = time.time()
-        # Copied now, because the owner goes on changing its records while this waits its turn.
-        progress = (*statements.progress_of(run), run.status, run.key, run.fence)
-        writes = statements.inserts(run, batch)
-        if settings:
-            sql = "UPDATE run SET settings = ?, edges = ? WHERE key = ?"
-            writes.append((sql, [(run.settings, run.edges, run.key)]))
-
-        def job(db: Connection) -> tuple[Status, int]:
-            found = db.execute(statements.FENCED_UPDATE, progress).fetchall()
-            if not found:
-                raise NotOwner(f"Another process has taken over run {run.id}.")
-            statements.execute(db, writes)
-            return found[0][0], found[0][1]
-
-        return job
+    def commit(self, commit: Commit, *, here: bool = False) -> Future[tuple[Status, int]]:
+        """Gives the run's status and signals. `here` spends this thread on it, which is quicker."""
+        return self._writer.submit(self.transaction, commit, here=here)
 
     def answer(self, run: RunRecord, answer: AnswerRecord) -> Future[None]:
         def job(db: Connection) -> None:
             self._current(db, run.id)
-            sql = statements.INSERT[AnswerRecord] + " ON CONFLICT DO NOTHING RETURNING run"
-            if not db.execute(sql, (run.key, *statements.VALUES[AnswerRecord](answer))).fetchall():
+            if not statements.execute(db, statements.inserts(run, Batch(answers=[answer]))):
                 raise UsageError(f"Call {answer.call} of run {run.id} has already been answered.")
             db.execute("UPDATE run SET signals = signals + 1 WHERE key = ?", [run.key])
 
@@ -247,7 +226,7 @@ class Store(ABC):
             db.execute("DELETE FROM run WHERE key = ?", [run.key])
             stored = query("SELECT hash FROM value WHERE family = ?", [run.family])
             unused = [(run.family, name) for (name,) in stored if name not in reached.rows]
-            db.executemany("DELETE FROM value WHERE family = ? AND hash = ?", unused)
+            statements.execute(db, {statements.DELETE_VALUES: unused})
 
         return self.write(job)
 

@@ -6,7 +6,8 @@ back. So a run that never crashes sees exactly what a resumed one would.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUserError, ValidationError
 
@@ -24,7 +25,7 @@ class Checkpoints(Generic[S]):
         self._type = state
         self._packer = packer
         self._fields = {field.name: field for field in dataclasses.fields(state)}  # type: ignore[arg-type]
-        self._hints = _hints(state)
+        self._hints = _hints(cast(type, state))
         self._tags = {name: _chain_tag(self._hints[name]) for name in self._fields}
         self._chains: dict[str, Chain] = {}
         self._unchanged: dict[str, tuple[Any, str]] = {}
@@ -107,6 +108,7 @@ class Checkpoints(Generic[S]):
         return back
 
 
+@lru_cache(maxsize=256)
 def _hints(state: type) -> dict[str, Any]:
     try:
         hints = get_type_hints(state, include_extras=True)

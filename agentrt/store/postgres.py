@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -63,10 +63,6 @@ class _Link:
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> Any:
         assert self._connection  # never a new one: that would be outside the open transaction
         return self._connection.execute(sql.replace("?", "%s"), parameters)
-
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        assert self._connection
-        self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self.guard:

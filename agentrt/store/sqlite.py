@@ -31,7 +31,12 @@ class SqliteStore(Store):
             self._owners = lock_file(folder / ".owners.lock")
             if self._format() < FORMAT:
                 self._migrate()
-            for setting in ("synchronous=FULL", "fullfsync=ON", "checkpoint_fullfsync=ON"):
+            for setting in (
+                "synchronous=FULL",
+                "fullfsync=ON",
+                "checkpoint_fullfsync=ON",
+                "wal_autocheckpoint=4000",
+            ):
                 self._db.execute(f"PRAGMA {setting}")
 
     def __str__(self) -> str:
@@ -96,8 +101,8 @@ class SqliteStore(Store):
 
         with self._my_turn():
             if self._format() == 0:
-                # Large pages waste less around rows of a few kilobytes.
-                for setting in ("page_size=16384", "auto_vacuum=INCREMENTAL", "journal_mode=WAL"):
+                # Small pages mean little to write at each commit, and long rows fill them well.
+                for setting in ("page_size=2048", "auto_vacuum=INCREMENTAL", "journal_mode=WAL"):
                     self._db.execute(f"PRAGMA {setting}")
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")

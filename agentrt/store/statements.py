@@ -1,10 +1,13 @@
 """Records to SQL and back, in a form that SQLite and PostgreSQL both accept."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
+from agentrt.core.errors import NotOwner
 from agentrt.store.records import (
     AnswerRecord,
     Batch,
@@ -12,25 +15,40 @@ from agentrt.store.records import (
     EventRecord,
     RunRecord,
     Spend,
+    Status,
     StepRecord,
 )
 from agentrt.store.unpacking import Row
 
 T = TypeVar("T")
+MOST_ROWS = 32  # in one statement, so that few enough statements need preparing
+Statement = Callable[[int, int], str]
+Rows = dict[Statement, list[tuple[Any, ...]]]
 Query = Callable[[str, Sequence[Any]], list[Any]]
 
 
 class Connection(Protocol):
     def execute(self, sql: str, parameters: Sequence[Any] = ..., /) -> Any: ...
-    def executemany(self, sql: str, rows: Iterable[Sequence[Any]], /) -> Any: ...
 
 
 def _names(record: type) -> list[str]:
     return [field.name for field in dataclasses.fields(record)]
 
 
-def insert(table: str, names: Sequence[str]) -> str:
-    return f"INSERT INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+def _many(before: str, after: str = "") -> Statement:
+    """A statement for any number of rows. One call for many is much cheaper than one for each: a
+    round trip in PostgreSQL, and in SQLite a turn at the interpreter's lock."""
+
+    @lru_cache(maxsize=MOST_ROWS)
+    def sql(rows: int, width: int) -> str:
+        row = f"({','.join('?' * width)})"
+        return f"{before} {','.join([row] * rows)} {after}"
+
+    return sql
+
+
+def insert(table: str, names: Sequence[str], after: str = "") -> Statement:
+    return _many(f"INSERT INTO {table} ({', '.join(names)}) VALUES", after)
 
 
 _TABLES: dict[type, str] = {
@@ -42,21 +60,68 @@ _TABLES: dict[type, str] = {
 }
 NAMES = {record: _names(record) for record in _TABLES}
 VALUES = {record: attrgetter(*names) for record, names in NAMES.items()}
-INSERT = {record: insert(table, ["run", *NAMES[record]]) for record, table in _TABLES.items()}
-INSERT[CallRecord] += " ON CONFLICT (run, step, id, digest) DO UPDATE SET " + ", ".join(
+_UPSERT = "(run, step, id, digest) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}"
     for name in NAMES[CallRecord]
     if name not in ("step", "id", "digest")
 )
-INSERT[StepRecord] += " ON CONFLICT DO NOTHING"
-_INSERT_VALUE = insert("value", ["family", *Row._fields]) + " ON CONFLICT DO NOTHING"
-_PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
-progress_of = attrgetter(*_PROGRESS)
-FENCED_UPDATE = (
-    f"UPDATE run SET {', '.join(f'{name} = ?' for name in _PROGRESS)}, "
-    "status = CASE WHEN status = 'cancelled' THEN status ELSE ? END "
-    "WHERE key = ? AND fence = ? RETURNING status, signals"
+_ON_CONFLICT = {
+    StepRecord: "DO NOTHING",
+    CallRecord: _UPSERT,
+    AnswerRecord: "DO NOTHING RETURNING run",
+    EventRecord: "DO NOTHING",
+}
+INSERT = {
+    kind: insert(_TABLES[kind], ["run", *NAMES[kind]], f"ON CONFLICT {action}")
+    for kind, action in _ON_CONFLICT.items()
+}
+_INSERT_VALUE = insert("value", ["family", *Row._fields], "ON CONFLICT DO NOTHING")
+DELETE_VALUES = _many(
+    "DELETE FROM value WHERE (family, hash) IN (SELECT * FROM (VALUES", ") AS unused)"
 )
+_PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
+_progress = attrgetter("key", "fence", "status", *_PROGRESS)
+FENCED_UPDATE = _many(
+    f"WITH new (run, token, next_status, {', '.join(f'new_{name}' for name in _PROGRESS)}) AS (VALUES",
+    f") UPDATE run SET {', '.join(f'{name} = new_{name}' for name in _PROGRESS)}, "
+    "status = CASE WHEN status = 'cancelled' THEN status ELSE next_status END "
+    "FROM new WHERE key = new.run AND fence = token RETURNING key, fence, status, signals",
+)
+
+
+_BY_HASH = "SELECT hash, previous, json FROM value WHERE family = ? AND hash IN ({})"
+_EARLIER = (
+    f"WITH RECURSIVE chain AS ({_BY_HASH} UNION SELECT value.hash, value.previous, value.json "
+    "FROM chain CROSS JOIN value WHERE value.family = ? AND value.hash = chain.previous) "
+    "SELECT * FROM chain"
+)
+
+
+class Commit:
+    """An owner's write. It is safe to repeat if its acknowledgement is lost."""
+
+    def __init__(self, run: RunRecord, batch: Batch, *, settings: bool = False) -> None:
+        # Copied now, because the owner goes on changing its records while this waits its turn.
+        self.id, self.progress, self.rows = run.id, _progress(run), inserts(run, batch)
+        self.settings = (run.settings, run.edges, run.key) if settings else None
+
+
+def apply(db: Connection, commits: Sequence[Commit]) -> list[tuple[Status, int] | NotOwner]:
+    """For each, the run's status and signals, which other processes may have changed."""
+    updated = execute(db, {FENCED_UPDATE: [commit.progress for commit in commits]})
+    owned = {(key, fence): (status, signals) for key, fence, status, signals in updated}
+    rows: Rows = {}
+    for commit in commits:
+        if commit.progress[:2] in owned:
+            for statement, some in commit.rows.items():
+                rows.setdefault(statement, []).extend(some)
+            if commit.settings:
+                db.execute("UPDATE run SET settings = ?, edges = ? WHERE key = ?", commit.settings)
+    execute(db, rows)
+    return [
+        owned.get(c.progress[:2]) or NotOwner(f"Another process has taken over run {c.id}.")
+        for c in commits
+    ]
 
 
 def through(db: Connection) -> Query:
@@ -69,20 +134,24 @@ def select(query: Query, record: type[T], where: str, parameters: Sequence[Any])
     return [record(**dict(zip(names, row, strict=True))) for row in rows]
 
 
-def inserts(run: RunRecord, batch: Batch) -> list[tuple[str, list[tuple[Any, ...]]]]:
-    statements: list[tuple[str, list[tuple[Any, ...]]]] = []
-    if batch.values:
-        statements.append((_INSERT_VALUE, [(run.family, *row) for row in batch.values]))
+def inserts(run: RunRecord, batch: Batch) -> Rows:
+    rows: Rows = {_INSERT_VALUE: [(run.family, *row) for row in batch.values]}
     for records in (batch.steps, batch.calls, batch.answers, batch.events):
         if records:
             kind = type(records[0])
-            statements.append((INSERT[kind], [(run.key, *VALUES[kind](r)) for r in records]))
-    return statements
+            rows[INSERT[kind]] = [(run.key, *VALUES[kind](record)) for record in records]
+    return rows
 
 
-def execute(db: Connection, statements: list[tuple[str, list[tuple[Any, ...]]]]) -> None:
-    for sql, rows in statements:
-        db.executemany(sql, rows)
+def execute(db: Connection, rows: Rows) -> list[Any]:
+    """Gives whatever the statements return."""
+    returned: list[Any] = []
+    for statement, every in rows.items():
+        for start in range(0, len(every), MOST_ROWS):
+            some = every[start : start + MOST_ROWS]
+            cursor = db.execute(statement(len(some), len(some[0])), list(chain.from_iterable(some)))
+            returned += cursor.fetchall() if cursor.description else []
+    return returned
 
 
 def packed_texts(query: Query, run: RunRecord) -> list[str | None]:
@@ -91,17 +160,16 @@ def packed_texts(query: Query, run: RunRecord) -> list[str | None]:
     return [run.result, *(text for row in rows for text in row)]
 
 
-def chains(query: Query, family: str, hashes: Collection[str]) -> Iterator[Row]:
+def chains(query: Query, family: str, hashes: Collection[str]) -> list[Row]:
+    """The rows with these hashes, and every earlier link of those that end a chain."""
     names = list(hashes)
+    rows: list[Row] = []
     for start in range(0, len(names), 10_000):
         some = names[start : start + 10_000]
-        sql = (
-            "WITH RECURSIVE chain (hash, previous) AS ("
-            "SELECT hash, previous FROM value WHERE family = ? AND hash IN "
-            f"({','.join('?' * len(some))}) "
-            "UNION SELECT value.hash, value.previous FROM chain CROSS JOIN value "
-            "WHERE chain.previous != '' AND value.family = ? AND value.hash = chain.previous) "
-            "SELECT value.hash, value.previous, json FROM chain CROSS JOIN value "
-            "WHERE value.family = ? AND value.hash = chain.hash"
-        )
-        yield from map(Row._make, query(sql, [family, *some, family, family]))
+        found = query(_BY_HASH.format(",".join("?" * len(some))), [family, *some])
+        if earlier := [previous for _, previous, _ in found if previous]:
+            found += query(
+                _EARLIER.format(",".join("?" * len(earlier))), [family, *earlier, family]
+            )
+        rows += map(Row._make, found)
+    return rows

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Unpack
+from types import SimpleNamespace
+from typing import Any, Unpack, cast
 
 from agentrt.core.errors import AgentrtError, UsageError
 from agentrt.runtime import launching
@@ -142,26 +143,21 @@ class _Trial(Observer):
             self._effects[f"{call.name} {call.request}"] += 1
 
     def play(self, mode: str, commit: int) -> None:
-        doomed = copy.copy(self._store)
+        doomed, writer = copy.copy(self._store), self._store._writer
 
-        def write(job: Any) -> Future[Any]:
+        def submit(transaction: Any, job: Any, *, here: bool = False) -> Future[Any]:
             self.commits += 1
-            if (
-                not mode
-                or self.commits < commit
-                or (self.commits > commit and mode == "freezes before")
-            ):
-                return self._store.write(job)
-            if mode == "freezes before":
+            if self.commits == commit and mode == "freezes before":
                 self._take_over()
-                return self._store.write(job)
+            if not mode.startswith("dies") or self.commits < commit:
+                return writer.submit(transaction, job, here=here)
             if self.commits == commit and mode == "dies after":
-                self._store.write(job).exception()
+                writer.submit(transaction, job, here=True)
             failed: Future[Any] = Future()
             failed.set_exception(_Crash("crashed"))
             return failed
 
-        doomed.write = write  # type: ignore[method-assign]
+        doomed._writer = cast(Any, SimpleNamespace(submit=submit))
         with suppress(AgentrtError):
             self._finish(doomed)
         self._note_finished()

@@ -6,6 +6,7 @@ import json
 import os
 import resource
 import sys
+import tempfile
 import time
 from importlib import import_module
 from pathlib import Path
@@ -44,6 +45,8 @@ def main(kind, contender, folder, steps, name="run"):
         await asyncio.sleep(LATENCY)
         return text()
 
+    with tempfile.TemporaryDirectory() as elsewhere:  # so that lazy imports are done, for all alike
+        module.run(Path(elsewhere), config, "warm-up", 2, text)
     if kind == "together":  # wait until every process has done its imports
         print(flush=True)
         sys.stdin.readline()

@@ -112,9 +112,13 @@ def test_the_suite_fails_without_the_intent_record(monkeypatch):
 
 
 def test_the_suite_fails_without_the_fencing_check(monkeypatch):
-    monkeypatch.setattr(
-        statements, "FENCED_UPDATE", statements.FENCED_UPDATE.replace("fence = ?", "? IS NOT NULL")
-    )
+    fenced = statements.FENCED_UPDATE
+
+    def unfenced(rows, width):
+        sql = fenced(rows, width).replace("AND fence = token", "")
+        return sql.replace("RETURNING key, fence", "RETURNING key, (SELECT token FROM new)")
+
+    monkeypatch.setattr(statements, "FENCED_UPDATE", unfenced)
     problems = crash(SUBJECTS["machine"]).problems
     assert any("freezes" in problem and "repeated" in problem for problem in problems)
     assert all("freezes" in problem for problem in problems)

@@ -11,6 +11,7 @@ from agentrt.core.errors import NotOwner, StoreError, UsageError
 from agentrt.store.opening import new_store
 from agentrt.store.packing import Packer
 from agentrt.store.records import AnswerRecord, Batch, CallRecord, RunRecord, StepRecord
+from agentrt.store.statements import Commit
 from tests.support.processes import kill
 
 LONG = ["x" * 300 + str(n) for n in range(40)]
@@ -47,7 +48,7 @@ def create(store, name="one", family="f", state=LONG, **options):
 
 
 def commit(store, run, batch):
-    return store.write(store.commit_job(run, batch)).result()
+    return store.commit(Commit(run, batch)).result()
 
 
 def test_rows_come_back_as_written(store):
@@ -124,8 +125,8 @@ def test_a_commit_is_all_or_nothing(store):
 
 def test_a_commit_can_be_repeated(store):
     run = create(store, own=True)
-    job = store.commit_job(run, step(1, LONG))
-    assert store.write(job).result() == store.write(job).result()
+    same = Commit(run, step(1, LONG))
+    assert store.commit(same).result() == store.commit(same, here=True).result()
     assert len(store.steps(run)) == 2
 
 
