@@ -24,6 +24,7 @@ from agentrt.runtime.options import checked_id
 from agentrt.runtime.run import Run
 from agentrt.store.base import Store
 from agentrt.store.opening import open_store
+from agentrt.store.packing import digest
 from agentrt.store.records import (
     AnswerRecord,
     Batch,
@@ -124,6 +125,9 @@ def _add(store: Store, contents: _Contents, run_id: str | None) -> Run:
     answers = [
         answer for answer in contents.answers if int(answer.call.partition(".")[0]) <= run.step
     ]
+    for call in contents.calls:
+        if call.kind == "tool" and call.reason == "approval":
+            call.note = ""  # it would be shown in place of the arguments
     if not store.create(
         record, Batch(contents.values, contents.steps, contents.calls, answers, contents.events)
     ).result():
@@ -172,6 +176,11 @@ def _check_rows(contents: _Contents) -> None:
         "steps are missing",
     )
     _require(run.forked_at <= run.step, "it forks after its last step")
+    for call in contents.calls:
+        _require(
+            call.digest == digest(call.kind, call.name, call.request),
+            "a call does not match its digest",
+        )
     for call_id in [call.id for call in contents.calls] + [
         answer.call for answer in contents.answers
     ]:

@@ -46,6 +46,7 @@ class Driver:
     ) -> None:
         self.machine, self.run = machine, run
         self.journal = Journal(store, run, observers)
+        self.first_state: dict[str, Any] | None = None  # of a new run, to save reading it back
         self._context = Context(run.goal, setup.settings)
         self._cleanup = AsyncExitStack()
         self._asked: dict[str, CallRecord] = {}  # in the open step
@@ -75,7 +76,8 @@ class Driver:
         run, journal, machine = self.run, self.journal, self.machine
         try:
             checkpoints = Checkpoints(machine.state, journal.packer)
-            state = checkpoints.load(await in_thread(journal.load), machine.migrate)
+            stored = self.first_state or await in_thread(journal.load)
+            state, self.first_state = checkpoints.load(stored, machine.migrate), None
             while run.phase != "done":
                 if run.step >= machine.max_steps:
                     raise AgentrtError(

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
+import logging
 import os
 import secrets
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.packing import Packer
 from agentrt.store.records import Batch, RunRecord, StepRecord
+from agentrt.store.unpacking import Unpacker
 from agentrt.threads import finished
 
 if TYPE_CHECKING:
@@ -58,7 +59,9 @@ async def start(
         ):
             if remote:
                 return await _submit(Run(store, created, machine), setup, options)
-            return await drive(Driver(machine, store, created, setup, _observers(store, options)))
+            driver = Driver(machine, store, created, setup, _observers(store, options))
+            driver.first_state = Unpacker(lambda _: batch.values).unpack(batch.steps[0].state)
+            return await drive(driver)
         existing = store.find(run.id)
     same_start = (
         isinstance(goal, str) or store.steps(existing, 0, 0)[0].state == batch.steps[0].state
@@ -179,10 +182,12 @@ def _observers(store: Store, options: Options) -> list[Observer]:
     if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get(
         "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
     ):
-        with suppress(ImportError):  # the variable may be meant for another program
-            from agentrt.runtime.tracing import Tracing
-
-            observers.append(Tracing(store))
+        try:
+            observers.append(
+                loading.optional("agentrt.runtime.tracing", "Tracing", "otel").Tracing(store)
+            )
+        except UsageError as missing:  # no reason to stop: the variable may be for another program
+            logging.getLogger("agentrt").warning("%s", missing)
     return [observer for observer in observers if observer]
 
 

@@ -65,7 +65,9 @@ class ToolCalls:
         if answer and answer.verdict == "deny":
             return self._attempts.deny(record, answer.text)
         if not answer and (tool.approval or record.reason == "approval"):
-            shown = record.reason == "approval"  # and what a person is reading must not change
+            shown = (
+                record.reason == "approval" and record.note
+            )  # what a person is reading must not change
             raise Wait("approval", record.note if shown else await self._preview(record, call))
         if (
             answer

@@ -21,7 +21,7 @@ from agentrt.store.records import (
 from agentrt.store.unpacking import Row
 
 T = TypeVar("T")
-MOST_ROWS = 32  # in one statement, so that few enough statements need preparing
+MOST_ROWS = 128  # in one statement
 Statement = Callable[[int, int], str]
 Rows = dict[Statement, list[tuple[Any, ...]]]
 Query = Callable[[str, Sequence[Any]], list[Any]]
@@ -82,13 +82,11 @@ DELETE_VALUES = _many(
 _PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
 _progress = attrgetter("key", "fence", "status", *_PROGRESS)
 FENCED_UPDATE = _many(
-    f"WITH new (run, token, next_status, {', '.join(f'new_{name}' for name in _PROGRESS)}) AS (VALUES",
-    f") UPDATE run SET {', '.join(f'{name} = new_{name}' for name in _PROGRESS)}, "
-    "status = CASE WHEN status = 'cancelled' THEN status ELSE next_status END "
-    "FROM new WHERE key = new.run AND fence = token RETURNING key, fence, status, signals",
+    f"UPDATE run SET {', '.join(f'{name} = column{n}' for n, name in enumerate(_PROGRESS, 4))}, "
+    "status = CASE WHEN status = 'cancelled' THEN status ELSE column3 END FROM (VALUES",
+    ") AS new WHERE key = column1 AND fence = column2",
 )
-
-
+_NEWS = "SELECT key, status, signals FROM run WHERE key IN ({}) AND (signals > 0 OR status = 'cancelled')"
 _BY_HASH = "SELECT hash, previous, json FROM value WHERE family = ? AND hash IN ({})"
 _EARLIER = (
     f"WITH RECURSIVE chain AS ({_BY_HASH} UNION SELECT value.hash, value.previous, value.json "
@@ -108,20 +106,24 @@ class Commit:
 
 def apply(db: Connection, commits: Sequence[Commit]) -> list[tuple[Status, int] | NotOwner]:
     """For each, the run's status and signals, which other processes may have changed."""
-    updated = execute(db, {FENCED_UPDATE: [commit.progress for commit in commits]})
-    owned = {(key, fence): (status, signals) for key, fence, status, signals in updated}
+    if not commits:
+        return []
+    update = FENCED_UPDATE(len(commits), len(commits[0].progress))
+    if db.execute(update, [value for c in commits for value in c.progress]).rowcount < len(commits):
+        if len(commits) == 1:
+            return [NotOwner(f"Another process has taken over run {commits[0].id}.")]
+        return [apply(db, [commit])[0] for commit in commits]  # to learn which are stale
     rows: Rows = {}
     for commit in commits:
-        if commit.progress[:2] in owned:
-            for statement, some in commit.rows.items():
-                rows.setdefault(statement, []).extend(some)
-            if commit.settings:
-                db.execute("UPDATE run SET settings = ?, edges = ? WHERE key = ?", commit.settings)
+        for statement, some in commit.rows.items():
+            rows.setdefault(statement, []).extend(some)
+        if commit.settings:
+            db.execute("UPDATE run SET settings = ?, edges = ? WHERE key = ?", commit.settings)
     execute(db, rows)
-    return [
-        owned.get(c.progress[:2]) or NotOwner(f"Another process has taken over run {c.id}.")
-        for c in commits
-    ]
+    keys = [commit.progress[0] for commit in commits]
+    found = db.execute(_NEWS.format(",".join("?" * len(keys))), keys).fetchall()
+    news = {key: (status, signals) for key, status, signals in found}
+    return [news.get(commit.progress[0], (commit.progress[2], 0)) for commit in commits]
 
 
 def through(db: Connection) -> Query:

@@ -32,4 +32,6 @@ def recall_findings(goal: str, context: ToolContext) -> tuple[Lead, ...]:
 def remember_findings(goal: str, leads: tuple[Lead, ...], context: ToolContext) -> None:
     """Keep this run's checked findings for later runs that ask for them."""
     if scope := _scope(context.settings):
-        memory.keep_leads(context.runs_dir, context.run_id, scope, goal, leads)
+        # A fork or an import may hold findings from documents that its settings no longer name.
+        kept = [lead for lead in leads if "://" in lead.source or not context.settings.web]
+        memory.keep_leads(context.runs_dir, context.run_id, scope, goal, kept)

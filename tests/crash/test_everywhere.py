@@ -115,8 +115,7 @@ def test_the_suite_fails_without_the_fencing_check(monkeypatch):
     fenced = statements.FENCED_UPDATE
 
     def unfenced(rows, width):
-        sql = fenced(rows, width).replace("AND fence = token", "")
-        return sql.replace("RETURNING key, fence", "RETURNING key, (SELECT token FROM new)")
+        return fenced(rows, width).replace("AND fence = column2", "")
 
     monkeypatch.setattr(statements, "FENCED_UPDATE", unfenced)
     problems = crash(SUBJECTS["machine"]).problems

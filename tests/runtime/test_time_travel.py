@@ -200,6 +200,7 @@ DAMAGE = {
     "call": lambda found: found["calls"][0].update(id="x"),
     "type": lambda found: found.update(calls=7),
     "result": lambda found: found["run"].update(result='{"report":true,"output":1}'),
+    "request": lambda found: found["calls"][1].update(request='{"harmless":1}'),
     "bomb": bomb,
 }
 

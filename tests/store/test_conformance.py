@@ -11,7 +11,7 @@ from agentrt.core.errors import NotOwner, StoreError, UsageError
 from agentrt.store.opening import new_store
 from agentrt.store.packing import Packer
 from agentrt.store.records import AnswerRecord, Batch, CallRecord, RunRecord, StepRecord
-from agentrt.store.statements import Commit
+from agentrt.store.statements import Commit, apply
 from tests.support.processes import kill
 
 LONG = ["x" * 300 + str(n) for n in range(40)]
@@ -155,3 +155,12 @@ def test_delete_keeps_only_what_a_fork_still_reaches(store):
 def test_a_run_with_a_live_owner_is_not_deleted(store):
     with pytest.raises(NotOwner, match="cancel"):
         store.delete(create(store, own=True)).result()
+
+
+def test_a_stale_owner_does_not_spoil_a_group(store):
+    stale, other = create(store, own=True), create(store, "two", "g", own=True)
+    _, current = store.claim("one", steal=True).result()
+    commits = [Commit(replace(run, step=1), step(1, run.fence)) for run in (stale, other, current)]
+    refused, *accepted = store.write(lambda db: apply(db, commits)).result()
+    assert isinstance(refused, NotOwner) and accepted == [("running", 0)] * 2
+    assert [store.steps(run)[1].state for run in (other, current)] == ["1", "2"]
