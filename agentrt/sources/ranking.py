@@ -41,7 +41,8 @@ def add(db: sqlite3.Connection, rows: Iterable[tuple[int, str, str, str]]) -> No
 def search(
     db: sqlite3.Connection, question: str, limit: int, coverage: float = LEAST_COVERAGE
 ) -> list[int]:
-    everything = words(question)
+    # As one phrase, "default-max-columns" would match nothing. Its pairs still count below.
+    everything = words(re.sub(r"(?<=[^\W\d]{2})-(?=[^\W\d]{2})", " ", question))
     terms = list(dict.fromkeys([w for w in everything if w not in STOP_WORDS] or everything))[
         :MOST_TERMS
     ]

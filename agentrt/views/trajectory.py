@@ -83,17 +83,10 @@ def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
         )
         yield from (("skips", problem) for problem in result["problems"])
     elif isinstance(result, dict) and result.keys() == {"note", "passages", "links"}:
-        found = [f"{p['id']} {p['heading'] or p['title']}" for p in result["passages"]] or [
-            link["url"] for link in result["links"]
-        ]
-        yield (
-            "gives",
-            (
-                f"{result['note']} "
-                f"{count(len(found), 'passage' if result['passages'] else 'link')}: "
-                f"{'; '.join(found)}"
-            ).strip(),
-        )
+        passages = [f"{p['id']} {p['heading'] or p['title']}" for p in result["passages"]]
+        found = passages or [link["url"] for link in result["links"]]
+        listed = f"{count(len(found), 'passage' if passages else 'link')}: {'; '.join(found)}"
+        yield "gives", f"{result['note']} {listed if found else ''}".strip()
     elif result not in (None, [], ""):
         yield "gives", result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
 

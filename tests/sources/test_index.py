@@ -75,7 +75,15 @@ def test_unreadable_files_are_named_and_the_rest_go_on(index, docs, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "query", ['orla" OR', "NEAR(orla", "title:orla*", "orla -^ '; DROP TABLE file", "ORLA\0"]
+    "query",
+    [
+        'orla" OR',
+        "NEAR(orla",
+        "title:orla*",
+        "orla -^ '; DROP TABLE file",
+        "ORLA\0",
+        "orla-tall-height",
+    ],
 )
 def test_a_query_is_only_ever_words(index, query):
     index.update()

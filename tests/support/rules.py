@@ -89,13 +89,13 @@ def check_schema(node):
         "minLength",
         "maxLength",
         "maxItems",
-        "minItems",
         "prefixItems",
     }
     require(not banned & node.keys(), f"unsupported in a schema: {banned & node.keys()}")
     require(
         node.get("type") != "object" or node.get("additionalProperties") is False, "open object"
     )
+    require(node.get("minItems", 0) <= 1, "minItems above 1")
     items = [node["items"]] if "items" in node else []
     for child in (*node.get("properties", {}).values(), *node.get("anyOf", ()), *items):
         check_schema(child)

@@ -1,7 +1,9 @@
 """What the research agent knows between phases. Transcripts and whole pages stay in the journal."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from agentrt.sources.memory import Lead
 from agentrt.sources.passages import Passage
@@ -24,7 +26,8 @@ class Claim:
     """One factual sentence, and the ids of the passages that say so."""
 
     text: str
-    passages: tuple[str, ...]
+    # In the schema only: one uncited sentence should be vetoed, and not spoil a whole draft.
+    passages: Annotated[tuple[str, ...], Field(json_schema_extra={"minItems": 1})]
 
 
 @dataclass(frozen=True)
