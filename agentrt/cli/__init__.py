@@ -1,5 +1,4 @@
-"""The command line: parse, call, print. Heavy modules are imported by the commands that need
-them."""
+"""The command line: parse, call, print. Each command imports the heavy modules that it needs."""
 
 import os
 import sys

@@ -144,8 +144,7 @@ async def _beat() -> None:
 def serve(
     agents: Sequence[str], options: Options, max_runs: int, say: Callable[[str], None]
 ) -> None:
-    """Until SIGTERM or Ctrl-C. Then calls in flight may finish, and the runs go to other
-    workers."""
+    """Until SIGTERM or Ctrl-C. Then calls in flight may finish, and runs go to other workers."""
     activities = _Activities(agents, options, say)
 
     async def work() -> None:

@@ -13,8 +13,7 @@ FIRST_LOOK, LAST_LOOK = 5.0, 60.0  # seconds between looks at a waiting run that
 
 @dataclass
 class Standing:
-    """How a run was left. It is also the activity's input, so that an unchanged run is not
-    driven."""
+    """How a run was left. The activity gets it back, so that an unchanged run is not driven."""
 
     run_id: str
     uid: str

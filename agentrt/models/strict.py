@@ -28,7 +28,9 @@ def strict(schema: str) -> dict[str, Any] | None:
         if choices := node.get("anyOf") or node.get("oneOf"):
             return result | {"anyOf": [rewrite(choice, seen) for choice in choices]}
         if node.get("type") == "array":
-            filled = {"minItems": 1} if node.get("minItems") else {}  # the only bound that is allowed
+            filled = (
+                {"minItems": 1} if node.get("minItems") else {}
+            )  # the only bound that is allowed
             return result | filled | {"items": rewrite(node.get("items"), seen)}
         if "properties" in node:
             properties = {name: rewrite(part, seen) for name, part in node["properties"].items()}

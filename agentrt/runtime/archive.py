@@ -195,8 +195,7 @@ def _check_rows(contents: _Contents) -> None:
 
 
 def _check_values(contents: _Contents, limit: int) -> None:
-    """A small file could otherwise unpack to terabytes, by referring to the same rows many
-    times."""
+    """A small file could unpack to terabytes, by referring to the same rows many times."""
     measure = Measure()
     for row in contents.values:
         _require(valid(row.json) == row.json, "a value is not valid text")

@@ -170,8 +170,7 @@ class Journal:
         return bool(self._batch.steps)
 
     def save_soon(self) -> None:
-        """Commit what has changed, together with whatever else is recorded before the next
-        pause."""
+        """Commit what has changed, with whatever else is recorded before the next pause."""
         if self._touched or self._batch.steps or self._batch.events:
             self._schedule()
 

@@ -84,8 +84,7 @@ def _rules(folder: Path) -> _Rules:
 
 
 def _inherited(root: Path) -> _Rules:
-    """The rules of the repository around `root`, unless they ignore the very folder that was
-    named."""
+    """The rules of the repository around `root`, unless they ignore `root` itself."""
     top = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), root)
     rules = [
         rule

@@ -91,8 +91,7 @@ class Reading:
 
 
 def show(passages: Iterable[Passage]) -> str:
-    """Passages as a model sees them. The text cannot close its own tag and pose as something
-    else."""
+    """Passages as a model sees them. No text can close its own tag and pose as another."""
     return "\n".join(
         f'<passage id="{p.id}" source="{_inert(p.source)}">\n{_inert(p.place)}\n'
         f"{_inert(p.text)}\n</passage>"

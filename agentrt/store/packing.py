@@ -32,8 +32,7 @@ class Unstorable(ValueError):
 
 
 def _one_level(value: Any, depth: int) -> Any:
-    """The value as a JSON scalar, a sequence or a dict with string keys; its parts are left
-    alone."""
+    """The value as a JSON scalar, a sequence or a dict with string keys, one level deep."""
     kind = type(value)
     if kind is str:
         return clean(value)

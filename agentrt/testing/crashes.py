@@ -185,8 +185,7 @@ class _Trial(Observer):
                 return run
 
     def _take_over(self) -> None:
-        """Another process takes the run from an owner that still holds its lock, as a worker
-        does."""
+        """Take the run from an owner that still holds its lock, as a worker does."""
 
         async def steal(settings: str) -> Run:
             setup = await self._agent.prepare(configure(self._options, settings))

@@ -65,8 +65,7 @@ def _text(file: Path) -> str:
 
 @tool(idempotent=True)
 def list_files(context: ToolContext, path: str = ".") -> str:
-    """List the files under a folder of the workspace, with their sizes. Hidden and ignored files
-    are left out."""
+    """List the files under a folder of the workspace, but for hidden and ignored ones."""
     files = _files(path, context)
     lines = [
         f"{name} ({file.stat().st_size:,} bytes)"

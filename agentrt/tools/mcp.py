@@ -131,8 +131,7 @@ class _Connection:
         self._client: Any = None
 
     async def client(self) -> Any:
-        """A client that has just been seen to work, so that a dead server does not leave a
-        doubt."""
+        """A client that has just been seen to work, so that a dead server leaves no doubt."""
         async with self._lock:
             if self._client:
                 try:

@@ -9,8 +9,7 @@ from agentrt.sources.memory import Lead
 
 
 def _scope(settings: Settings) -> str:
-    """Runs share findings only if they see the same sources, and never from documents to the
-    web."""
+    """Runs share findings only if they see the same sources, and not both kinds."""
     if settings.web and settings.private:
         return ""
     return json.dumps([sorted(settings.docs), sorted(settings.allow_hosts)])

@@ -46,16 +46,14 @@ def _show(command: str) -> str:
 
 @tool(approval=True, repeats=True, preview=_show, timeout=600)
 async def run_shell(command: str, context: ToolContext) -> str:
-    """Run a shell command in the workspace. The user is asked each time, so make it easy to
-    judge."""
+    """Run a shell command in the workspace. The user must approve it, so keep it plain."""
     status, output = await _run(command, workspace(context))
     return f"{output}\n[Exit status {status}.]".strip()
 
 
 @tool(idempotent=True, timeout=1800)
 async def run_check(answer: str, in_workspace: bool, context: ToolContext) -> str:
-    """Run the user's check, with the answer on its standard input. Gives what is wrong, if
-    anything."""
+    """Run the user's check with the answer as its input, and say what is wrong, if anything."""
     settings = context.settings
     if not settings.check:
         raise ToolError("The run has no --check command.")

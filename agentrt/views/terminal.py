@@ -243,8 +243,7 @@ def difference(text: str) -> Iterator[str]:
 
 
 def call_as_data(run: Run, call: CallRecord, *, context: bool = True) -> dict[str, Any]:
-    """Without `context`, a model request keeps only its last message, or a journal would be
-    quadratic."""
+    """Without `context` a model request has only its last message, which keeps logs linear."""
     request = run.values.unpack(call.request)
     if call.kind == "model" and not context:
         request = {

@@ -1,5 +1,4 @@
-"""Writing: a draft from the findings alone. The model gives sentences and ids; code does the
-rest."""
+"""Writing: a draft from the findings alone, as sentences with the ids of their passages."""
 
 from collections.abc import Sequence
 from contextlib import suppress
