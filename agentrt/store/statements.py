@@ -86,7 +86,10 @@ FENCED_UPDATE = _many(
     "status = CASE WHEN status = 'cancelled' THEN status ELSE column3 END FROM (VALUES",
     ") AS new WHERE key = column1 AND fence = column2",
 )
-_NEWS = "SELECT key, status, signals FROM run WHERE key IN ({}) AND (signals > 0 OR status = 'cancelled')"
+_NEWS = (
+    "SELECT key, status, signals FROM run WHERE key IN ({}) AND (signals > "
+    "0 OR status = 'cancelled')"
+)
 _BY_HASH = "SELECT hash, previous, json FROM value WHERE family = ? AND hash IN ({})"
 _EARLIER = (
     f"WITH RECURSIVE chain AS ({_BY_HASH} UNION SELECT value.hash, value.previous, value.json "
