@@ -182,9 +182,12 @@ class Chaos:
         runs = [open_run(name) for name in self.caps]
         whole = [run.output == "All sent." or len(run.citations) == 2 for run in runs]
         shorter = [len(run.citations) == 1 and "budget ran out" in run.output for run in runs]
+        lost = [run for run, *fine in zip(runs, whole, shorter, strict=True) if not any(fine)]
+        for run in lost:
+            print(run, run.output, file=sys.stderr)
         return dict(self.counts) | {
             "runs": len(self.caps),
-            "runs lost": len(runs) - sum(whole) - sum(shorter),
+            "runs lost": len(lost),
             "reports shortened by the budget": sum(shorter),
             "side effects": effects.total(),
             "side effects repeated": effects.total() - len(effects),

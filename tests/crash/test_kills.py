@@ -253,7 +253,7 @@ def test_a_locked_database_is_never_a_tools_failure(monkeypatch, outlasts_the_wa
 def test_a_full_disk_leaves_the_run_resumable():
     def small_disk():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (34_000, 34_000))
 
     shop.rounds.run("go", id="r")
     for waiting in open_run("r").waiting:

@@ -96,7 +96,7 @@ def test_a_tight_budget_gives_a_shorter_report_and_not_none(provider, docs):
 def test_a_budget_too_small_for_any_evidence_waits(provider, docs):
     run = research.run(library.QUESTION, docs=docs, budget=0.005, **provider.options)
     assert (run.status, run.waiting[0].reason) == ("waiting", "budget")
-    assert "47 metres" in run.resume(budget=1).output
+    assert "47 metres" in run.resume(budget=1).output and "cut down to one task" in run.output
 
 
 def test_a_server_that_reports_no_usage_leaves_the_reservation_standing():

@@ -61,8 +61,10 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     if not findings:
         if state.sparing and any(OUT_OF_BUDGET in result.trouble for result in results):
             # There is no report to save for. One task now spends the rest, then waits for more.
+            whole = Task(state.question, state.plan[0].search)
+            note = f"The plan was cut down to one task, because {OUT_OF_BUDGET}."
             return "tasking", replace(
-                state, sparing=False, plan=(Task(state.question, state.plan[0].search),)
+                state, sparing=False, plan=(whole,), missing=(*state.missing, note)
             )
         causes = dict.fromkeys(
             filter(None, (result.trouble or result.open_question for result in results))
