@@ -63,6 +63,13 @@ class _Reader:
             self._text.append(" | ")
         elif tag in ("br", "sup"):
             self._text.append("\n" if tag == "br" else "^")  # or 2<sup>31</sup> would read as 231
+        if (
+            _is_bold_line(element)
+            and not self._inside
+            and all(level < 7 for level, _ in self._headings)
+        ):
+            above = [heading for heading in self._headings if heading[0] < 6]
+            self._headings = [*above, (6, " ".join(element.text_content().split()))]
         name = element.get("id") or (tag == "a" and element.get("name"))
         if name and (tag in _LEVELS or not (self._inside or self._has_text)):
             self._anchor = name
@@ -130,6 +137,18 @@ def _invisible(element: Any) -> bool:
         or get("hidden") not in (None, "until-found")
         or get("role") in ("navigation", "search")
         or _HIDDEN.search(get("style", ""))
+    )
+
+
+def _is_bold_line(element: Any) -> bool:
+    """A short paragraph all in bold is how many pages write a heading."""
+    if element.tag != "p" or len(element) != 1 or element[0].tag not in ("b", "strong"):
+        return False
+    words = element.text_content().split()
+    return (
+        0 < len(words) <= 12
+        and words == element[0].text_content().split()
+        and not words[-1].endswith((".", ":"))
     )
 
 

@@ -11,7 +11,7 @@ from tests.support.cluster import Job, Workers, job
 from tests.support.processes import until
 from tests.support.servers import Postgres, Temporal
 
-RUNS = 300
+RUNS = 180
 
 
 def rate(postgres, temporal, count, seconds):

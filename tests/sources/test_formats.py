@@ -30,6 +30,11 @@ def test_html_keeps_headings_terms_rows_and_code_and_drops_the_rest():
     ]
 
 
+def test_a_bold_line_is_a_heading():
+    html = "<h1>A</h1><p><b>Size</b></p><p>Big.</p><p><b>Age</b></p><p><b>Very</b> old.</p>"
+    assert read("html", html) == [("A › Size", "Size\nBig.", ""), ("A › Age", "Age\nVery old.", "")]
+
+
 def test_a_web_page_loses_its_clutter_but_not_its_headings():
     body = "The lighthouse stands on the northern cape and has guided ships for many years. " * 6
     html = (
