@@ -12,7 +12,7 @@ from agentrt.store.opening import new_store
 from agentrt.store.packing import Packer
 from agentrt.store.records import AnswerRecord, Batch, CallRecord, RunRecord, StepRecord
 from agentrt.store.statements import Commit, apply
-from tests.support.processes import kill
+from tests.support.processes import kill, until
 
 LONG = ["x" * 300 + str(n) for n in range(40)]
 
@@ -108,7 +108,7 @@ def test_a_dead_owner_is_noticed_at_once(store):
     owner.stdout.readline()
     assert store.alive(store.get("one")) and str(owner.pid) in store.get("one").owner
     kill(owner)
-    store.query("SELECT count(*) FROM run")
+    until(lambda: not store.alive(store.get("one")))  # PostgreSQL must first see the socket close
     assert store.claim("one").result()[1].fence == 2
 
 
