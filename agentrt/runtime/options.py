@@ -20,6 +20,7 @@ from agentrt.core.settings import Settings
 from agentrt.core.structured import adapter, problems
 from agentrt.models.choosing import OBJECT, check_name
 from agentrt.runtime.observer import Observer
+from agentrt.sources.search import WebSearch
 
 LONGEST_GOAL = 100_000  # characters
 _INTERNAL = ("agent", "directory", "imported")
@@ -44,7 +45,7 @@ class Options(TypedDict, total=False):
     max_parallel: int | None
     docs: str | Path | Sequence[str | Path] | None
     web: bool | None
-    search: Any  # a WebSearch
+    search: WebSearch | None
     searxng: str | None
     allow_hosts: Sequence[str] | None
     fresh: bool | None

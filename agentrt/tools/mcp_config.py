@@ -22,7 +22,6 @@ class Server(BaseModel, coerce_numbers_to_str=True):
     url: str = ""
     headers: dict[str, str] = {}
     type: str = ""
-    disabled: bool = False
     # Tool names, or true for all. The user's word counts; the server's own hints do not.
     auto_approve: list[str] | bool = Field(False, alias="autoApprove")
     idempotent: list[str] | bool = False
