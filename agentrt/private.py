@@ -4,8 +4,7 @@ import fcntl
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
 from pathlib import Path
 
 BUSY_SECONDS = 30
@@ -41,7 +40,7 @@ def connect(path: Path) -> sqlite3.Connection:
     """A connection in autocommit mode, usable from any one thread at a time."""
     if not path.exists():  # closing a file that SQLite has open would drop its locks
         folder(path.parent)
-        with exclusive(path.parent):
+        with Exclusive(path.parent):
             if not path.exists():
                 os.close(descriptor(path))
     return sqlite3.connect(
@@ -49,13 +48,39 @@ def connect(path: Path) -> sqlite3.Connection:
     )
 
 
-@contextmanager
-def exclusive(path: Path) -> Iterator[None]:
-    """Hold a lock on a file or folder against other threads and processes."""
-    handle = os.open(path, os.O_RDONLY) if path.is_dir() else descriptor(path)
+class Exclusive:
+    """A lock on a file or folder, against other threads and processes.
+
+    The wait has a limit, since a holder may be suspended. flock has no timeout, so this polls. That
+    also passes a busy lock on sooner than a thread that queues for it.
+    """
+
+    def __init__(self, path: Path, seconds: float = 0) -> None:
+        self._path, self._seconds = str(path), seconds
+        self._flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT
+
+    def __enter__(self) -> None:
+        handle = os.open(self._path, self._flags, 0o600)
+        began = time.monotonic()
+        try:
+            while not _taken(handle):
+                waited = time.monotonic() - began
+                if waited > (self._seconds or BUSY_SECONDS):
+                    raise OSError(f"{self._path} is locked by a process that may be suspended")
+                time.sleep(min(0.0005 + waited / 100, 0.01))
+        except BaseException:
+            os.close(handle)
+            raise
+        self._handle = handle
+
+    def __exit__(self, *_: object) -> None:
+        fcntl.flock(self._handle, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
+        os.close(self._handle)
+
+
+def _taken(handle: int) -> bool:
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX)
-        yield
-    finally:
-        fcntl.flock(handle, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
-        os.close(handle)
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -18,7 +18,8 @@ T = TypeVar("T")
 IDLE_SECONDS = 5
 # True where the event loop serves one run alone, so that blocking it holds up nobody else.
 own_loop = contextvars.ContextVar("own_loop", default=False)
-_Settlement = tuple[asyncio.Future[Any], Any, BaseException | None]
+_Ending = tuple[Any, BaseException | None]
+_Letter = tuple[Callable[[Any], None], Any]
 
 
 class _Threads:
@@ -26,7 +27,7 @@ class _Threads:
         self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.lock = threading.Lock()
         self.idle = 0
-        self.mail: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[_Settlement]] = (
+        self.mail: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[_Letter]] = (
             weakref.WeakKeyDictionary()
         )
 
@@ -35,12 +36,11 @@ class _Threads:
         if not self._take_idle():
             threading.Thread(target=self._work, daemon=True).start()
 
-    def settle(self, future: asyncio.Future[Any], value: Any, error: BaseException | None) -> None:
-        """From any thread. Results that arrive together wake their loop only once."""
-        loop = future.get_loop()
+    def post(self, loop: asyncio.AbstractEventLoop, letter: _Letter) -> None:
         with self.lock:
-            self.mail.setdefault(loop, []).append((future, value, error))
-            if len(self.mail[loop]) > 1:
+            letters = self.mail.setdefault(loop, [])
+            letters.append(letter)
+            if len(letters) > 1:
                 return
         try:
             loop.call_soon_threadsafe(self._deliver, loop)
@@ -50,10 +50,9 @@ class _Threads:
 
     def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
         with self.lock:
-            settlements = self.mail.pop(loop)
-        for future, value, error in settlements:
-            with suppress(asyncio.InvalidStateError):  # it was cancelled meanwhile
-                future.set_exception(error) if error else future.set_result(value)
+            letters = self.mail.pop(loop)
+        for receive, value in letters:
+            receive(value)
 
     def _take_idle(self) -> bool:
         with self.lock:
@@ -73,30 +72,57 @@ _threads = _Threads()
 os.register_at_fork(after_in_child=_threads.__init__)  # type: ignore[misc]
 
 
-def in_thread(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-    context = contextvars.copy_context()
+def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T) -> None:
+    """From any thread, have `receive(value)` run on a loop. It must not raise.
+
+    Values that arrive together wake the loop only once.
+    """
+    _threads.post(loop, (receive, value))
+
+
+def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> asyncio.Future[T]:
+    """`block` waits that many seconds for the result, which is quicker than a turn of the loop."""
+    loop, context = asyncio.get_running_loop(), contextvars.copy_context()
+    future: asyncio.Future[T] = loop.create_future()
+    direct: SimpleQueue[_Ending] = SimpleQueue()
+    first = threading.Lock()  # taken by the job when it ends, or the caller when it stops waiting
 
     def job() -> None:
-        value, failure = None, None
+        ending: _Ending
         try:
-            value = context.run(function, *arguments)
+            ending = context.run(function, *arguments), None
         except BaseException as error:
             # A future cannot carry StopIteration, and sys.exit() in a tool must not end the run.
             carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            failure = error if carried else RuntimeError(repr(error))
+            ending = None, error if carried else RuntimeError(repr(error))
         with _threads.lock:
             _threads.idle += 1
-        _threads.settle(future, value, failure)
+        if block and first.acquire(blocking=False):
+            direct.put(ending)
+        else:
+            post(loop, partial(_settle, future), ending)
 
     _threads.run(job)
+    if block:
+        try:
+            _settle(future, direct.get(timeout=block))
+        except Empty:
+            if not first.acquire(blocking=False):
+                _settle(future, direct.get())
     return future
 
 
 async def finished(work: Future[T]) -> T:
     """Await a future of another thread."""
     if not work.done():
-        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        work.add_done_callback(lambda _: _threads.settle(done, None, None))
+        loop = asyncio.get_running_loop()
+        done: asyncio.Future[None] = loop.create_future()
+        work.add_done_callback(lambda _: post(loop, partial(_settle, done), (None, None)))
         await done
     return work.result()
+
+
+def _settle(future: asyncio.Future[Any], ending: _Ending) -> None:
+    value, error = ending
+    if not future.cancelled():
+        future.set_exception(error) if error else future.set_result(value)

@@ -123,7 +123,7 @@ class _Activities:
         _, run = await finished(self._store.claim(run.id, steal=True))
         try:
             run.status, run.error = "failed", scrub(reason)
-            await finished(self._store.commit(Commit(run, Batch())))
+            await finished(self._store.write(Commit(run, Batch())))
         finally:
             self._store.unlock(run)
         self._say(f"Run {run.id} failed: {run.error}")

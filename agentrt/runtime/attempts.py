@@ -6,7 +6,6 @@ disk under this owner's fence.
 
 import asyncio
 import time
-from collections.abc import Callable
 from typing import Any
 
 from agentrt.core.calls import Outcome
@@ -32,6 +31,11 @@ class Attempts:
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self.journal, self.settings = journal, settings
         self.stopping = False
+        self.tasks: dict[asyncio.Task[None], CallRecord] = {}  # one for each call being made
+
+    @property
+    def alone(self) -> bool:
+        return len(self.tasks) == 1
 
     @property
     def time_left(self) -> float:
@@ -56,7 +60,7 @@ class Attempts:
             started=record.started or time.time(),
         )
         try:
-            await journal.save()
+            await journal.save(alone=self.alone)
             if self.stopping or journal.cancelled:
                 raise asyncio.CancelledError
             for observer in journal.observers:
@@ -76,17 +80,15 @@ class Attempts:
     def deny(self, record: CallRecord, reason: str) -> Outcome:
         return self._end(record, "denied", None, error=reason or "No reason was given.")
 
-    def announcer(self, record: CallRecord) -> Callable[[BaseException, float], None]:
-        def announce(error: BaseException, seconds: float) -> None:
-            self.journal.in_flight.discard(id(record))
-            if self.stopping:
-                raise asyncio.CancelledError
-            self.journal.note(
-                "retry", f"{clip(describe(error), 500)} Trying again in {seconds:.1f} s.", record.id
-            )
-            self.journal.save_soon()
-
-        return announce
+    def announce(self, record: CallRecord, error: BaseException, seconds: float) -> None:
+        """Record that a failed attempt will be followed by another."""
+        self.journal.in_flight.discard(id(record))
+        if self.stopping:
+            raise asyncio.CancelledError
+        self.journal.note(
+            "retry", f"{clip(describe(error), 500)} Trying again in {seconds:.1f} s.", record.id
+        )
+        self.journal.save_soon()
 
     def _end(self, record: CallRecord, status: str, value: Any, **fields: Any) -> Outcome:
         now = time.time()

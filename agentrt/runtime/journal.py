@@ -1,24 +1,21 @@
 """The owner's view of a run's record: what earlier owners left, and what is still to be written.
 
-Invariants:
-- Changes reach the disk in the order they were made, and one commit is in flight at a time.
-- After a commit fails, no later one is tried: it could depend on rows that were lost.
-- A recorded call is found by its id and the digest of its request. One that no longer matches is
-  kept, so its cost still counts and undoing the code change finds it again.
+Invariant: a recorded call is found by its id and the digest of its request. One that no longer
+matches is kept, so its cost still counts and undoing the code change finds it again.
 """
 
-import asyncio
 import copy
 import logging
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from agentrt.core.calls import Call, Outcome
 from agentrt.core.errors import AgentrtError, StoreError, describe
 from agentrt.core.secrets import scrub
 from agentrt.runtime.observer import Observer
-from agentrt.runtime.retries import retrying
+from agentrt.runtime.saving import Saver
 from agentrt.store.base import Store
 from agentrt.store.packing import Packer, Unstorable, digest
 from agentrt.store.records import (
@@ -29,10 +26,8 @@ from agentrt.store.records import (
     RunRecord,
     StepRecord,
 )
-from agentrt.store.statements import Commit
-from agentrt.threads import finished, in_thread, own_loop
-
-COMMIT_ATTEMPTS = 9  # about a minute, which outlasts a database's restart
+from agentrt.store.statements import Commit, News
+from agentrt.threads import in_thread
 
 
 def intent(packer: Packer, call_id: str, call: Call) -> CallRecord:
@@ -59,24 +54,21 @@ def outcome_of(record: CallRecord, value: Any) -> Outcome:
     return Outcome(value, record.error, record.status == "denied", record.id)
 
 
-class Journal:
+class Journal(Saver):
     def __init__(self, store: Store, run: RunRecord, observers: Sequence[Observer]) -> None:
-        self.store, self.run, self.observers = store, run, observers
+        super().__init__(store)
+        self.run, self.observers = run, observers
         self.packer = Packer()
         self.cancelled = False
-        self.in_flight: set[int] = set()  # the id() of each record whose attempt has started
         self.settings_changed = False
         self.unasked: dict[tuple[str, str], CallRecord] = {}  # recorded, but not yet met again
         self._recorded_ids: set[str] = set()
         self._answers: dict[tuple[str, str, int], AnswerRecord] = {}
         self.signals_read = 0
         self._unpacker = store.unpacker(run)
-        self._batch = Batch()
+        self._steps: list[StepRecord] = []
+        self._events: list[EventRecord] = []
         self._touched: dict[int, CallRecord] = {}
-        self._waiters: list[asyncio.Future[None]] = []
-        self._wanted = False
-        self._writer: asyncio.Task[None] | None = None
-        self.failure: Exception | None = None
         self._clock = time.monotonic() - run.seconds
 
     @property
@@ -155,67 +147,40 @@ class Journal:
         event = EventRecord(
             at=time.time(), step=self.run.step + 1, kind=kind, call=call, text=scrub(text)
         )
-        self._batch.events.append(event)
+        self._events.append(event)
 
     def checkpoint(self, step: StepRecord) -> None:
         if self._recorded_ids:
             self.forget_unasked()
             self.unasked, self._recorded_ids = {}, set()
         self._unpacker.rows.clear()
-        self._batch.steps.append(step)
+        self._steps.append(step)
         self.run.step, self.run.phase = step.step, step.next
 
     @property
     def checkpoint_pending(self) -> bool:
-        return bool(self._batch.steps)
+        return bool(self._steps)
 
     def save_soon(self) -> None:
         """Commit what has changed, with whatever else is recorded before the next pause."""
-        if self._touched or self._batch.steps or self._batch.events:
+        if self._touched or self._steps or self._events:
             self._schedule()
 
-    async def save(self) -> None:
-        """Return once everything recorded so far is on disk, under this owner's fence."""
-        self._waiters.append(saved := asyncio.get_running_loop().create_future())
-        self._schedule()
-        await saved
-        if self.failure:
-            raise self.failure
-
-    def _schedule(self) -> None:
-        self._wanted = True
-        self._writer = self._writer or asyncio.create_task(self._write())
-
-    async def _write(self) -> None:
-        while self._wanted:
-            self._wanted, waiters, self._waiters = False, self._waiters, []
-            try:
-                if not self.failure:
-                    await self._commit()
-            except Exception as error:
-                self.failure = error
-            for waiter in waiters:
-                if not waiter.done():
-                    waiter.set_result(None)
-        self._writer = None
-
-    async def _commit(self) -> None:
-        batch, self._batch = self._batch, Batch()
-        batch.values, batch.calls = self.packer.drain(), list(self._touched.values())
+    def _take(self) -> Commit:
+        calls = list(self._touched.values())
+        batch = Batch(self.packer.drain(), self._steps, calls, events=self._events)
         if self.observers:  # they are told later, when the records may have moved on
-            batch.calls = list(map(copy.copy, batch.calls))
-        self._touched = {}
+            self._taken = replace(batch, calls=list(map(copy.copy, calls)))
         self.run.seconds, self.run.updated = self.seconds, time.time()
         commit = Commit(self.run, batch, settings=self.settings_changed)
-        self.settings_changed = False
-        here = own_loop.get() and not self.in_flight
-        status, self.run.signals = await retrying(
-            lambda: finished(self.store.commit(commit, here=here)),
-            lambda error: self.store.RECONNECTS and isinstance(error, StoreError),
-            attempts=COMMIT_ATTEMPTS,
-        )
+        self._steps, self._events, self._touched, self.settings_changed = [], [], {}, False
+        return commit
+
+    def _landed(self, news: News) -> None:
+        status, self.run.signals = news
         self.cancelled = status == "cancelled"
-        self.tell("committed", batch)
+        if self.observers:
+            self.tell("committed", self._taken)
 
     def tell(self, event: str, *details: Any) -> None:
         for observer in self.observers:

@@ -9,6 +9,7 @@ Invariants:
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
@@ -38,9 +39,9 @@ class ModelCalls:
         record.name = model.name
         try:
             reply = await retrying(
-                lambda: self._attempt(record, call, model),
+                partial(self._attempt, record, call, model),
                 transient,
-                self._attempts.announcer(record),
+                partial(self._attempts.announce, record),
             )
         except _NoRoom as error:
             if call.keep:

@@ -33,7 +33,18 @@ async def retrying(
     try:
         return await attempt()
     except Exception as error:
-        failures = [error]
+        first = error
+    return await _retry(first, attempt, worth_it, announce, attempts)
+
+
+async def _retry(
+    first: Exception,
+    attempt: Callable[[], Awaitable[T]],
+    worth_it: Callable[[BaseException], bool],
+    announce: Callable[[BaseException, float], None],
+    attempts: int,
+) -> T:
+    failures = [first]
 
     async def again() -> T:
         if failures:

@@ -38,7 +38,7 @@ class Scheduler:
         self.exiting = False  # the process ends with this run, and its threads with it
         self.parked: list[Pending] = []
         self._slots = asyncio.Semaphore(attempts.settings.max_parallel)
-        self._tasks: dict[asyncio.Task[None], CallRecord] = {}
+        self._tasks = attempts.tasks
         self._outcomes: list[Outcome] = []
         self._news = asyncio.Event()
         self._stop: Stop | None = None
@@ -79,7 +79,8 @@ class Scheduler:
                 POLL_SECONDS, self._tick
             )
             await self._news.wait()
-            if not self._timer and time.time() - self._journal.run.updated > POLL_SECONDS / 2:
+            stale = not self._timer and time.time() - self._journal.run.updated > POLL_SECONDS / 2
+            if stale and not self._outcomes:
                 await self._journal.poll()
         outcomes, self._outcomes = self._outcomes, []
         return outcomes

@@ -39,9 +39,8 @@ class Snapshot:
         self._read(record)
 
     def _read(self, record: RunRecord) -> None:
-        for name, attribute in vars(Snapshot).items():
-            if isinstance(attribute, cached_property):
-                vars(self).pop(name, None)
+        for name in _CACHED & vars(self).keys():
+            delattr(self, name)
         self.alive = record.status != "done" and self.store.alive(record)
         if record.status == "running" and not self.alive:
             current = self.store.get(record.id)  # it may have finished since the record was read
@@ -202,6 +201,9 @@ class Snapshot:
             "citations": self.citations,
             "removed": self.result.get("removed", []),
         }
+
+
+_CACHED = {name for name, value in vars(Snapshot).items() if isinstance(value, cached_property)}
 
 
 def turn_of(call: CallRecord, reason: str) -> int:

@@ -11,6 +11,7 @@ import inspect
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from functools import partial
 from hashlib import sha256
 from typing import Any
 
@@ -27,10 +28,15 @@ from agentrt.threads import in_thread
 
 LARGEST_RESULT = 100_000_000  # characters
 LONGEST_PREVIEW = 1_000_000
+QUICK_SECONDS = 0.002  # beyond this, a tool takes far longer than the runtime around it
 
 
 class _Failed(Exception):
     """The tool itself raised, as opposed to the runtime around it."""
+
+
+def _transient_or_failed(error: BaseException) -> bool:
+    return transient(error) or isinstance(error, _Failed)
 
 
 def _leaves_doubt(error: BaseException) -> bool:
@@ -80,11 +86,9 @@ class ToolCalls:
             )
         try:
             value = await retrying(
-                lambda: self._attempt(record, call),
-                lambda error: (
-                    transient(error) or (bool(tool.retries) and isinstance(error, _Failed))
-                ),
-                self._attempts.announcer(record),
+                partial(self._attempt, record, call),
+                _transient_or_failed if tool.retries else transient,
+                partial(self._attempts.announce, record),
                 attempts=tool.retries + 1 if tool.retries else ATTEMPTS,
             )
         except _Failed as failure:
@@ -164,12 +168,19 @@ class ToolCalls:
         arguments = (
             call.arguments | {parameter: self._context(record)} if parameter else call.arguments
         )
-        deadline = asyncio.timeout(call.tool.timeout)
+        deadline, running = asyncio.timeout(call.tool.timeout), None
+        if not inspect.iscoroutinefunction(function):
+            running = in_thread(
+                self._tracked(record, partial(function, **arguments)),
+                block=QUICK_SECONDS if self._journal.own_loop and self._attempts.alone else 0,
+            )
+            if running.done() and not inspect.isawaitable(running.result()):
+                return running.result()
         try:
             async with deadline:
-                if inspect.iscoroutinefunction(function):
+                if running is None:
                     return await function(**arguments)
-                value = await in_thread(self._tracked(record, lambda: function(**arguments)))
+                value = await running
                 return await value if inspect.isawaitable(value) else value
         except Exception:  # a `finally` in the tool may have replaced the timeout's own error
             if deadline.expired():

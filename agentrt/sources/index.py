@@ -20,6 +20,7 @@ from agentrt.sources.passages import Document, Passage
 from agentrt.sources.readers import read_document, stop_idle
 
 VERSION = 1  # raise it when reading or cutting changes, and every index is built afresh
+LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _SCHEMA = f"""
 PRAGMA journal_mode=WAL;
 PRAGMA synchronous=NORMAL;
@@ -54,7 +55,7 @@ class Index:
             if not root.exists():
                 raise ToolError(f"{root} does not exist on this machine.")
         private.folder(self.path.parent)
-        with private.exclusive(self.path.with_suffix(".lock")):
+        with private.Exclusive(self.path.with_suffix(".lock"), LONGEST_WAIT):
             try:
                 return self._update(progress)
             except sqlite3.DatabaseError as error:

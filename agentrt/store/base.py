@@ -14,7 +14,6 @@ import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -28,12 +27,11 @@ from agentrt.store.records import (
     CallRecord,
     EventRecord,
     RunRecord,
-    Status,
     StepRecord,
 )
 from agentrt.store.statements import Commit, Connection, select, through
 from agentrt.store.unpacking import Unpacker
-from agentrt.store.writer import Writer
+from agentrt.store.writer import Done, Job, Writer
 
 T = TypeVar("T")
 _COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
@@ -52,7 +50,7 @@ class Store(ABC):
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...
     @abstractmethod
-    def transaction(self) -> AbstractContextManager[Connection]: ...
+    def transact(self, work: Callable[[Connection], T]) -> T: ...
     @abstractmethod
     def lock(self, run: RunRecord) -> None: ...
     @abstractmethod
@@ -63,8 +61,15 @@ class Store(ABC):
     def shrink(self) -> None:
         """Give the space of deleted rows back."""
 
-    def write(self, job: Callable[[Connection], T]) -> Future[T]:
-        return self._writer.submit(self.transaction, job)
+    def submit(self, job: Job, done: Done, *, here: bool = False) -> None:
+        """`here` spends this thread on the write, which is quicker than handing it over."""
+        self._writer.submit(self.transact, job, done, here=here)
+
+    def write(self, job: Commit | Callable[[Connection], T]) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()  # a write cannot be called off
+        self.submit(job, partial(_settle, future))
+        return future
 
     # Reading
 
@@ -131,7 +136,7 @@ class Store(ABC):
                     raise UsageError(f"Run {run.parent} has been deleted.")
             if own:
                 run.owner, run.fence = _this_process(), 1
-            inserted = statements.execute(db, {_INSERT_RUN: [_new_run(run)]})
+            inserted = statements.execute(db, {_INSERT_RUN: [_new_run(run)]}).fetchall()
             if not inserted:
                 return None
             run.key = inserted[0][0]
@@ -173,14 +178,11 @@ class Store(ABC):
                 f"inspect {run.id} --follow"
             )
 
-    def commit(self, commit: Commit, *, here: bool = False) -> Future[tuple[Status, int]]:
-        """Gives the run's status and signals. `here` spends this thread on it, which is quicker."""
-        return self._writer.submit(self.transaction, commit, here=here)
-
     def answer(self, run: RunRecord, answer: AnswerRecord) -> Future[None]:
         def job(db: Connection) -> None:
             self._current(db, run.id)
-            if not statements.execute(db, statements.inserts(run, Batch(answers=[answer]))):
+            rows = statements.inserts(run, Batch(answers=[answer]))
+            if not statements.execute(db, rows).rowcount:
                 raise UsageError(f"Call {answer.call} of run {run.id} has already been answered.")
             db.execute("UPDATE run SET signals = signals + 1 WHERE key = ?", [run.key])
 
@@ -249,6 +251,10 @@ class Store(ABC):
 
         future.add_done_callback(undo)
         return future
+
+
+def _settle(future: Future[Any], result: Any) -> None:
+    future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
 
 
 def _this_process() -> str:

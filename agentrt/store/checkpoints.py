@@ -7,9 +7,9 @@ back. So a run that never crashes sees exactly what a resumed one would.
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, Generic, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from pydantic import PydanticUserError, ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from agentrt.core.errors import AgentrtError, ChangedCode, UsageError
 from agentrt.core.structured import adapter, problems
@@ -20,13 +20,19 @@ S = TypeVar("S")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
+class _Field(NamedTuple):
+    adapter: TypeAdapter[Any]
+    kind: Any
+    tag: str
+    required: bool
+    init: bool
+
+
 class Checkpoints(Generic[S]):
     def __init__(self, state: type[S], packer: Packer) -> None:
         self._type = state
         self._packer = packer
-        self._fields = {field.name: field for field in dataclasses.fields(state)}  # type: ignore[arg-type]
-        self._hints = _hints(cast(type, state))
-        self._tags = {name: _chain_tag(self._hints[name]) for name in self._fields}
+        self._fields = _fields(cast(type, state))
         self._chains: dict[str, Chain] = {}
         self._unchanged: dict[str, tuple[Any, str]] = {}
 
@@ -64,26 +70,26 @@ class Checkpoints(Generic[S]):
                     raise ChangedCode(
                         f"Stored field '{name}' does not fit {kind}: {why}. {advice}"
                     ) from None
-            elif field.default is field.default_factory is dataclasses.MISSING:
+            elif field.required:
                 raise ChangedCode(f"{kind} has a new field '{name}'. Give it a default.")
         state = self._type(**{name: v for name, v in values.items() if self._fields[name].init})
         return _with(state, values)  # __post_init__ has had its say once already
 
     def _restore(self, name: str, stored: Any) -> Any:
         # Without "forbid", a renamed field of a nested dataclass would be dropped in silence.
-        return adapter(self._hints[name]).validate_python(stored, by_name=True, extra="forbid")
+        return self._fields[name].adapter.validate_python(stored, by_name=True, extra="forbid")
 
     def _save_field(self, name: str, value: Any) -> tuple[str, Any]:
-        tag = self._tags[name]
-        if not tag or type(value) is not (get_origin(self._hints[name]) or self._hints[name]):
+        tag, kind = self._fields[name].tag, self._fields[name].kind
+        if not tag or type(value) is not kind:
             value = self._round_trip(name, value)
             text = self._packer.pack(value)
             if immutable(value):
                 self._unchanged[name] = value, text
             return text, value
         items = _items(value)
-        chain = self._chains.get(name, Chain())
-        if not chain.leads(items):
+        chain = self._chains.get(name)
+        if chain is None or not chain.leads(items):
             chain = Chain()
         kept = chain.length
         added = type(value)(items[kept:])
@@ -109,17 +115,22 @@ class Checkpoints(Generic[S]):
 
 
 @lru_cache(maxsize=256)
-def _hints(state: type) -> dict[str, Any]:
+def _fields(state: type) -> dict[str, _Field]:
     try:
         hints = get_type_hints(state, include_extras=True)
     except NameError as error:
         raise UsageError(f"A type hint of {state.__name__} cannot be resolved: {error}.") from None
+    found = {}
     for field in dataclasses.fields(state):
+        hint = hints[field.name]
+        required = field.default is field.default_factory is dataclasses.MISSING
         try:
-            adapter(hints[field.name])
+            found[field.name] = _Field(
+                adapter(hint), get_origin(hint) or hint, _chain_tag(hint), required, field.init
+            )
         except PydanticUserError:
             raise UsageError(f"State field '{field.name}' has a type with no JSON form.") from None
-    return hints
+    return found
 
 
 def _chain_tag(hint: Any) -> str:

@@ -1,4 +1,4 @@
-"""The file locks of a SQLite store: whose turn it is to write, and who is alive.
+"""The file locks that say which runs of a SQLite store are alive.
 
 One byte of one file is locked for each run that a process owns. The kernel drops such locks the
 moment their process dies, and a child does not inherit them. They belong to the whole process and
@@ -9,7 +9,6 @@ import fcntl
 import os
 import threading
 import weakref
-from concurrent.futures import Future
 from pathlib import Path
 
 from agentrt import private
@@ -54,37 +53,3 @@ def lock_file(path: Path) -> LockFile:
         identity = os.getpid(), status.st_dev, status.st_ino
         found = _open[identity] = _open.get(identity) or LockFile(path)
         return found
-
-
-class Turn:
-    """One writer at a time, across processes. The wait has a limit: a holder may be suspended."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._handle = -1
-
-    def __enter__(self) -> None:
-        handle = private.descriptor(self._path)
-        try:
-            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            # flock has no timeout, and polling would starve us, so a thread queues in our place.
-            granted: Future[None] = Future()
-            threading.Thread(target=_queue, args=(handle, granted), daemon=True).start()
-            try:
-                granted.result(private.BUSY_SECONDS)
-            except BaseException as error:
-                granted.add_done_callback(lambda _: os.close(handle))
-                if isinstance(error, TimeoutError):
-                    raise OSError("it is locked by a process that may be suspended") from None
-                raise
-        self._handle = handle
-
-    def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._handle, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
-        os.close(self._handle)
-
-
-def _queue(handle: int, granted: Future[None]) -> None:
-    fcntl.flock(handle, fcntl.LOCK_EX)
-    granted.set_result(None)

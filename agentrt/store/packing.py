@@ -13,7 +13,7 @@ import dataclasses
 import json
 import math
 from hashlib import sha256
-from operator import is_
+from operator import is_, methodcaller
 from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
@@ -25,6 +25,9 @@ INLINE = 256  # characters; a longer value gets a row of its own
 PIECE = 4096  # characters in a piece of a long string
 LONGEST_INT = 13_300  # bits; Python refuses to read back a much longer one
 SMALL_DICT = 24  # keys; a larger dict is probably one that grows
+
+
+_is_tag = methodcaller("startswith", "$")
 
 
 class Unstorable(ValueError):
@@ -76,6 +79,8 @@ def _field_names(kind: type) -> tuple[str, ...]:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """The value as plain JSON data, exactly as it will be read back."""
+    if type(value) is str:
+        return clean(value)
     value = _one_level(value, depth)
     if isinstance(value, dict):
         return {key: plain(item, depth + 1) for key, item in value.items()}
@@ -136,19 +141,19 @@ class Packer:
 
     def pack(self, value: Any, depth: int = 0) -> str:
         value = _one_level(value, depth)
-        if isinstance(value, list | tuple):
-            return self._sequence(tuple(value), depth).text("list")
-        if isinstance(value, dict):
-            if len(value) > SMALL_DICT or any(key.startswith("$") for key in value):
+        if isinstance(value, str):
+            if len(value) > 2 * PIECE:
+                return self.extend(Chain(), _pieces(value), depth).text("text")
+        elif isinstance(value, dict):
+            if len(value) > SMALL_DICT or any(map(_is_tag, value)):
                 return self.extend(Chain(), tuple(value.items()), depth - 1).text("dict")
             return self.object({key: self.pack(item, depth + 1) for key, item in value.items()})
-        if isinstance(value, str) and len(value) > 2 * PIECE:
-            pieces = tuple(value[at : at + PIECE] for at in range(0, len(value), PIECE))
-            return self.extend(Chain(), pieces, depth).text("text")
+        elif isinstance(value, list | tuple):
+            return self._sequence(tuple(value), depth).text("list")
         return self._shrink(to_json(value).decode())
 
     def object(self, packed: dict[str, str]) -> str:
-        pairs = ",".join(f"{to_json(key).decode()}:{text}" for key, text in packed.items())
+        pairs = ",".join([f"{to_json(key).decode()}:{text}" for key, text in packed.items()])
         return self._shrink(f"{{{pairs}}}")
 
     def extend(self, chain: Chain, items: tuple[Any, ...], depth: int = 0) -> Chain:
@@ -186,6 +191,10 @@ class Packer:
             self.known.add(name)
             self.rows.append(Row(name, previous, text))
         return name
+
+
+def _pieces(text: str) -> tuple[str, ...]:
+    return tuple(text[at : at + PIECE] for at in range(0, len(text), PIECE))
 
 
 def _as_json(value: Any) -> bytes:

@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,8 +14,9 @@ from agentrt.core.errors import StoreError, UsageError
 from agentrt.core.secrets import MASK, learn
 from agentrt.core.text import one_line
 from agentrt.store import schema
-from agentrt.store.base import Store
+from agentrt.store.base import Store, T
 from agentrt.store.records import FORMAT, RunRecord
+from agentrt.store.statements import Connection
 
 _TYPES = {str: 'TEXT COLLATE "C"', int: "BIGINT", float: "DOUBLE PRECISION"}
 _SESSION = (
@@ -104,7 +105,7 @@ class PostgresStore(Store):
         for link in links:
             weakref.finalize(self, link.close).atexit = False
         if self._format() < FORMAT:
-            self._migrate()
+            self.transact(self._migrate)
 
     def __str__(self) -> str:
         return self._name
@@ -113,8 +114,7 @@ class PostgresStore(Store):
         with self._errors():
             return self._reader.query(sql, parameters)
 
-    @contextmanager
-    def transaction(self) -> Iterator[_Link]:
+    def transact(self, work: Callable[[Connection], T]) -> T:
         with self._db.guard, self._errors():
             try:
                 self._db.connection.execute("BEGIN")
@@ -123,8 +123,9 @@ class PostgresStore(Store):
                 self._locks.query("SELECT 1")
                 self._db.connection.execute("BEGIN")
             try:
-                yield self._db
+                result = work(self._db)
                 self._db.execute("COMMIT")
+                return result
             except BaseException:
                 self._db.close()
                 with suppress(psycopg.Error):
@@ -170,12 +171,11 @@ class PostgresStore(Store):
             )
         return version
 
-    def _migrate(self) -> None:
-        with self.transaction() as db:
-            db.execute("SELECT pg_advisory_xact_lock(1095193172)")
-            if self._format() == 0:
-                for statement in _format_1():
-                    db.connection.execute(statement)
+    def _migrate(self, db: Connection) -> None:
+        db.execute("SELECT pg_advisory_xact_lock(1095193172)")
+        if self._format() == 0:
+            for statement in _format_1():
+                self._db.connection.execute(statement)
 
 
 def _format_1() -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The rows of the database. Fields marked "packed" hold text in the format of `packing`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from agentrt.store.unpacking import Row
@@ -105,8 +106,8 @@ class EventRecord:
 class Batch:
     """Rows that are written together or not at all."""
 
-    values: list[Row] = field(default_factory=list)
-    steps: list[StepRecord] = field(default_factory=list)
-    calls: list[CallRecord] = field(default_factory=list)
-    answers: list[AnswerRecord] = field(default_factory=list)
-    events: list[EventRecord] = field(default_factory=list)
+    values: Sequence[Row] = ()
+    steps: Sequence[StepRecord] = ()
+    calls: Sequence[CallRecord] = ()
+    answers: Sequence[AnswerRecord] = ()
+    events: Sequence[EventRecord] = ()

@@ -3,19 +3,35 @@
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from agentrt import private
 from agentrt.core.errors import StoreError
-from agentrt.store.base import Store
-from agentrt.store.locks import Turn, lock_file
+from agentrt.store.base import Store, T
+from agentrt.store.locks import lock_file
 from agentrt.store.records import FORMAT, RunRecord
+from agentrt.store.statements import Connection
 
 APPLICATION_ID = 0x41475254  # "AGRT"
 FILE = "agentrt.db"
+
+
+class _Errors:
+    """Turns a failure of the database, or of its files, into a `StoreError`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, sqlite3.Error | OSError):
+            damaged = type(error) is sqlite3.DatabaseError
+            problem = "is damaged, and was left as it is" if damaged else "could not be used"
+            raise StoreError(f"The database {self._path} {problem}: {error}.") from error
 
 
 class SqliteStore(Store):
@@ -23,9 +39,12 @@ class SqliteStore(Store):
         super().__init__(folder)
         self.path = folder / FILE
         self._reading, self._writing = threading.Lock(), threading.Lock()
-        with self._errors():
+        # Writers take turns at a file lock. That keeps a checkpoint from racing another write,
+        # which can corrupt the file before SQLite 3.51.3.
+        self._turn = private.Exclusive(folder / ".writer.lock")
+        self._errors = _Errors(self.path)
+        with self._errors:
             self._reader, self._db = private.connect(self.path), private.connect(self.path)
-            self._turn = Turn(folder / ".writer.lock")
             for connection in (self._reader, self._db):
                 weakref.finalize(self, connection.close).atexit = False
             self._owners = lock_file(folder / ".owners.lock")
@@ -35,22 +54,23 @@ class SqliteStore(Store):
                 "synchronous=FULL",
                 "fullfsync=ON",
                 "checkpoint_fullfsync=ON",
-                "wal_autocheckpoint=4000",
+                "cache_size=-16000",  # KB: enough for a large group of commits
             ):
                 self._db.execute(f"PRAGMA {setting}")
+            # Every commit empties a reader's cache, so filling a large one is wasted work.
+            self._reader.execute("PRAGMA cache_size=-128")
 
     def __str__(self) -> str:
         return str(self.path)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._reading, self._errors():
+        with self._reading, self._errors:
             return self._reader.execute(sql, parameters).fetchall()
 
-    @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._my_turn(), self._db:
+    def transact(self, work: Callable[[Connection], T]) -> T:
+        with self._writing, self._errors, self._turn, self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            yield self._db
+            return work(self._db)
 
     def lock(self, run: RunRecord) -> None:
         self._owners.lock(_place(run))
@@ -62,24 +82,8 @@ class SqliteStore(Store):
         return self._owners.locked(_place(run))
 
     def shrink(self) -> None:
-        with self._my_turn():
+        with self._writing, self._errors, self._turn:
             self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);")
-
-    @contextmanager
-    def _my_turn(self) -> Iterator[None]:
-        # Writers queue on a file lock. That is fairer than SQLite's sleep-and-poll, and it keeps a
-        # checkpoint from racing another write, which can corrupt the file before SQLite 3.51.3.
-        with self._writing, self._errors(), self._turn:
-            yield
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            damaged = type(error) is sqlite3.DatabaseError
-            problem = "is damaged, and was left as it is" if damaged else "could not be used"
-            raise StoreError(f"The database {self.path} {problem}: {error}.") from error
 
     def _format(self) -> int:
         application, version, tables = self._db.execute(
@@ -99,7 +103,7 @@ class SqliteStore(Store):
     def _migrate(self) -> None:
         from agentrt.store.migrations import migrate  # slow to import, and rarely needed
 
-        with self._my_turn():
+        with self._writing, self._errors, self._turn:
             if self._format() == 0:
                 # Small pages mean little to write at each commit, and long rows fill them well.
                 for setting in ("page_size=2048", "auto_vacuum=INCREMENTAL", "journal_mode=WAL"):

@@ -1,6 +1,7 @@
 """Records to SQL and back, in a form that SQLite and PostgreSQL both accept."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import chain
@@ -68,7 +69,7 @@ _UPSERT = "(run, step, id, digest) DO UPDATE SET " + ", ".join(
 _ON_CONFLICT = {
     StepRecord: "DO NOTHING",
     CallRecord: _UPSERT,
-    AnswerRecord: "DO NOTHING RETURNING run",
+    AnswerRecord: "DO NOTHING",
     EventRecord: "DO NOTHING",
 }
 INSERT = {
@@ -80,11 +81,17 @@ DELETE_VALUES = _many(
     "DELETE FROM value WHERE (family, hash) IN (SELECT * FROM (VALUES", ") AS unused)"
 )
 _PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
-_progress = attrgetter("key", "fence", "status", *_PROGRESS)
-FENCED_UPDATE = _many(
-    f"UPDATE run SET {', '.join(f'{name} = column{n}' for n, name in enumerate(_PROGRESS, 4))}, "
-    "status = CASE WHEN status = 'cancelled' THEN status ELSE column3 END FROM (VALUES",
-    ") AS new WHERE key = column1 AND fence = column2",
+_progress = attrgetter(*_PROGRESS, "status", "key", "fence")
+_NEW = {name: f"column{n}" for n, name in enumerate([*_PROGRESS, "status", "key", "fence"], 1)}
+_FENCED_UPDATE = _many(
+    f"UPDATE run SET {', '.join(f'{name} = {_NEW[name]}' for name in _PROGRESS)}, status = CASE "
+    f"WHEN status = 'cancelled' THEN status ELSE {_NEW['status']} END FROM (VALUES",
+    f") AS new WHERE key = {_NEW['key']} AND fence = {_NEW['fence']}",
+)
+# The usual commit is alone, and finds no news. This does all that it needs, in a third of the time.
+_QUIET_UPDATE = (
+    f"UPDATE run SET {' = ?, '.join(_PROGRESS)} = ?, status = ? "
+    "WHERE key = ? AND fence = ? AND signals = ? AND status != 'cancelled'"
 )
 _NEWS = (
     "SELECT key, status, signals FROM run WHERE key IN ({}) AND (signals > "
@@ -98,35 +105,49 @@ _EARLIER = (
 )
 
 
+News = tuple[Status, int]  # a run's status and signals, which other processes may have changed
+
+
 class Commit:
     """An owner's write. It is safe to repeat if its acknowledgement is lost."""
 
+    __slots__ = ("id", "key", "known", "progress", "rows", "settings")
+
     def __init__(self, run: RunRecord, batch: Batch, *, settings: bool = False) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        self.id, self.progress, self.rows = run.id, _progress(run), inserts(run, batch)
+        self.id, self.key, self.known = run.id, run.key, (run.status, run.signals)
+        self.progress, self.rows = _progress(run), inserts(run, batch)
         self.settings = (run.settings, run.edges, run.key) if settings else None
 
 
-def apply(db: Connection, commits: Sequence[Commit]) -> list[tuple[Status, int] | NotOwner]:
-    """For each, the run's status and signals, which other processes may have changed."""
+def apply(db: Connection, commits: Sequence[Commit]) -> list[News | NotOwner]:
+    news = _update_runs(db, commits)
+    rows: Rows = defaultdict(list)
+    for commit, found in zip(commits, news, strict=True):
+        if not isinstance(found, NotOwner):
+            for statement, some in commit.rows.items():
+                rows[statement] += some
+            if commit.settings:
+                db.execute("UPDATE run SET settings = ?, edges = ? WHERE key = ?", commit.settings)
+    execute(db, rows)
+    return news
+
+
+def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[News | NotOwner]:
     if not commits:
         return []
-    update = FENCED_UPDATE(len(commits), len(commits[0].progress))
-    if db.execute(update, [value for c in commits for value in c.progress]).rowcount < len(commits):
-        if len(commits) == 1:
-            return [NotOwner(f"Another process has taken over run {commits[0].id}.")]
-        return [apply(db, [commit])[0] for commit in commits]  # to learn which are stale
-    rows: Rows = {}
-    for commit in commits:
-        for statement, some in commit.rows.items():
-            rows.setdefault(statement, []).extend(some)
-        if commit.settings:
-            db.execute("UPDATE run SET settings = ?, edges = ? WHERE key = ?", commit.settings)
-    execute(db, rows)
-    keys = [commit.progress[0] for commit in commits]
+    first, alone = commits[0], len(commits) == 1
+    if alone and db.execute(_QUIET_UPDATE, (*first.progress, first.known[1])).rowcount:
+        return [first.known]
+    values = list(chain.from_iterable(commit.progress for commit in commits))
+    if db.execute(_FENCED_UPDATE(len(commits), len(_NEW)), values).rowcount < len(commits):
+        if alone:
+            return [NotOwner(f"Another process has taken over run {first.id}.")]
+        return [_update_runs(db, [commit])[0] for commit in commits]  # to learn which are stale
+    keys = [commit.key for commit in commits]
     found = db.execute(_NEWS.format(",".join("?" * len(keys))), keys).fetchall()
     news = {key: (status, signals) for key, status, signals in found}
-    return [news.get(commit.progress[0], (commit.progress[2], 0)) for commit in commits]
+    return [news.get(commit.key, commit.known) for commit in commits]
 
 
 def through(db: Connection) -> Query:
@@ -144,19 +165,18 @@ def inserts(run: RunRecord, batch: Batch) -> Rows:
     for records in (batch.steps, batch.calls, batch.answers, batch.events):
         if records:
             kind = type(records[0])
-            rows[INSERT[kind]] = [(run.key, *VALUES[kind](record)) for record in records]
+            rows[INSERT[kind]] = [(run.key, *row) for row in map(VALUES[kind], records)]
     return rows
 
 
-def execute(db: Connection, rows: Rows) -> list[Any]:
-    """Gives whatever the statements return."""
-    returned: list[Any] = []
+def execute(db: Connection, rows: Rows) -> Any:
+    """Gives the cursor of the last statement."""
+    cursor = None
     for statement, every in rows.items():
         for start in range(0, len(every), MOST_ROWS):
             some = every[start : start + MOST_ROWS]
-            cursor = db.execute(statement(len(some), len(some[0])), list(chain.from_iterable(some)))
-            returned += cursor.fetchall() if cursor.description else []
-    return returned
+            cursor = db.execute(statement(len(some), len(some[0])), [*chain(*some)])
+    return cursor
 
 
 def packed_texts(query: Query, run: RunRecord) -> list[str | None]:

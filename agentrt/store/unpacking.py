@@ -64,7 +64,7 @@ class Unpacker:
             return value
         match next(iter(value), ""):
             case "$":
-                return self.expand(json.loads(self.rows[value["$"]].json))
+                return self._row(self.rows[value["$"]].json)
             case "$list":
                 return self._chain(*value["$list"])
             case "$dict":
@@ -72,6 +72,12 @@ class Unpacker:
             case "$text":
                 return "".join(self._chain(*value["$text"]))
         return {key: self.expand(item) for key, item in value.items()}
+
+    def _row(self, text: str) -> Any:
+        if text[0] == '"' and "\\" not in text:  # text with nothing escaped needs no parser
+            return text[1:-1]
+        value = json.loads(text)
+        return self.expand(value) if '{"$' in text else value
 
     def _chain(self, head: str, tail: list[Any]) -> list[Any]:
         links = [tail]

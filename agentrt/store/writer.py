@@ -1,9 +1,8 @@
 """One thread that makes a store's writes, and commits those that arrive together as one."""
 
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -11,33 +10,31 @@ from agentrt.core.errors import AgentrtError
 from agentrt.store.statements import Commit, Connection, apply
 
 Job = Commit | Callable[[Connection], Any]
-Transaction = Callable[[], AbstractContextManager[Connection]]
+Transact = Callable[[Callable[[Connection], Any]], Any]
+Done = Callable[[Any], None]  # takes a job's result, or else its exception
 IDLE_SECONDS = 1.0
 LARGEST_GROUP = 256  # so that other processes get their turn
 
 
 class Writer:
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Job, Future[Any]]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Job, Done]] = SimpleQueue()
         self._lock = threading.Lock()
         self._running = False
 
-    def submit(self, transaction: Transaction, job: Job, *, here: bool = False) -> Future[Any]:
-        """The future is settled after the commit. A job may refuse, by raising an `AgentrtError`
-        before it writes anything; any other error rolls back its whole group."""
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()  # a write cannot be called off
+    def submit(self, transact: Transact, job: Job, done: Done, *, here: bool = False) -> None:
+        """`done` is called after the commit. A job may refuse, by raising an `AgentrtError` before
+        it writes anything; any other error rolls back its whole group."""
         if here:
-            self._commit(transaction, [(job, future)])
-            return future
+            done(_commit(transact, [job])[0])
+            return
         with self._lock:
-            self._jobs.put((job, future))
+            self._jobs.put((job, done))
             if not self._running:
                 self._running = True
-                threading.Thread(target=self._work, args=(transaction,), daemon=True).start()
-        return future
+                threading.Thread(target=self._work, args=(transact,), daemon=True).start()
 
-    def _work(self, transaction: Transaction) -> None:
+    def _work(self, transact: Transact) -> None:
         while True:
             try:
                 group = [self._jobs.get(timeout=IDLE_SECONDS)]
@@ -49,26 +46,26 @@ class Writer:
                 continue
             while len(group) < LARGEST_GROUP and not self._jobs.empty():
                 group.append(self._jobs.get())
-            self._commit(transaction, group)
-
-    def _commit(self, transaction: Transaction, group: list[tuple[Job, Future[Any]]]) -> None:
-        group.sort(key=lambda entry: not isinstance(entry[0], Commit))
-        results: list[Any]
-        try:
-            with transaction() as db:
-                results = apply(db, [job for job, _ in group if isinstance(job, Commit)])
-                results += [_attempt(job, db) for job, _ in group if not isinstance(job, Commit)]
-        except Exception as error:
-            results = [error] * len(group)
-        for (_, future), result in zip(group, results, strict=True):
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+            group.sort(key=lambda entry: not isinstance(entry[0], Commit))
+            jobs, callbacks = zip(*group, strict=True)
+            for done, result in zip(callbacks, _commit(transact, jobs), strict=True):
+                done(result)
 
 
-def _attempt(job: Callable[[Connection], Any], db: Connection) -> Any:
+def _commit(transact: Transact, jobs: Sequence[Job]) -> list[Any]:
     try:
-        return job(db)
-    except AgentrtError as refusal:
-        return refusal
+        results: list[Any] = transact(partial(_run, jobs))
+    except Exception as error:
+        return [error] * len(jobs)
+    return results
+
+
+def _run(jobs: Sequence[Job], db: Connection) -> list[Any]:
+    commits = [job for job in jobs if isinstance(job, Commit)]
+    results: list[Any] = apply(db, commits)
+    for job in jobs[len(commits) :]:
+        try:
+            results.append(job(db))  # type: ignore[operator]
+        except AgentrtError as refusal:
+            results.append(refusal)
+    return results

@@ -6,14 +6,12 @@ import json
 import random
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
 
 from agentrt.core.errors import AgentrtError, UsageError
 from agentrt.runtime import launching
@@ -27,6 +25,7 @@ from agentrt.runtime.snapshot import Waiting
 from agentrt.store.base import Store
 from agentrt.store.opening import new_store
 from agentrt.store.records import CallRecord
+from agentrt.store.writer import Done, Job
 
 MODES = ("dies before", "dies after", "freezes before")
 Answer = Callable[[Run, Waiting], object]
@@ -143,21 +142,18 @@ class _Trial(Observer):
             self._effects[f"{call.name} {call.request}"] += 1
 
     def play(self, mode: str, commit: int) -> None:
-        doomed, writer = copy.copy(self._store), self._store._writer
-
-        def submit(transaction: Any, job: Any, *, here: bool = False) -> Future[Any]:
+        def submit(job: Job, done: Done, *, here: bool = False) -> None:
             self.commits += 1
             if self.commits == commit and mode == "freezes before":
                 self._take_over()
             if not mode.startswith("dies") or self.commits < commit:
-                return writer.submit(transaction, job, here=here)
+                return self._store.submit(job, done, here=here)
             if self.commits == commit and mode == "dies after":
-                writer.submit(transaction, job, here=True)
-            failed: Future[Any] = Future()
-            failed.set_exception(_Crash("crashed"))
-            return failed
+                self._store.submit(job, lambda _: None, here=True)
+            done(_Crash("crashed"))
 
-        doomed._writer = cast(Any, SimpleNamespace(submit=submit))
+        doomed = copy.copy(self._store)
+        doomed.submit = submit  # type: ignore[method-assign]
         with suppress(AgentrtError):
             self._finish(doomed)
         self._note_finished()

@@ -269,7 +269,7 @@ def test_a_suspended_writer_does_not_hang_the_others(monkeypatch):
     monkeypatch.setattr("agentrt.private.BUSY_SECONDS", 0.2)
     store = open_store()
     with (
-        private.exclusive(store.folder / ".writer.lock"),
+        private.Exclusive(store.folder / ".writer.lock"),
         pytest.raises(StoreError, match="suspended"),
     ):
         shop.mailer.run("go")

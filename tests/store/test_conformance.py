@@ -48,7 +48,7 @@ def create(store, name="one", family="f", state=LONG, **options):
 
 
 def commit(store, run, batch):
-    return store.commit(Commit(run, batch)).result()
+    return store.write(Commit(run, batch)).result()
 
 
 def test_rows_come_back_as_written(store):
@@ -126,7 +126,7 @@ def test_a_commit_is_all_or_nothing(store):
 def test_a_commit_can_be_repeated(store):
     run = create(store, own=True)
     same = Commit(run, step(1, LONG))
-    assert store.commit(same).result() == store.commit(same, here=True).result()
+    assert store.write(same).result() == store.write(same).result()
     assert len(store.steps(run)) == 2
 
 
