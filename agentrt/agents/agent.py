@@ -15,7 +15,7 @@ from agentrt.core.context import Context
 from agentrt.core.errors import ModelError, ToolError, UsageError, describe
 from agentrt.core.graph import DONE
 from agentrt.core.messages import Model
-from agentrt.core.settings import Settings
+from agentrt.core.settings import RESEARCH_ONLY, Settings
 from agentrt.core.structured import adapter
 from agentrt.core.tool import Tool, tool
 from agentrt.runtime.machine import Machine
@@ -36,7 +36,7 @@ class Agent(Machine[Conversation]):
     name, description: how it is listed, and what another agent is told about it.
     """
 
-    unused_settings: tuple[str, ...] = ("review_plan", "recall", "shell")
+    unused_settings: tuple[str, ...] = (*RESEARCH_ONLY, "shell")
     works_in_scratch_folder = False
 
     def __init__(

@@ -7,7 +7,7 @@ from agentrt.agents.agent import Agent
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import Loop
 from agentrt.core.context import Context
-from agentrt.core.settings import Settings
+from agentrt.core.settings import RESEARCH_ONLY, Settings
 from agentrt.core.tool import Tool
 from agentrt.tools import compute, files, memory, reading, shell
 
@@ -30,7 +30,7 @@ plainly."""
 
 
 class Assistant(Agent):
-    unused_settings = ("review_plan", "recall")
+    unused_settings = RESEARCH_ONLY
     works_in_scratch_folder = True
 
     def loop(self, settings: Settings) -> Loop:

@@ -131,6 +131,12 @@ settings = _group(
         "--budget", type=float, metavar="USD", help="The most a run may spend.  [default: 5]"
     ),
     ceilings,
+    click.option(
+        "--max-tasks",
+        type=int,
+        metavar="N",
+        help="The most research tasks, in all rounds together.  [default: 10]",
+    ),
     _flag("--review-plan", "Wait for approval of the research plan."),
     tools,
     click.option("--temporal", metavar="ADDRESS", help="Have Temporal workers drive the run."),

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 NO_MODEL = "none"
+RESEARCH_ONLY = ("max_tasks", "review_plan", "recall")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Settings:
     searxng: str = ""
     allow_hosts: tuple[str, ...] = ()
     fresh: bool = False
+    max_tasks: int = 0  # 0 leaves it to the limits of each round
     review_plan: bool = False
     recall: bool = False
 

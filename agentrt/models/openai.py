@@ -85,7 +85,7 @@ class OpenAI:
                 }
                 for t in request.tools
             ]
-        elif request.schema and (schema := strict(request.schema)):
+        elif request.schema and (schema := strict(request.schema, max_items=True)):
             # Never beside tools: a local server's grammar would make calling one impossible.
             body["response_format"] = {
                 "type": "json_schema",

@@ -15,7 +15,7 @@ class _NotExpressible(Exception):
 
 
 @lru_cache(maxsize=256)
-def strict(schema: str) -> dict[str, Any] | None:
+def strict(schema: str, *, max_items: bool = False) -> dict[str, Any] | None:
     """None if enforcing it would forbid valid answers: open dicts, `Any`, recursion."""
     root = json.loads(schema)
 
@@ -28,10 +28,11 @@ def strict(schema: str) -> dict[str, Any] | None:
         if choices := node.get("anyOf") or node.get("oneOf"):
             return result | {"anyOf": [rewrite(choice, seen) for choice in choices]}
         if node.get("type") == "array":
-            filled = (
-                {"minItems": 1} if node.get("minItems") else {}
-            )  # the only bound that is allowed
-            return result | filled | {"items": rewrite(node.get("items"), seen)}
+            if node.get("minItems"):
+                result["minItems"] = 1  # the only bound that every provider takes
+            if max_items and "maxItems" in node:
+                result["maxItems"] = node["maxItems"]
+            return result | {"items": rewrite(node.get("items"), seen)}
         if "properties" in node:
             properties = {name: rewrite(part, seen) for name, part in node["properties"].items()}
             return result | {

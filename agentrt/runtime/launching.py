@@ -7,10 +7,10 @@ import os
 import secrets
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from agentrt.core.errors import UsageError
+from agentrt.core.settings import Settings
 from agentrt.core.text import one_line
 from agentrt.runtime import loading
 from agentrt.runtime.driver import Driver
@@ -41,7 +41,7 @@ async def start(
     loading.refuse_while_importing()
     setup = configure(options)
     if not setup.settings.agent:
-        setup = replace(setup, settings=replace(setup.settings, agent=loading.locate(machine)))
+        setup = setup.changed("agent", loading.locate(machine))
     run, batch = _first_rows(
         machine, goal, checked_id(run_id) if run_id is not None else new_id(), setup
     )
@@ -71,8 +71,9 @@ async def start(
             f"Run {run.id} exists with another goal or agent ({existing.agent}: "
             f"{one_line(existing.goal, 60)}). Choose another --id."
         )
+    stored = Settings.load(json.loads(existing.settings))
     for name in ("docs", "workspace"):
-        before, now = getattr(Run(store, existing).settings, name), getattr(setup.settings, name)
+        before, now = getattr(stored, name), getattr(setup.settings, name)
         if before and now and before != now:
             raise UsageError(f"Run {run.id} exists with other --{name}. Choose another --id.")
     return await resume(machine, store, existing, options)

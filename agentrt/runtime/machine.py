@@ -10,7 +10,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.graph import End, Graph, Phase
 from agentrt.core.messages import Model
 from agentrt.core.secrets import scrub
-from agentrt.core.settings import Settings
+from agentrt.core.settings import RESEARCH_ONLY, Settings
 from agentrt.core.text import one_line
 from agentrt.models.choosing import require_credentials
 from agentrt.runtime import launching
@@ -34,7 +34,7 @@ class Machine(Graph[S]):
     """
 
     # To accept these and do nothing would let the user think that a run was checked or reviewed.
-    unused_settings: tuple[str, ...] = ("check", "mcp", "review_plan", "recall", "shell")
+    unused_settings: tuple[str, ...] = (*RESEARCH_ONLY, "check", "mcp", "shell")
 
     def __init__(
         self,
@@ -118,10 +118,10 @@ class Machine(Graph[S]):
         name: str | Model = setup.settings.model or self.model or ""
         if setup.model or not isinstance(name, str):
             return setup
-        if self.needs_model(dataclasses.replace(setup.settings, model=name)):
+        if self.needs_model(setup.changed("model", name).settings):
             name = await in_thread(require_credentials, name, setup.settings)
         # Pinned, so that an upgrade does not change a run's model, and `base_url` has a provider.
-        return dataclasses.replace(setup, settings=dataclasses.replace(setup.settings, model=name))
+        return setup.changed("model", name)
 
     def _check_phases(self, models: Mapping[str, object]) -> None:
         for phase in models.keys() - self.phases.keys():

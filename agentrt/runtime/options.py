@@ -1,6 +1,5 @@
 """Turns the caller's options, and AGENTRT_* variables, into checked settings."""
 
-import dataclasses
 import json
 import math
 import os
@@ -25,6 +24,8 @@ from agentrt.sources.search import WebSearch
 LONGEST_GOAL = 100_000  # characters
 _INTERNAL = ("agent", "directory", "imported")
 _ADDRESSES = ("base_url", "searxng")
+_USUAL = vars(Settings())
+_VARIABLES = {f"AGENTRT_{name.upper()}": name for name in _USUAL if name not in _INTERNAL}
 
 
 class Options(TypedDict, total=False):
@@ -49,6 +50,7 @@ class Options(TypedDict, total=False):
     searxng: str | None
     allow_hosts: Sequence[str] | None
     fresh: bool | None
+    max_tasks: int | None
     review_plan: bool | None
     recall: bool | None
     workspace: str | Path | None
@@ -68,10 +70,14 @@ class Setup:
     model: Model | None = None
     resources: dict[Any, Any] = field(default_factory=dict)
 
+    def changed(self, name: str, value: Any) -> "Setup":
+        if getattr(self.settings, name) == value:
+            return self
+        return Setup(Settings(**vars(self.settings) | {name: value}), self.model, self.resources)
+
     def stored(self) -> str:
         """The settings that differ from the defaults, and the ceilings, without credentials."""
-        usual = vars(Settings())
-        kept = {k: v for k, v in vars(self.settings).items() if v != usual[k] or "budget" in k}
+        kept = {k: v for k, v in vars(self.settings).items() if v != _USUAL[k] or "budget" in k}
         for name in {*_ADDRESSES, "check"} & kept.keys():
             kept[name] = secrets.scrub(kept[name])
         return json.dumps(kept)
@@ -131,7 +137,7 @@ def configure(options: Options, stored: str | None = None) -> Setup:
             given.setdefault("web", False)
     secrets.learn_from({name: str(given.get(name, "")) for name in _ADDRESSES})
     checked = {name: _checked(name, value) for name, value in given.items()}
-    return Setup(dataclasses.replace(base, **checked), model, resources)
+    return Setup(Settings(**vars(base) | checked), model, resources)
 
 
 def _is_openai(model: str) -> bool:
@@ -140,8 +146,9 @@ def _is_openai(model: str) -> bool:
 
 def _environment() -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for name in Settings.__dataclass_fields__:
-        if name not in _INTERNAL and (value := os.environ.get(f"AGENTRT_{name.upper()}")):
+    for variable in sorted(_VARIABLES.keys() & set(os.environ)):
+        name = _VARIABLES[variable]
+        if value := os.environ[variable]:
             separator = {"docs": os.pathsep, "allow_hosts": ",", "phase_models": ","}.get(name)
             found[name] = value.split(separator) if separator else value
     return found

@@ -252,7 +252,7 @@ def _chat_request(body):
         else:
             messages.append(Message(entry["role"], entry["content"] or "", calls))
     if "response_format" in body:
-        rules.check_schema(body["response_format"]["json_schema"]["schema"])
+        rules.check_schema(body["response_format"]["json_schema"]["schema"], ["maxItems"])
     tools = tuple(ToolSpec(t["function"]["name"], "", "") for t in body.get("tools", ()))
     return Request(tuple(messages), system, tools, final=not tools, max_tokens=body["max_tokens"])
 

@@ -81,7 +81,7 @@ def check(body, issued, paused):
         check_schema(schema)
 
 
-def check_schema(node):
+def check_schema(node, also_allowed=()):
     banned = {
         "oneOf",
         "minimum",
@@ -90,7 +90,7 @@ def check_schema(node):
         "maxLength",
         "maxItems",
         "prefixItems",
-    }
+    }.difference(also_allowed)
     require(not banned & node.keys(), f"unsupported in a schema: {banned & node.keys()}")
     require(
         node.get("type") != "object" or node.get("additionalProperties") is False, "open object"
@@ -98,4 +98,4 @@ def check_schema(node):
     require(node.get("minItems", 0) <= 1, "minItems above 1")
     items = [node["items"]] if "items" in node else []
     for child in (*node.get("properties", {}).values(), *node.get("anyOf", ()), *items):
-        check_schema(child)
+        check_schema(child, also_allowed)

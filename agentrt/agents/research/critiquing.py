@@ -10,11 +10,11 @@ from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import (
     MOST_REVISIONS,
     MOST_ROUNDS,
-    MOST_TASKS,
     AgentState,
     Claim,
     Task,
     Verdict,
+    room_for_tasks,
 )
 from agentrt.core.context import Context
 from agentrt.core.errors import OverBudget
@@ -86,8 +86,10 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     )
     state = replace(state, critique=tuple(verdicts[claim] for claim in claims))
     failures = sum(verdict.failed for verdict in state.critique)
-    if gaps and state.rounds < MOST_ROUNDS:
-        return "tasking", replace(state, plan=gaps[:MOST_TASKS])
+    if state.rounds < MOST_ROUNDS and (
+        more := gaps[: room_for_tasks(ctx.settings, len(state.plan))]
+    ):
+        return "tasking", replace(state, plan=more)
     if (failures or not claims) and state.revisions < MOST_REVISIONS:
         return "writing", replace(state, revisions=state.revisions + 1)
     if failures == len(claims):

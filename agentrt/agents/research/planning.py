@@ -1,12 +1,13 @@
 """Planning: from a question to a few independent tasks."""
 
 from dataclasses import replace
-from typing import Annotated, Any
+from functools import cache
+from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field, create_model
 
 from agentrt.agents.research import prompts
-from agentrt.agents.research.state import MOST_TASKS, AgentState, Task
+from agentrt.agents.research.state import MOST_TASKS, AgentState, Task, room_for_tasks
 from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ModelError, OverBudget
 from agentrt.core.settings import NO_MODEL
@@ -16,8 +17,9 @@ from agentrt.tools import memory, reading
 KEEP = 0.6  # of the budget; on a very tight one, the question itself is the plan
 
 
-class Plan(BaseModel):
-    tasks: Annotated[list[Task], Field(min_length=1, max_length=MOST_TASKS)]
+@cache
+def _plan_of(most: int) -> Any:
+    return create_model("Plan", tasks=(list[Task], Field(min_length=1, max_length=most)))
 
 
 async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
@@ -63,9 +65,11 @@ async def _plan(state: AgentState, request: str, ctx: Context) -> tuple[Task, ..
     whole = (Task(state.question, state.question),)
     if ctx.settings.model == NO_MODEL:
         return whole
+    if (most := room_for_tasks(ctx.settings)) < MOST_TASKS:
+        request = prompts.joined(request, f"The user allows at most {count(most, 'task')}.")
     try:
         plan = await ctx.model(
-            request, system=prompts.PLANNER, output=Plan, max_tokens=8000, keep=KEEP
+            request, system=prompts.PLANNER, output=_plan_of(most), max_tokens=8000, keep=KEEP
         )
     except (ModelError, OverBudget):
         return whole
@@ -78,18 +82,15 @@ async def _plan(state: AgentState, request: str, ctx: Context) -> tuple[Task, ..
 
 
 async def _review(plan: tuple[Task, ...], ctx: Context) -> tuple[Task, ...]:
-    question = (
-        f"Research these tasks? To edit them, answer with 1 to {MOST_TASKS} lines, a task on each."
-    )
+    most = room_for_tasks(ctx.settings)
+    question = f"Research these tasks? To edit them, answer with 1 to {most} lines, a task on each."
     known = {one_line(task.question, 2000): task for task in plan}
     while True:
         answer = await ctx.ask(question, proposal=_as_text(plan))
         lines = [line for line in map(str.strip, answer.splitlines()) if line]
-        if 1 <= len(lines) <= MOST_TASKS:
+        if 1 <= len(lines) <= most:
             return tuple(known.get(line, Task(line, line)) for line in lines)
-        question = (
-            f"That was {count(len(lines), 'task')}. Give 1 to {MOST_TASKS}, a task on each line."
-        )
+        question = f"That was {count(len(lines), 'task')}. Give 1 to {most}, a task on each line."
 
 
 def _as_text(plan: tuple[Task, ...]) -> str:

@@ -5,12 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from agentrt.core.settings import Settings
 from agentrt.sources.memory import Lead
 from agentrt.sources.passages import Passage
 
 MOST_TASKS = 5
 MOST_ROUNDS = 2  # of tasks
 MOST_REVISIONS = 1
+
+
+def room_for_tasks(settings: Settings, done: int = 0) -> int:
+    """How many the next round may have."""
+    return max(min(MOST_TASKS, settings.max_tasks - done), 0) if settings.max_tasks else MOST_TASKS
 
 
 @dataclass(frozen=True)
