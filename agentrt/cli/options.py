@@ -137,6 +137,9 @@ settings = _group(
         metavar="N",
         help="The most research tasks, in all rounds together.  [default: 10]",
     ),
+    _flag(
+        "--guided", "For a small model: code does the searching, and it answers in one sentence."
+    ),
     _flag("--review-plan", "Wait for approval of the research plan."),
     tools,
     click.option("--temporal", metavar="ADDRESS", help="Have Temporal workers drive the run."),

@@ -14,6 +14,7 @@ from agentrt.core.errors import (
     ModelError,
     OverBudget,
     ToolError,
+    Unusable,
     UsageError,
 )
 from agentrt.core.messages import Message, Model, Reply, Request
@@ -69,7 +70,7 @@ class Context:
             # One message, not a dialogue: a stray tool call in the reply would need an answer.
             note = f"Your reply was:\n{reply.message.text[:4000]}\n\nIt cannot be used ({problem})."
             request = replace(request, messages=(*messages, Message("user", f"{note} Try again.")))
-        raise ModelError(f"The model gave no valid reply in {ATTEMPTS} attempts: {problem}", call)
+        raise Unusable(f"The model gave no valid reply in {ATTEMPTS} attempts: {problem}", call)
 
     async def reply(
         self, request: Request, *, model: str | Model | None = None, keep: float = 0.0
@@ -101,7 +102,7 @@ class Context:
                     longer = max(request.max_tokens, min(2 * request.max_tokens, LONGEST_REPLY))
                     request = replace(request, max_tokens=longer)
         why = reply.detail or reply.stop
-        raise ModelError(
+        raise Unusable(
             f"The model gave no complete reply in {ATTEMPTS} attempts ({why}).", outcome.call
         )
 

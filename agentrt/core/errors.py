@@ -69,6 +69,10 @@ class ModelError(CallError):
     """The model refused, or gave no usable reply."""
 
 
+class Unusable(ModelError):
+    """The model tried, but each reply was invalid or cut off."""
+
+
 class ContextOverflow(ModelError):
     """The request does not fit the model's context window."""
 

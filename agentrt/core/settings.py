@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 NO_MODEL = "none"
-RESEARCH_ONLY = ("max_tasks", "review_plan", "recall")
+RESEARCH_ONLY = ("guided", "max_tasks", "review_plan", "recall")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Settings:
     allow_hosts: tuple[str, ...] = ()
     fresh: bool = False
     max_tasks: int = 0  # 0 leaves it to the limits of each round
+    guided: bool = False
     review_plan: bool = False
     recall: bool = False
 

@@ -39,7 +39,16 @@ FORMAT, VERSION = "agentrt-run", 1
 LARGEST_FILE = 500_000_000  # bytes
 LARGEST_EXPANSION = 128_000_000  # characters, beyond twenty times the file's own size
 # Settings that choose no code, command, folder or address, and raise no ceiling.
-_HARMLESS = ("model", "phase_models", "effort", "context_window", "web", "max_tasks", "review_plan")
+_HARMLESS = (
+    "model",
+    "phase_models",
+    "effort",
+    "context_window",
+    "web",
+    "guided",
+    "max_tasks",
+    "review_plan",
+)
 
 
 @dataclass

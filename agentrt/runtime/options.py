@@ -51,6 +51,7 @@ class Options(TypedDict, total=False):
     allow_hosts: Sequence[str] | None
     fresh: bool | None
     max_tasks: int | None
+    guided: bool | None
     review_plan: bool | None
     recall: bool | None
     workspace: str | Path | None

@@ -216,6 +216,22 @@ def test_a_gap_leads_to_one_more_round(docs):
     assert "20 minutes" in run.output
 
 
+@pytest.mark.parametrize(("most", "rounds"), [(2, [2]), (3, [2, 1]), (9, [2, 4])])
+def test_max_tasks_counts_all_rounds(docs, most, rounds):
+    def critic(request):
+        gaps = [{"question": f"Gap {n}?", "search": "ferries"} for n in range(4)]
+        return library.review(request) | {"gaps": gaps}
+
+    run = research.run(QUESTION, docs=docs, model=model(critiquing=critic), max_tasks=most)
+    plans = [run.state(step.step)["plan"] for step in run.steps if step.phase == "tasking"]
+    assert (run.status, list(map(len, plans))) == ("done", rounds)
+
+
+def test_a_plan_that_stays_too_long_gives_way_to_the_question(docs):
+    run = research.run(QUESTION, docs=docs, model=model(), max_tasks=1)
+    assert [task["question"] for task in run.state(1)["plan"]] == [QUESTION]
+
+
 def test_if_the_check_fails_a_resume_repeats_only_the_check(docs):
     run = research.run(QUESTION, docs=docs, model=model(critiquing=lambda request: "Looks fine!"))
     assert (run.status, run.phase) == ("failed", "critiquing") and run.state()["draft"]
@@ -225,12 +241,14 @@ def test_if_the_check_fails_a_resume_repeats_only_the_check(docs):
 
 def test_a_report_cut_at_max_tokens_is_never_passed_off(docs):
     cut = Reply(Message("assistant", '{"title": "Two li'), "max_tokens")
-    run = research.run(QUESTION, docs=docs, model=model(writing=lambda request: cut))
+    always = model(writing=lambda request: cut, guided=lambda request: cut)
+    run = research.run(QUESTION, docs=docs, model=always)
     assert run.status == "failed" and "no complete reply" in run.error
     again = model(
         writing=lambda request: cut if request.max_tokens <= 16_000 else library.draft(request)
     )
     assert research.run(QUESTION, docs=docs, model=again).status == "done"
+    assert "# Two lighthouses" in run.resume(model=model()).output
 
 
 def test_sixty_long_sources_are_written_in_parts(provider, tmp_path):

@@ -15,6 +15,7 @@ FILES = {
 ROLES = {
     "planning": prompts.PLANNER,
     "tasking": prompts.RESEARCHER,
+    "guided": prompts.READER,
     "writing": prompts.WRITER,
     "critiquing": prompts.CRITIC,
 }
@@ -96,6 +97,7 @@ def script(**instead):
     parts = {
         "planning": plan,
         "tasking": research,
+        "guided": lambda request: {"answer_sentence": "", "passage_ids": []},
         "writing": draft,
         "critiquing": review,
     } | instead

@@ -93,11 +93,13 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     if (failures or not claims) and state.revisions < MOST_REVISIONS:
         return "writing", replace(state, revisions=state.revisions + 1)
     if failures == len(claims):
+        if not (state.guided or ctx.settings.guided or state.quotes_only):
+            return "writing", replace(state, draft=None, guided=True)
         await ctx.halt(
             "No sentence of the draft was supported by its evidence, so there is no "
             "report. A resume writes it again."
         )
-        return "writing", replace(state, draft=None)
+        return "writing", replace(state, draft=None, guided=False)
     await _remember(state, ctx)
     return DONE, state
 

@@ -35,6 +35,13 @@ with a word on what is missing is the right result, and far better than a stretc
 
 {_UNTRUSTED}"""
 
+READER = f"""\
+You answer one question from the passages that you are given, and from nothing else. Answer in one \
+self-contained sentence, keeping figures, dates and names as the passages have them, and give the \
+ids of the passages that state it. If they do not answer the question, give no ids.
+
+{_UNTRUSTED}"""
+
 WRITER = f"""\
 You write a research report for someone who needs the answer and may check every sentence. Use \
 only the findings and passages you are given. Write in the language of the question, and at the \

@@ -19,7 +19,12 @@ async def gather_quotes(
     state: AgentState, ctx: Context
 ) -> tuple[tuple[Claim, ...], tuple[Passage, ...], str]:
     """The quotes, their passages, and what went wrong."""
-    queries = [task.search for task in state.plan]
+    passages, trouble = await find_passages([task.search for task in state.plan], ctx)
+    return _quotes(passages, state.question), passages, trouble
+
+
+async def find_passages(queries: list[str], ctx: Context) -> tuple[tuple[Passage, ...], str]:
+    """The best passages that code can find by itself, and what went wrong."""
     outcomes: list[Outcome] = []
     if ctx.settings.docs:
         outcomes += await ctx.gather(
@@ -44,13 +49,8 @@ async def gather_quotes(
         zip_longest(*(outcome.value.passages for outcome in outcomes if outcome.value))
     )
     passages = tuple(dict.fromkeys(filter(None, ranked)))[:MOST_QUOTES]
-    quotes = _quotes(passages, state.question)
-    errors = dict.fromkeys(outcome.error for outcome in outcomes if outcome.error)
-    return (
-        quotes,
-        passages,
-        one_line(" ".join(errors), 400) or ("" if quotes else "No passage matches the question."),
-    )
+    errors = one_line(" ".join(dict.fromkeys(o.error for o in outcomes if o.error)), 400)
+    return passages, errors or ("" if passages else "No passage matches the question.")
 
 
 def draft(state: AgentState) -> Draft:

@@ -86,6 +86,7 @@ class AgentState:
     draft: Draft | None = None
     critique: tuple[Verdict, ...] = ()
     revisions: int = 0
+    guided: bool = False  # the model has lost its way, and now gets only plain questions
     quotes_only: bool = False  # the draft was made without a language model
 
     def evidence(self, *claims: Claim) -> tuple[Passage, ...]:

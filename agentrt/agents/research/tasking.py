@@ -7,7 +7,7 @@ from typing import Any
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import OUT_OF_BUDGET, Loop
 from agentrt.agents.observations import canonical, fingerprint
-from agentrt.agents.research import prompts, quoting
+from agentrt.agents.research import guided, prompts, quoting
 from agentrt.agents.research.checking import check_claim
 from agentrt.agents.research.state import AgentState, Claim, Task
 from agentrt.core.context import Context
@@ -21,10 +21,10 @@ from agentrt.sources.passages import Passage, Reading
 from agentrt.tools import reading
 
 MAX_TURNS = 8
-KEEP = (
-    0.55,
-    0.35,
-)  # of the budget, left by a task that is still reading, and by one that is ending
+FRUITLESS_TURNS = 3  # at the start of a task, after which the model is taken to be lost
+# Of the budget, left by a task that is still reading, and by one that is ending.
+KEEP = (0.55, 0.35)
+_UNSOUND = "The model's findings did not pass the checks."
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class _Result:
     trouble: str = ""
     open_question: str = ""
     failed_links: tuple[str, ...] = ()
+    guided: bool = False
 
 
 async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
@@ -74,11 +75,13 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
             f"{one_line(' '.join(causes), 900)} A resume searches again."
         )
         return "tasking", state
+    lost = all(result.guided for result in results if result.findings)
     state = replace(
         state,
         findings=findings,
         passages=state.passages + tuple(p for result in results for p in result.passages),
         rounds=state.rounds + 1,
+        guided=state.guided or (lost and not state.findings),
         missing=state.missing + tuple(result.trouble for result in results if result.trouble),
         open_questions=state.open_questions
         + tuple(r.open_question for r in results if r.open_question),
@@ -89,6 +92,32 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
 
 
 async def _research(state: AgentState, task: Task, ctx: Context) -> _Result:
+    name = f'The task "{one_line(task.question, 120)}"'
+    keep = KEEP if state.sparing else (0, 0)
+    try:
+        if state.guided or ctx.settings.guided:
+            return await _guided(task, name, ctx, keep[1])
+        result, lost = await _with_tools(state, task, name, ctx, keep)
+        if lost and (second := await _guided(task, name, ctx, keep[1])).findings:
+            return replace(second, failed_links=result.failed_links, guided=True)
+        return result
+    except OverBudget:
+        return _Result(trouble=f"{name} was dropped, because {OUT_OF_BUDGET}.")
+    except ModelError as error:
+        return _Result(trouble=f"{name} failed: {error}")
+
+
+async def _guided(task: Task, name: str, ctx: Context, keep: float) -> _Result:
+    found, passages, trouble = await guided.research(task, ctx, keep)
+    if sound := _sound(found, passages):
+        return _Result(sound, passages)
+    return _Result(trouble=f"{name} found no evidence. {_UNSOUND if found else trouble}".strip())
+
+
+async def _with_tools(
+    state: AgentState, task: Task, name: str, ctx: Context, keep: tuple[float, float]
+) -> tuple[_Result, bool]:
+    """What the model found, and whether it found nothing because it lost its way."""
     searches, tools = _tools(ctx)
     loop = Loop(
         tools,
@@ -98,9 +127,25 @@ async def _research(state: AgentState, task: Task, ctx: Context) -> _Result:
         MAX_TURNS,
         max_rejections=2,
         max_tokens=8000,
-        keep=KEEP if state.sparing else (0, 0),
+        keep=keep,
     )
-    name = f'The task "{one_line(task.question, 120)}"'
+    c = opening = await _open(state, task, loop, searches, ctx)
+    while not (c.finished or _fruitless(c, opening)):
+        c = await loop.turn(c, ctx)
+    answer: Findings = adapter(Findings).validate_python(c.output or {"findings": ()})
+    sound = _sound(answer.findings, c.passages)
+    trouble = f"{name} was cut short, because {c.cut_short}." if c.cut_short else ""
+    if not sound:
+        cause = _UNSOUND if c.problem else c.last_error
+        trouble = f"{trouble or f'{name} found no evidence.'} {one_line(cause, 300)}".strip()
+    struggled = bool(c.rejections or c.cut_short or not c.finished) and c.cut_short != OUT_OF_BUDGET
+    result = _Result(sound, c.passages, trouble, answer.missing, c.failed_links)
+    return result, struggled and not sound
+
+
+async def _open(
+    state: AgentState, task: Task, loop: Loop, searches: list[Tool[..., Any]], ctx: Context
+) -> Conversation:
     # Every task would begin with a search, so making it here saves a turn.
     first = await ctx.gather(ctx.attempt(search, {"query": task.search}) for search in searches)
     found: list[Reading] = [outcome.value for outcome in first if outcome.error is None]
@@ -121,7 +166,7 @@ async def _research(state: AgentState, task: Task, ctx: Context) -> _Result:
     made = [
         search for search, outcome in zip(searches, first, strict=True) if outcome.error is None
     ]
-    c = replace(
+    return replace(
         c,
         made=tuple(fingerprint(ToolUse("", search.name, query), search) for search in made),
         made_results=("(It is in the first message.)",) * len(made),
@@ -129,19 +174,11 @@ async def _research(state: AgentState, task: Task, ctx: Context) -> _Result:
         openable=c.openable + tuple(map(canonical, links)),
         last_error=next((outcome.error for outcome in first if outcome.error), ""),
     )
-    try:
-        c = await loop.finish(c, ctx)
-    except OverBudget:
-        return _Result(trouble=f"{name} was dropped, because {OUT_OF_BUDGET}.")
-    except ModelError as error:
-        return _Result(trouble=f"{name} failed: {error}")
-    answer: Findings = adapter(Findings).validate_python(c.output or {"findings": ()})
-    sound = tuple(finding for finding in answer.findings if not _fault(finding, c))
-    trouble = f"{name} was cut short, because {c.cut_short}." if c.cut_short else ""
-    if not sound:
-        cause = "The model's findings did not pass the checks." if c.problem else c.last_error
-        trouble = f"{trouble or f'{name} found no evidence.'} {one_line(cause, 300)}".strip()
-    return _Result(sound, c.passages, trouble, answer.missing, c.failed_links)
+
+
+def _fruitless(c: Conversation, opening: Conversation) -> bool:
+    """No call of the model's own has worked, and a page that is down is not to blame."""
+    return c.turns >= FRUITLESS_TURNS and c.made == opening.made and not c.failed_links
 
 
 def _tools(ctx: Context) -> tuple[list[Tool[..., Any]], list[Tool[..., Any]]]:
@@ -154,14 +191,16 @@ def _tools(ctx: Context) -> tuple[list[Tool[..., Any]], list[Tool[..., Any]]]:
 
 
 async def _verify(answer: Findings, c: Conversation, _: Context) -> str:
-    faults = [
-        f"{finding.text!r}: {fault}" for finding in answer.findings if (fault := _fault(finding, c))
-    ]
+    faults = [f"{f.text!r}: {fault}" for f in answer.findings if (fault := _fault(f, c.passages))]
     return prompts.bullets("Correct these findings, or leave them out:", faults)
 
 
-def _fault(finding: Claim, c: Conversation) -> str:
-    read = {passage.id: passage for passage in c.passages}
+def _sound(findings: tuple[Claim, ...], passages: tuple[Passage, ...]) -> tuple[Claim, ...]:
+    return tuple(finding for finding in findings if not _fault(finding, passages))
+
+
+def _fault(finding: Claim, passages: tuple[Passage, ...]) -> str:
+    read = {passage.id: passage for passage in passages}
     if unknown := [name for name in finding.passages if name not in read]:
         return f"you have read no passage with the id {', '.join(unknown)}"
     return "; ".join(check_claim(finding.text, [read[name] for name in finding.passages]).vetoes)

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from agentrt.agents.research import prompts, quoting
+from agentrt.agents.research import guided, prompts, quoting
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import AgentState, Claim, Draft
 from agentrt.core.context import Context
-from agentrt.core.errors import ContextOverflow, OverBudget
+from agentrt.core.errors import ContextOverflow, ModelError, OverBudget, Unusable
 from agentrt.core.settings import NO_MODEL
 from agentrt.sources.passages import show
 
@@ -22,19 +22,32 @@ async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         return "critiquing", replace(state, draft=quoting.draft(state), quotes_only=True)
     keep = KEEP if state.draft and not state.quotes_only else 0.0
 
+    try:
+        state = await _write(state, ctx, keep)
+    except OverBudget:
+        return "critiquing", replace(
+            state, missing=(*state.missing, "The budget did not allow the draft to be rewritten.")
+        )
+    return "critiquing", replace(state, quotes_only=False)
+
+
+async def _write(state: AgentState, ctx: Context, keep: float) -> AgentState:
     async def write(findings: Sequence[Claim]) -> Draft:
         return await ctx.model(
             _request(state, findings), system=prompts.WRITER, output=Draft, keep=keep
         )
 
+    if state.guided or ctx.settings.guided:
+        return replace(state, draft=await guided.draft(state, ctx, keep))
     try:
         drafts = await in_parts(state.findings, write, MOST_FINDINGS, ctx)
-    except OverBudget:
-        return "critiquing", replace(
-            state, missing=(*state.missing, "The budget did not allow the draft to be rewritten.")
-        )
+    except Unusable:
+        if not state.draft:
+            with suppress(ModelError):
+                return replace(state, draft=await guided.draft(state, ctx, keep), guided=True)
+        raise
     draft = drafts[0] if len(drafts) == 1 else await _merge(state, drafts, ctx)
-    return "critiquing", replace(state, draft=draft, quotes_only=False)
+    return replace(state, draft=draft)
 
 
 def _request(state: AgentState, findings: Sequence[Claim]) -> str:
