@@ -32,6 +32,7 @@ from agentrt.core.errors import UsageError
     help="The most that all cases together may spend.",
 )
 @options.ceilings
+@options.research
 @options.tools
 @click.option(
     "--parallel",

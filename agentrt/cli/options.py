@@ -111,6 +111,17 @@ ceilings = _group(
     click.option("--time-limit", type=float, metavar="SECONDS", help="The longest a run may work."),
     click.option("--max-parallel", type=int, metavar="N", help="Calls at a time.  [default: 8]"),
 )
+research = _group(
+    click.option(
+        "--max-tasks",
+        type=int,
+        metavar="N",
+        help="The most research tasks, in all rounds together.  [default: 10]",
+    ),
+    _flag(
+        "--guided", "For a small model: code does the searching, and it answers in one sentence."
+    ),
+)
 tools = _group(
     click.option(
         "--workspace",
@@ -131,15 +142,7 @@ settings = _group(
         "--budget", type=float, metavar="USD", help="The most a run may spend.  [default: 5]"
     ),
     ceilings,
-    click.option(
-        "--max-tasks",
-        type=int,
-        metavar="N",
-        help="The most research tasks, in all rounds together.  [default: 10]",
-    ),
-    _flag(
-        "--guided", "For a small model: code does the searching, and it answers in one sentence."
-    ),
+    research,
     _flag("--review-plan", "Wait for approval of the research plan."),
     tools,
     click.option("--temporal", metavar="ADDRESS", help="Have Temporal workers drive the run."),
