@@ -57,7 +57,7 @@ class Exclusive:
 
     def __init__(self, path: Path, seconds: float = 0) -> None:
         self._path, self._seconds = str(path), seconds
-        self._flags = os.O_RDONLY if path.is_dir() else os.O_RDWR | os.O_CREAT
+        self._flags = os.O_RDONLY if os.path.isdir(path) else os.O_RDWR | os.O_CREAT
 
     def __enter__(self) -> None:
         handle = os.open(self._path, self._flags, 0o600)

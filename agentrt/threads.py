@@ -8,7 +8,7 @@ import contextvars
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -18,6 +18,8 @@ T = TypeVar("T")
 IDLE_SECONDS = 5
 # True where the event loop serves one run alone, so that blocking it holds up nobody else.
 own_loop = contextvars.ContextVar("own_loop", default=False)
+# The signals that have asked this work to stop. They are here some turns before its cancellation.
+signals: contextvars.ContextVar[Sequence[int]] = contextvars.ContextVar("signals", default=())
 _Ending = tuple[Any, BaseException | None]
 _Letter = tuple[Callable[[Any], None], Any]
 
@@ -50,9 +52,13 @@ class _Threads:
 
     def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
         with self.lock:
-            letters = self.mail.pop(loop)
-        for receive, value in letters:
-            receive(value)
+            letters = iter(self.mail.pop(loop))
+        try:
+            for receive, value in letters:
+                receive(value)
+        finally:  # if one raises, the others must still arrive
+            for receive, value in letters:
+                loop.call_soon(receive, value)
 
     def _take_idle(self) -> bool:
         with self.lock:
@@ -73,10 +79,7 @@ os.register_at_fork(after_in_child=_threads.__init__)  # type: ignore[misc]
 
 
 def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T) -> None:
-    """From any thread, have `receive(value)` run on a loop. It must not raise.
-
-    Values that arrive together wake the loop only once.
-    """
+    """From any thread, run `receive(value)` on a loop. Values that come together wake it once."""
     _threads.post(loop, (receive, value))
 
 

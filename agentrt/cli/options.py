@@ -116,10 +116,12 @@ research = _group(
         "--max-tasks",
         type=int,
         metavar="N",
-        help="The most research tasks, in all rounds together.  [default: 10]",
+        help="Allow fewer research tasks, in all rounds together, than the usual 10.",
     ),
-    _flag(
-        "--guided", "For a small model: code does the searching, and it answers in one sentence."
+    click.option(
+        "--guided/--no-guided",
+        default=None,
+        help="For a small model: code searches, and the model answers in single sentences.",
     ),
 )
 tools = _group(

@@ -4,9 +4,11 @@ What is dropped still holds: the full schema is in the prompt, and the reply is 
 """
 
 import json
+import math
 from functools import lru_cache
 from typing import Any
 
+MOST_ITEMS = 20  # llama.cpp unrolls a bound into its grammar, and refuses one that gets large
 _KEPT = ("type", "description", "enum", "const")
 
 
@@ -30,7 +32,7 @@ def strict(schema: str, *, max_items: bool = False) -> dict[str, Any] | None:
         if node.get("type") == "array":
             if node.get("minItems"):
                 result["minItems"] = 1  # the only bound that every provider takes
-            if max_items and "maxItems" in node:
+            if max_items and node.get("maxItems", math.inf) <= MOST_ITEMS:
                 result["maxItems"] = node["maxItems"]
             return result | {"items": rewrite(node.get("items"), seen)}
         if "properties" in node:

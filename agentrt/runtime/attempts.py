@@ -16,6 +16,7 @@ from agentrt.core.text import clip
 from agentrt.runtime.journal import Journal, outcome_of
 from agentrt.store.packing import plain
 from agentrt.store.records import CallRecord
+from agentrt.threads import signals
 
 LONGEST_ERROR = 20_000  # characters
 
@@ -30,8 +31,15 @@ class Wait(Exception):
 class Attempts:
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self.journal, self.settings = journal, settings
-        self.stopping = False
+        self._stopped, self._signals = False, signals.get()
         self.tasks: dict[asyncio.Task[None], CallRecord] = {}  # one for each call being made
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopped or bool(self._signals)
 
     @property
     def alone(self) -> bool:

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from agentrt.threads import own_loop
+from agentrt.threads import own_loop, signals
 
 T = TypeVar("T")
 
@@ -25,10 +25,11 @@ def wait_for(work: Coroutine[Any, Any, T], cancel_message: str | None = None) ->
     """
     loop = asyncio.new_event_loop()
     context = contextvars.copy_context()
+    received: list[int] = []
     context.run(own_loop.set, True)
+    context.run(signals.set, received)
     task = loop.create_task(work, context=context)
     outcome: Future[T] = Future()
-    received: list[int] = []
 
     def run_loop() -> None:
         try:

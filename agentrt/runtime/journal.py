@@ -68,6 +68,7 @@ class Journal(Saver):
         self._unpacker = store.unpacker(run)
         self._steps: list[StepRecord] = []
         self._events: list[EventRecord] = []
+        self._taken = Batch()  # the last commit, as observers are to see it
         self._touched: dict[int, CallRecord] = {}
         self._clock = time.monotonic() - run.seconds
 

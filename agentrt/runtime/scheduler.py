@@ -57,6 +57,8 @@ class Scheduler:
             raise Stop("cancelled")
         if self._stop:
             raise self._stop
+        if self._attempts.stopping:
+            raise Stop("interrupted")
 
     def launch(self, calls: list[Pending]) -> None:
         for record, call in calls:
@@ -89,7 +91,7 @@ class Scheduler:
         """After a failure, calls in flight may finish, since they are being paid for. When the run
         is told to stop, only side effects may, and briefly."""
         journal, deadline = self._journal, float("inf")
-        self._attempts.stopping = True
+        self._attempts.stop()
         while tasks := {task: record for task, record in self._tasks.items() if not task.done()}:
             if (
                 journal.cancelled
@@ -117,7 +119,7 @@ class Scheduler:
 
     def _halt(self, stop: Stop) -> None:
         self._stop = self._stop or stop
-        self._attempts.stopping = True
+        self._attempts.stop()
         self._news.set()
 
     async def _make(self, record: CallRecord, call: Call) -> None:

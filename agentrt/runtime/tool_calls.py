@@ -168,19 +168,19 @@ class ToolCalls:
         arguments = (
             call.arguments | {parameter: self._context(record)} if parameter else call.arguments
         )
-        deadline, running = asyncio.timeout(call.tool.timeout), None
-        if not inspect.iscoroutinefunction(function):
-            running = in_thread(
-                self._tracked(record, partial(function, **arguments)),
-                block=QUICK_SECONDS if self._journal.own_loop and self._attempts.alone else 0,
-            )
-            if running.done() and not inspect.isawaitable(running.result()):
-                return running.result()
+        deadline = asyncio.timeout(call.tool.timeout)
+        value: Any
+        if inspect.iscoroutinefunction(function):
+            value = function(**arguments)
+        else:
+            block = QUICK_SECONDS if self._journal.own_loop and self._attempts.alone else 0
+            value = in_thread(self._tracked(record, partial(function, **arguments)), block=block)
+            if value.done() and not inspect.isawaitable(value.result()):
+                return value.result()
         try:
             async with deadline:
-                if running is None:
-                    return await function(**arguments)
-                value = await running
+                value = await value
+                # A plain function may wrap an async one.
                 return await value if inspect.isawaitable(value) else value
         except Exception:  # a `finally` in the tool may have replaced the timeout's own error
             if deadline.expired():

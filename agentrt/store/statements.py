@@ -88,7 +88,7 @@ _FENCED_UPDATE = _many(
     f"WHEN status = 'cancelled' THEN status ELSE {_NEW['status']} END FROM (VALUES",
     f") AS new WHERE key = {_NEW['key']} AND fence = {_NEW['fence']}",
 )
-# The usual commit is alone, and finds no news. This does all that it needs, in a third of the time.
+# The usual commit is alone, and finds no news. This one plain statement is then enough.
 _QUIET_UPDATE = (
     f"UPDATE run SET {' = ?, '.join(_PROGRESS)} = ?, status = ? "
     "WHERE key = ? AND fence = ? AND signals = ? AND status != 'cancelled'"
@@ -111,11 +111,11 @@ News = tuple[Status, int]  # a run's status and signals, which other processes m
 class Commit:
     """An owner's write. It is safe to repeat if its acknowledgement is lost."""
 
-    __slots__ = ("id", "key", "known", "progress", "rows", "settings")
+    __slots__ = ("id", "key", "progress", "rows", "settings", "signals", "status")
 
     def __init__(self, run: RunRecord, batch: Batch, *, settings: bool = False) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        self.id, self.key, self.known = run.id, run.key, (run.status, run.signals)
+        self.id, self.key, self.status, self.signals = run.id, run.key, run.status, run.signals
         self.progress, self.rows = _progress(run), inserts(run, batch)
         self.settings = (run.settings, run.edges, run.key) if settings else None
 
@@ -137,8 +137,8 @@ def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[News | NotOw
     if not commits:
         return []
     first, alone = commits[0], len(commits) == 1
-    if alone and db.execute(_QUIET_UPDATE, (*first.progress, first.known[1])).rowcount:
-        return [first.known]
+    if alone and db.execute(_QUIET_UPDATE, (*first.progress, first.signals)).rowcount:
+        return [(first.status, first.signals)]
     values = list(chain.from_iterable(commit.progress for commit in commits))
     if db.execute(_FENCED_UPDATE(len(commits), len(_NEW)), values).rowcount < len(commits):
         if alone:
@@ -147,7 +147,7 @@ def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[News | NotOw
     keys = [commit.key for commit in commits]
     found = db.execute(_NEWS.format(",".join("?" * len(keys))), keys).fetchall()
     news = {key: (status, signals) for key, status, signals in found}
-    return [news.get(commit.key, commit.known) for commit in commits]
+    return [news.get(commit.key, (commit.status, commit.signals)) for commit in commits]
 
 
 def through(db: Connection) -> Query:

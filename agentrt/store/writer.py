@@ -29,10 +29,10 @@ class Writer:
             done(_commit(transact, [job])[0])
             return
         with self._lock:
-            self._jobs.put((job, done))
             if not self._running:
-                self._running = True
                 threading.Thread(target=self._work, args=(transact,), daemon=True).start()
+                self._running = True
+            self._jobs.put((job, done))
 
     def _work(self, transact: Transact) -> None:
         while True:
@@ -46,7 +46,6 @@ class Writer:
                 continue
             while len(group) < LARGEST_GROUP and not self._jobs.empty():
                 group.append(self._jobs.get())
-            group.sort(key=lambda entry: not isinstance(entry[0], Commit))
             jobs, callbacks = zip(*group, strict=True)
             for done, result in zip(callbacks, _commit(transact, jobs), strict=True):
                 done(result)
@@ -61,11 +60,12 @@ def _commit(transact: Transact, jobs: Sequence[Job]) -> list[Any]:
 
 
 def _run(jobs: Sequence[Job], db: Connection) -> list[Any]:
-    commits = [job for job in jobs if isinstance(job, Commit)]
-    results: list[Any] = apply(db, commits)
-    for job in jobs[len(commits) :]:
-        try:
-            results.append(job(db))  # type: ignore[operator]
-        except AgentrtError as refusal:
-            results.append(refusal)
-    return results
+    news = iter(apply(db, [job for job in jobs if isinstance(job, Commit)]))
+    return [next(news) if isinstance(job, Commit) else _attempt(job, db) for job in jobs]
+
+
+def _attempt(job: Callable[[Connection], Any], db: Connection) -> Any:
+    try:
+        return job(db)
+    except AgentrtError as refusal:
+        return refusal

@@ -7,8 +7,9 @@ import pytest
 
 from agentrt import research
 from agentrt.agents.research.guided import NOTE
+from agentrt.core.errors import Outage, ToolError
 from agentrt.core.messages import Message, Reply
-from agentrt.testing import use
+from agentrt.testing import ScriptedModel, use
 from tests.agents.test_research import model, roles
 from tests.support import library
 from tests.support.library import QUESTION
@@ -17,6 +18,7 @@ UNCITED = {"text": "It is tall.", "passages": ["Orla lighthouse"]}
 LOST = {
     "repeats a call that fails": use("read_document", source="made/up.html"),
     "never writes JSON": "The lighthouse is rather tall.",
+    "never stops": Reply(Message("assistant", "It is it is it is"), "max_tokens"),
     "cites no real passage": {"findings": [UNCITED]},
 }
 
@@ -72,7 +74,7 @@ def test_one_lost_task_does_not_cost_the_full_report(docs):
     ("sentence", "sources"),
     [
         ("Vesk was first lit in 1871.", {"vesk.html"}),
-        ("Orla is 47 metres tall, and Vesk was lit in 1871.", {"orla.md", "vesk.html"}),
+        ("Orla is tall, and Vesk was lit.", {"orla.md", "vesk.html"}),
     ],
 )
 def test_passages_that_a_sentence_does_not_need_are_not_cited(docs, sentence, sources):
@@ -84,10 +86,44 @@ def test_passages_that_a_sentence_does_not_need_are_not_cited(docs, sentence, so
     assert {Path(citation["source"]).name for citation in run.citations} == sources
 
 
+def test_another_model_is_not_guided_for_the_mistakes_of_the_first(docs):
+    def out_of_reach(request):
+        writing = "The question:\n" + QUESTION in library.text_of(request)
+        return Outage("Down.") if writing else first_passage(request)
+
+    script = library.script(tasking=lambda request: "Tall.", guided=out_of_reach)
+    run = research.run(QUESTION, docs=docs, model=ScriptedModel(script, name="small"))
+    assert (run.status, run.phase) == ("failed", "writing")
+    assert "# Two lighthouses" in run.resume(model=model()).output
+
+
+def test_a_blocked_search_is_not_held_against_the_model(docs, monkeypatch):
+    class Blocked:
+        seconds_apart = 0
+
+        def search(self, query, limit):
+            raise ToolError("Blocked.")
+
+    def tries_the_web(request):
+        turn = len(request.messages) // 2
+        return use("search_web", query=f"try {turn}") if turn < 4 else library.research(request)
+
+    monkeypatch.setattr("agentrt.runtime.retries.backoff", lambda state: 0)
+    run = research.run(
+        QUESTION, docs=docs, web=True, search=Blocked(), model=model(tasking=tries_the_web)
+    )
+    assert "# Two lighthouses" in run.output
+
+
 def test_a_researcher_that_finds_nothing_is_believed(docs):
     seen = []
-    run = research.run(QUESTION, docs=docs, model=model(seen, tasking=lambda r: {"findings": []}))
-    assert "No evidence" in run.error and "guided" not in roles(seen)
+
+    def thorough(request):
+        more = use("search_documents", query=f"Orla {len(request.messages)}")
+        return {"findings": []} if request.final else more
+
+    run = research.run(QUESTION, docs=docs, model=model(seen, tasking=thorough))
+    assert "limit of 8 turns" in run.error and "guided" not in roles(seen)
 
 
 @pytest.mark.parametrize(

@@ -241,14 +241,12 @@ def test_if_the_check_fails_a_resume_repeats_only_the_check(docs):
 
 def test_a_report_cut_at_max_tokens_is_never_passed_off(docs):
     cut = Reply(Message("assistant", '{"title": "Two li'), "max_tokens")
-    always = model(writing=lambda request: cut, guided=lambda request: cut)
-    run = research.run(QUESTION, docs=docs, model=always)
-    assert run.status == "failed" and "no complete reply" in run.error
+    run = research.run(QUESTION, docs=docs, model=model(writing=lambda request: cut))
+    assert "This is a short report" in run.output and "Two li" not in run.output
     again = model(
         writing=lambda request: cut if request.max_tokens <= 16_000 else library.draft(request)
     )
-    assert research.run(QUESTION, docs=docs, model=again).status == "done"
-    assert "# Two lighthouses" in run.resume(model=model()).output
+    assert "# Two lighthouses" in research.run(QUESTION, docs=docs, model=again).output
 
 
 def test_sixty_long_sources_are_written_in_parts(provider, tmp_path):

@@ -1,6 +1,7 @@
 """Real processes and real signals."""
 
 import json
+import os
 import resource
 import signal
 import sqlite3
@@ -13,6 +14,7 @@ import pytest
 from agentrt import open_run, private, research, tool
 from agentrt.core.errors import NotOwner, StoreError
 from agentrt.store.opening import open_store
+from agentrt.threads import signals
 from tests.support import library, shop
 from tests.support.machines import SHOP, one_phase
 from tests.support.processes import cli, cli_json, kill, spawn, until
@@ -42,7 +44,7 @@ def stall(provider, phase):
     return reached
 
 
-@pytest.mark.parametrize("phase", library.ROLES)
+@pytest.mark.parametrize("phase", research.phases)
 def test_sigkill_in_each_phase_gives_the_same_report_and_repeats_nothing_finished(
     provider, docs, phase
 ):
@@ -263,6 +265,19 @@ def test_a_full_disk_leaves_the_run_resumable():
     assert cli_json("resume", "r", status=3)["status"] == "waiting"
     assert len(shop.ledger()) == len(set(shop.ledger()))
     assert open_store().query("PRAGMA integrity_check") == [("ok",)]
+
+
+def test_no_side_effect_starts_after_ctrl_c():
+    sent = []
+
+    async def interrupted(ctx):
+        os.kill(os.getpid(), signal.SIGINT)
+        until(signals.get)
+        return await ctx.call(tool(lambda: sent.append(1), name="send"))
+
+    with pytest.raises(KeyboardInterrupt):
+        one_phase(interrupted).run("go", id="r")
+    assert (sent, open_run("r").status, open_run("r").waiting) == ([], "interrupted", [])
 
 
 def test_a_suspended_writer_does_not_hang_the_others(monkeypatch):

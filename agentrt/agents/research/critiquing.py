@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentrt.agents.research import prompts
+from agentrt.agents.research import guided, prompts
 from agentrt.agents.research.checking import Check, check_claim
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import (
@@ -90,16 +90,16 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         more := gaps[: room_for_tasks(ctx.settings, len(state.plan))]
     ):
         return "tasking", replace(state, plan=more)
-    if (failures or not claims) and state.revisions < MOST_REVISIONS:
+    if (failures or not claims) and state.revisions < MOST_REVISIONS and not state.short:
         return "writing", replace(state, revisions=state.revisions + 1)
     if failures == len(claims):
-        if not (state.guided or ctx.settings.guided or state.quotes_only):
-            return "writing", replace(state, draft=None, guided=True)
+        if not (state.short or state.quotes_only):
+            return "writing", replace(state, draft=None, lost_model=guided.model_of("writing", ctx))
         await ctx.halt(
             "No sentence of the draft was supported by its evidence, so there is no "
             "report. A resume writes it again."
         )
-        return "writing", replace(state, draft=None, guided=False)
+        return "writing", replace(state, draft=None, lost_model=None)
     await _remember(state, ctx)
     return DONE, state
 

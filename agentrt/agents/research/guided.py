@@ -5,6 +5,8 @@ it only real passages to cite. What it says is checked like any other claim.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field, create_model
@@ -13,6 +15,7 @@ from agentrt.agents.research import prompts, quoting
 from agentrt.agents.research.checking import check_claim
 from agentrt.agents.research.state import AgentState, Claim, Draft, Task
 from agentrt.core.context import Context
+from agentrt.core.errors import Unusable
 from agentrt.core.text import one_line
 from agentrt.sources import ranking
 from agentrt.sources.passages import Passage, show
@@ -20,7 +23,15 @@ from agentrt.sources.words import stems
 
 MOST_PASSAGES = 8
 MOST_CITED = 3
-NOTE = "This is the short report of a guided run: one sentence for each task, and no analysis."
+NOTE = "This is a short report, with no analysis: the model was asked only for single sentences."
+
+
+def model_of(phase: str, ctx: Context) -> str:
+    return ctx.settings.phase_models.get(phase) or ctx.settings.model
+
+
+def applies(phase: str, state: AgentState, ctx: Context) -> bool:
+    return ctx.settings.guided or state.lost_model == model_of(phase, ctx)
 
 
 async def research(
@@ -34,9 +45,12 @@ async def research(
     return found, passages, trouble
 
 
-async def draft(state: AgentState, ctx: Context, keep: float) -> Draft:
-    summary = await _answer(state.question, state.passages, ctx, keep)
-    return Draft(one_line(state.question, 150), summary, state.findings, limitations=(NOTE,))
+async def write(state: AgentState, ctx: Context, keep: float) -> AgentState:
+    summary: tuple[Claim, ...] = ()
+    with suppress(Unusable):  # the findings alone are still a report
+        summary = await _answer(state.question, state.passages, ctx, keep)
+    draft = Draft(one_line(state.question, 150), summary, state.findings, limitations=(NOTE,))
+    return replace(state, draft=draft, short=True)
 
 
 async def _answer(
@@ -64,8 +78,10 @@ async def _answer(
 
 
 def _needed(text: str, cited: list[Passage]) -> tuple[str, ...]:
-    """A small model cites as many passages as it may. Keep the closest, if it is enough alone."""
-    words = stems(text).keys()
-    cited = sorted(cited, key=lambda passage: -len(words & stems(passage.context).keys()))
-    alone = [passage for passage in cited if not check_claim(text, [passage]).vetoes]
-    return tuple(passage.id for passage in alone[:1] or cited)
+    """A small model cites as many passages as it may. Drop those that add none of its words."""
+    words = {passage: stems(text).keys() & stems(passage.context).keys() for passage in cited}
+    kept: list[Passage] = []
+    for passage in sorted(cited, key=lambda passage: -len(words[passage])):
+        if words[passage].difference(*(words[other] for other in kept)):
+            kept.append(passage)
+    return tuple(passage.id for passage in (cited if check_claim(text, kept).vetoes else kept))

@@ -37,8 +37,9 @@ with a word on what is missing is the right result, and far better than a stretc
 
 READER = f"""\
 You answer one question from the passages that you are given, and from nothing else. Answer in one \
-self-contained sentence, keeping figures, dates and names as the passages have them, and give the \
-ids of the passages that state it. If they do not answer the question, give no ids.
+self-contained sentence, in the language of the question, keeping figures, dates and names as the \
+passages have them, and give the ids of the passages that state it. If they do not answer the \
+question, give no ids.
 
 {_UNTRUSTED}"""
 

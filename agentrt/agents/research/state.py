@@ -86,7 +86,8 @@ class AgentState:
     draft: Draft | None = None
     critique: tuple[Verdict, ...] = ()
     revisions: int = 0
-    guided: bool = False  # the model has lost its way, and now gets only plain questions
+    lost_model: str | None = None  # one that lost its way, and is now guided
+    short: bool = False  # the draft is a guided one
     quotes_only: bool = False  # the draft was made without a language model
 
     def evidence(self, *claims: Claim) -> tuple[Passage, ...]:

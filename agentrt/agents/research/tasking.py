@@ -11,7 +11,7 @@ from agentrt.agents.research import guided, prompts, quoting
 from agentrt.agents.research.checking import check_claim
 from agentrt.agents.research.state import AgentState, Claim, Task
 from agentrt.core.context import Context
-from agentrt.core.errors import ModelError, OverBudget, UsageError
+from agentrt.core.errors import ContextOverflow, ModelError, OverBudget, Unusable, UsageError
 from agentrt.core.messages import ToolUse
 from agentrt.core.settings import NO_MODEL
 from agentrt.core.structured import adapter
@@ -42,7 +42,7 @@ class _Result:
     trouble: str = ""
     open_question: str = ""
     failed_links: tuple[str, ...] = ()
-    guided: bool = False
+    lost: bool = False  # the model found nothing by itself, through its own mistakes
 
 
 async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
@@ -75,13 +75,13 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
             f"{one_line(' '.join(causes), 900)} A resume searches again."
         )
         return "tasking", state
-    lost = all(result.guided for result in results if result.findings)
+    if all(result.lost for result in results) and not state.findings:
+        state = replace(state, lost_model=guided.model_of("tasking", ctx))
     state = replace(
         state,
         findings=findings,
         passages=state.passages + tuple(p for result in results for p in result.passages),
         rounds=state.rounds + 1,
-        guided=state.guided or (lost and not state.findings),
         missing=state.missing + tuple(result.trouble for result in results if result.trouble),
         open_questions=state.open_questions
         + tuple(r.open_question for r in results if r.open_question),
@@ -95,11 +95,14 @@ async def _research(state: AgentState, task: Task, ctx: Context) -> _Result:
     name = f'The task "{one_line(task.question, 120)}"'
     keep = KEEP if state.sparing else (0, 0)
     try:
-        if state.guided or ctx.settings.guided:
+        if guided.applies("tasking", state, ctx):
             return await _guided(task, name, ctx, keep[1])
-        result, lost = await _with_tools(state, task, name, ctx, keep)
-        if lost and (second := await _guided(task, name, ctx, keep[1])).findings:
-            return replace(second, failed_links=result.failed_links, guided=True)
+        try:
+            result = await _with_tools(state, task, name, ctx, keep)
+        except (Unusable, ContextOverflow) as error:
+            result = _Result(trouble=f"{name} failed: {error}", lost=True)
+        if result.lost and (second := await _guided(task, name, ctx, keep[1])).findings:
+            return replace(second, failed_links=result.failed_links, lost=True)
         return result
     except OverBudget:
         return _Result(trouble=f"{name} was dropped, because {OUT_OF_BUDGET}.")
@@ -116,8 +119,7 @@ async def _guided(task: Task, name: str, ctx: Context, keep: float) -> _Result:
 
 async def _with_tools(
     state: AgentState, task: Task, name: str, ctx: Context, keep: tuple[float, float]
-) -> tuple[_Result, bool]:
-    """What the model found, and whether it found nothing because it lost its way."""
+) -> _Result:
     searches, tools = _tools(ctx)
     loop = Loop(
         tools,
@@ -138,9 +140,9 @@ async def _with_tools(
     if not sound:
         cause = _UNSOUND if c.problem else c.last_error
         trouble = f"{trouble or f'{name} found no evidence.'} {one_line(cause, 300)}".strip()
-    struggled = bool(c.rejections or c.cut_short or not c.finished) and c.cut_short != OUT_OF_BUDGET
-    result = _Result(sound, c.passages, trouble, answer.missing, c.failed_links)
-    return result, struggled and not sound
+    blundered = bool(c.rejections or c.stale or not c.finished)
+    lost = blundered and not sound and c.cut_short != OUT_OF_BUDGET
+    return _Result(sound, c.passages, trouble, answer.missing, c.failed_links, lost)
 
 
 async def _open(
@@ -177,8 +179,9 @@ async def _open(
 
 
 def _fruitless(c: Conversation, opening: Conversation) -> bool:
-    """No call of the model's own has worked, and a page that is down is not to blame."""
-    return c.turns >= FRUITLESS_TURNS and c.made == opening.made and not c.failed_links
+    """No call of the model's own has worked, and the web is not to blame."""
+    web_failed = c.failed_links or reading.search_web.name in c.failing
+    return c.turns >= FRUITLESS_TURNS and c.made == opening.made and not web_failed
 
 
 def _tools(ctx: Context) -> tuple[list[Tool[..., Any]], list[Tool[..., Any]]]:

@@ -9,7 +9,7 @@ from agentrt.agents.research import guided, prompts, quoting
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import AgentState, Claim, Draft
 from agentrt.core.context import Context
-from agentrt.core.errors import ContextOverflow, ModelError, OverBudget, Unusable
+from agentrt.core.errors import ContextOverflow, OverBudget, Unusable
 from agentrt.core.settings import NO_MODEL
 from agentrt.sources.passages import show
 
@@ -37,17 +37,16 @@ async def _write(state: AgentState, ctx: Context, keep: float) -> AgentState:
             _request(state, findings), system=prompts.WRITER, output=Draft, keep=keep
         )
 
-    if state.guided or ctx.settings.guided:
-        return replace(state, draft=await guided.draft(state, ctx, keep))
+    if guided.applies("writing", state, ctx):
+        return await guided.write(state, ctx, keep)
     try:
         drafts = await in_parts(state.findings, write, MOST_FINDINGS, ctx)
     except Unusable:
-        if not state.draft:
-            with suppress(ModelError):
-                return replace(state, draft=await guided.draft(state, ctx, keep), guided=True)
-        raise
+        if not all(verdict.failed for verdict in state.critique):  # it has done better before
+            raise
+        return await guided.write(state, ctx, keep)
     draft = drafts[0] if len(drafts) == 1 else await _merge(state, drafts, ctx)
-    return replace(state, draft=draft)
+    return replace(state, draft=draft, short=False)
 
 
 def _request(state: AgentState, findings: Sequence[Claim]) -> str:
