@@ -62,6 +62,12 @@ def test_a_guided_run_offers_no_tools(docs, site, source):
     assert roles(seen) == ["planning", *["guided"] * 3, "critiquing"]
 
 
+def test_a_stopped_run_says_why_the_answer_was_not_accepted(docs):
+    wrong = model(guided=lambda r: first_passage(r) | {"answer_sentence": "It is 74 metres tall."})
+    run = research.run(QUESTION, docs=docs, model=wrong, guided=True)
+    assert "the number 74 is not in its evidence" in run.error
+
+
 def test_one_lost_task_does_not_cost_the_full_report(docs):
     def tasking(request):
         return "Old." if "known of Vesk" in request.messages[0].text else library.research(request)

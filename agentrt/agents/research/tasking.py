@@ -24,7 +24,6 @@ MAX_TURNS = 8
 FRUITLESS_TURNS = 3  # at the start of a task, after which the model is taken to be lost
 # Of the budget, left by a task that is still reading, and by one that is ending.
 KEEP = (0.55, 0.35)
-_UNSOUND = "The model's findings did not pass the checks."
 
 
 @dataclass(frozen=True)
@@ -114,7 +113,11 @@ async def _guided(task: Task, name: str, ctx: Context, keep: float) -> _Result:
     found, passages, trouble = await guided.research(task, ctx, keep)
     if sound := _sound(found, passages):
         return _Result(sound, passages)
-    return _Result(trouble=f"{name} found no evidence. {_UNSOUND if found else trouble}".strip())
+    for finding in found:
+        trouble = (
+            f"The model's answer was not accepted: {one_line(_fault(finding, passages), 300)}."
+        )
+    return _Result(trouble=f"{name} found no evidence. {trouble}".strip())
 
 
 async def _with_tools(
@@ -138,7 +141,7 @@ async def _with_tools(
     sound = _sound(answer.findings, c.passages)
     trouble = f"{name} was cut short, because {c.cut_short}." if c.cut_short else ""
     if not sound:
-        cause = _UNSOUND if c.problem else c.last_error
+        cause = "The model's findings did not pass the checks." if c.problem else c.last_error
         trouble = f"{trouble or f'{name} found no evidence.'} {one_line(cause, 300)}".strip()
     blundered = bool(c.rejections or c.stale or not c.finished)
     lost = blundered and not sound and c.cut_short != OUT_OF_BUDGET
