@@ -28,6 +28,11 @@ def test_a_tool_call_across_a_resume():
 
 def test_research(docs):
     run = research.run(
-        "How tall is the Orla lighthouse?", docs=docs, web=False, budget=0.75, runs_dir="runs"
+        "How tall is the Orla lighthouse?",
+        docs=docs,
+        web=False,
+        max_tasks=1,
+        budget=0.75,
+        runs_dir="runs",
     )
     assert any("47" in citation["claim"] for citation in run.citations), run
