@@ -67,7 +67,7 @@ class Exclusive:
                 waited = time.monotonic() - began
                 if waited > (self._seconds or BUSY_SECONDS):
                     raise OSError(f"{self._path} is locked by a process that may be suspended")
-                time.sleep(min(0.0005 + waited / 100, 0.01))
+                time.sleep(min(0.0005 + waited / 10, 0.01))
         except BaseException:
             os.close(handle)
             raise

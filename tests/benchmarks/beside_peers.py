@@ -114,7 +114,7 @@ def measure(rounds):
     """The median of each figure, for each contender."""
     samples = {name: {} for name in CONFIGS}
     for work in (steps, syncs, resume, concurrent, processes):
-        for turn in range(1 if work in (syncs, concurrent) else rounds):
+        for turn in range(1 if work is syncs else rounds):
             print(f"{work.__name__}, round {turn + 1}", file=sys.stderr)
             for name in CONFIGS:
                 for figure, value in work(name).items():
