@@ -146,13 +146,13 @@ class Driver:
 
     def _launch(self, calls: list[Pending]) -> list[Pending]:
         """Start what may start, and give back the rest."""
-        owed = {record.id for record in self.journal.owed()}
-        if not owed.isdisjoint(self._asked):  # its place is taken, so it will never be asked for
+        if not (owed := self.journal.owed()):
+            self.scheduler.launch(calls)
+            return []
+        if any(record.id in self._asked for record in owed):  # its place is taken
             self._refuse_if_owed()
-        self.scheduler.launch(
-            [(record, call) for record, call in calls if call.idempotent or not owed]
-        )
-        return [(record, call) for record, call in calls if owed and not call.idempotent]
+        self.scheduler.launch([(record, call) for record, call in calls if call.idempotent])
+        return [(record, call) for record, call in calls if not call.idempotent]
 
     def _refuse_if_owed(self) -> None:
         for record in self.journal.owed():

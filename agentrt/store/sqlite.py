@@ -54,6 +54,7 @@ class SqliteStore(Store):
                 "synchronous=FULL",
                 "fullfsync=ON",
                 "checkpoint_fullfsync=ON",
+                "wal_autocheckpoint=2000",  # pages: fewer add syncs, and more slow down a resume
                 "cache_size=-16000",  # KB: enough for a large group of commits
             ):
                 self._db.execute(f"PRAGMA {setting}")

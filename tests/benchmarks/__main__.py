@@ -16,7 +16,7 @@ COLUMNS = {
     "Resume, ms": lambda f: f"{f['resume'] * 1000:.0f}",
     "1,000 runs, steps/s": lambda f: f"{f['rate']:,.0f} ({f['megabytes']:.0f} MB)",
     "8 processes, steps/s": lambda f: (
-        f"{f['shared']:,.0f}" + (f" ({f['errors']} crashed)" if f["errors"] else "")
+        f"{f['shared']:,.0f}" + (f" ({f['errors']} failed)" if f["errors"] else "")
     ),
 }
 

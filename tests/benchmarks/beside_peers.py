@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
@@ -100,12 +101,18 @@ def processes(name):
             process.stdout.readline()
         for process in started:
             print(file=process.stdin, flush=True)
+        # DBOS's processes sometimes wait for each other for ever. Those count as failed.
+        watchdog = threading.Timer(PATIENCE / 2, lambda: [process.kill() for process in started])
+        watchdog.start()
         outputs = [process.communicate()[0] for process in started]
+        watchdog.cancel()
         ended = [
             json.loads(output.splitlines()[-1])
             for output, p in zip(outputs, started, strict=True)
             if not p.returncode
         ]
+        if not ended:
+            return {"shared": 0, "errors": PROCESSES}
         seconds = max(one["last"] for one in ended) - min(one["first"] for one in ended)
         return {"shared": len(ended) * STEPS_EACH / seconds, "errors": PROCESSES - len(ended)}
 
@@ -114,7 +121,7 @@ def measure(rounds):
     """The median of each figure, for each contender."""
     samples = {name: {} for name in CONFIGS}
     for work in (steps, syncs, resume, concurrent, processes):
-        for turn in range(1 if work is syncs else rounds):
+        for turn in range(1 if work in (syncs, concurrent) else rounds):
             print(f"{work.__name__}, round {turn + 1}", file=sys.stderr)
             for name in CONFIGS:
                 for figure, value in work(name).items():
