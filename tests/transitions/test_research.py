@@ -120,9 +120,14 @@ def test_a_critic_cannot_overrule_a_veto():
     assert (following, after.critique[1].verdict) == ("writing", "vetoed")
 
 
-def test_a_draft_with_nothing_supported_stops_the_run():
-    following, after = move("critiquing", drafted(FALSE, revisions=1), HALT)
-    assert (following, after.draft) == ("writing", None)
+def test_a_revision_with_nothing_supported_leads_to_a_guided_draft():
+    following, after = move("critiquing", drafted(FALSE, revisions=1))
+    assert (following, after.draft, after.lost_model) == ("writing", None, "")
+
+
+def test_a_guided_draft_with_nothing_supported_stops_the_run():
+    following, after = move("critiquing", drafted(FALSE, short=True, lost_model=""), HALT)
+    assert (following, after.draft, after.lost_model) == ("writing", None, None)
 
 
 @pytest.mark.parametrize(
