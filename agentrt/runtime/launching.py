@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from agentrt.core.errors import UsageError
-from agentrt.core.settings import Settings
 from agentrt.core.text import one_line
 from agentrt.runtime import loading
 from agentrt.runtime.driver import Driver
@@ -71,7 +70,7 @@ async def start(
             f"Run {run.id} exists with another goal or agent ({existing.agent}: "
             f"{one_line(existing.goal, 60)}). Choose another --id."
         )
-    stored = Settings.load(json.loads(existing.settings))
+    stored = Run(store, existing).settings
     for name in ("docs", "workspace"):
         before, now = getattr(stored, name), getattr(setup.settings, name)
         if before and now and before != now:

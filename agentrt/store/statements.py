@@ -81,8 +81,8 @@ DELETE_VALUES = _many(
     "DELETE FROM value WHERE (family, hash) IN (SELECT * FROM (VALUES", ") AS unused)"
 )
 _PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
-_progress = attrgetter(*_PROGRESS, "status", "key", "fence")
 _NEW = {name: f"column{n}" for n, name in enumerate([*_PROGRESS, "status", "key", "fence"], 1)}
+_progress = attrgetter(*_NEW)
 _FENCED_UPDATE = _many(
     f"UPDATE run SET {', '.join(f'{name} = {_NEW[name]}' for name in _PROGRESS)}, status = CASE "
     f"WHEN status = 'cancelled' THEN status ELSE {_NEW['status']} END FROM (VALUES",
