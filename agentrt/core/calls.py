@@ -38,8 +38,11 @@ class Call:
 
     @property
     def payload(self) -> object:
-        """What is asked. Its digest tells whether a recorded call is still the same call."""
-        return {name: value for name, value in vars(self).items() if name != "task"}
+        """What is asked. Its digest tells whether a recorded call is still the same call.
+
+        Each kind writes this out, so that a field added later cannot change a stored digest.
+        """
+        raise NotImplementedError
 
     def __await__(self) -> Generator["Call", Outcome, Outcome]:
         return (yield self)
@@ -83,10 +86,18 @@ class Question(Call):
     question: str
     proposal: str | None = None
 
+    @property
+    def payload(self) -> object:
+        return {"question": self.question, "proposal": self.proposal}
+
 
 @dataclass(frozen=True)
 class Now(Call):
     kind = "now"
+
+    @property
+    def payload(self) -> object:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -94,11 +105,19 @@ class Sleep(Call):
     kind = "sleep"
     seconds: float
 
+    @property
+    def payload(self) -> object:
+        return {"seconds": self.seconds}
+
 
 @dataclass(frozen=True)
 class Halt(Call):
     kind = "halt"
     reason: str
+
+    @property
+    def payload(self) -> object:
+        return {"reason": self.reason}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 Everything here is deeply immutable, with JSON kept as text. That lets a checkpoint skip the part of
 a conversation it has already stored, and keeps a provider's blocks exactly as they came.
+
+A request's stored form is a model call's identity, so each `stored_form` is written out by hand. A
+new field must be left out of it while it has its default, or no recorded call would match again.
 """
 
 import json
@@ -18,12 +21,18 @@ class ToolSpec:
     description: str
     schema: str
 
+    def stored_form(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "schema": self.schema}
+
 
 @dataclass(frozen=True)
 class ToolUse:
     id: str
     name: str
     arguments: str
+
+    def stored_form(self) -> dict[str, Any]:
+        return {"id": self.id, "name": self.name, "arguments": self.arguments}
 
     def parsed(self) -> dict[str, Any] | None:
         """The arguments, or None if the model did not write a JSON object."""
@@ -40,6 +49,9 @@ class ToolResult:
     text: str
     failed: bool = False
 
+    def stored_form(self) -> dict[str, Any]:
+        return {"id": self.id, "text": self.text, "failed": self.failed}
+
 
 @dataclass(frozen=True)
 class Message:
@@ -49,6 +61,16 @@ class Message:
     results: tuple[ToolResult, ...] = ()
     provider: str = ""
     raw: str = ""  # the provider's own blocks, sent back in place of `text` and `calls`
+
+    def stored_form(self) -> dict[str, Any]:
+        return {
+            "role": self.role,
+            "text": self.text,
+            "calls": self.calls,
+            "results": self.results,
+            "provider": self.provider,
+            "raw": self.raw,
+        }
 
     def continued(self, rest: "Message") -> "Message":
         """A paused reply and what followed it, as the one turn that they are."""
@@ -82,6 +104,19 @@ class Request:
     schema: str = ""  # the JSON schema of the final answer, if it is to be data
     final: bool = False  # the tools stay listed, since history refers to them, but may not be used
     max_tokens: int = 16_000
+
+    def stored_form(self) -> dict[str, Any]:
+        return {
+            "messages": self.messages,
+            "system": self.system,
+            "tools": self.tools,
+            "schema": self.schema,
+            "final": self.final,
+            "max_tokens": self.max_tokens,
+        }
+
+
+PINNED = (Request, Message, ToolSpec, ToolUse, ToolResult)  # the types with a `stored_form`
 
 
 @dataclass(frozen=True)

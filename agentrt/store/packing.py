@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
+from agentrt.core.messages import PINNED
 from agentrt.core.secrets import clean
 from agentrt.store.unpacking import MAX_DEPTH, Row, row_hash
 
@@ -51,6 +52,8 @@ def _one_level(value: Any, depth: int) -> Any:
         return value if math.isfinite(value) else str(value)
     if isinstance(value, dict):
         return {_key(key): item for key, item in value.items()}
+    if isinstance(value, PINNED):
+        return value.stored_form()
     if dataclasses.is_dataclass(kind):
         return {name: getattr(value, name) for name in _field_names(kind)}
     if isinstance(value, set | frozenset):  # their order differs between processes

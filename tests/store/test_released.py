@@ -3,15 +3,57 @@
 import shutil
 from pathlib import Path
 
-from agentrt import list_runs, open_run, research
-from agentrt.testing import ScriptedModel
-from tests.support import library, shop
+import pytest
+
+from agentrt import import_run, list_runs, open_run, research
+from agentrt.testing import ScriptedModel, assert_replays
+from tests.support import library, released, shop
 from tests.support.processes import cli
+
+DATA = Path(__file__).parents[1] / "data"
+
+
+def install(name):
+    Path("runs").mkdir()
+    shutil.copy(DATA / name, "runs/agentrt.db")
+
+
+@pytest.mark.parametrize("name", ["format-1.db", "format-1-open.db"])
+def test_every_run_of_format_1_replays(name, monkeypatch):
+    monkeypatch.setenv("TRIP_TOKEN", released.TOKEN)
+    install(name)
+    assert [run.replay() for run in list_runs()] == [None] * 4
+
+
+def test_an_agent_that_was_stopped_in_the_middle_of_a_turn_resumes():
+    install("format-1-open.db")
+    run = open_run("mid-turn")
+    made = [call for call in run.calls if call.finished]
+    for waiting in run.waiting:
+        run.approve(waiting.call)
+    run.resume(model=ScriptedModel(released.MANAGERS_TURNS))
+    assert run.output == released.Receipt(order="7", total=39)
+    assert sorted(shop.ledger()) == ["refund 7", "refund h"]
+    assert [call for call in made if call not in run.calls] == []
+
+
+def test_a_step_with_typed_arguments_and_a_credential_resumes(monkeypatch):
+    monkeypatch.setenv("TRIP_TOKEN", released.TOKEN)
+    install("format-1-open.db")
+    run = open_run("trip")
+    for waiting in run.waiting:
+        run.approve(waiting.call)
+    assert run.resume().status == "done"
+    assert shop.ledger() == [r"book 2027-03-25 09:00:00+01:00 1.10 ['a', 'b'] b'a\x00b' 39.0"]
+
+
+def test_an_export_of_version_1_is_imported_and_replayed(database):
+    assert import_run(DATA / "export-1.json").output == {"order": "7", "total": 39}
+    assert_replays(DATA / "export-1.json", released.manager)
 
 
 def test_a_format_1_database_is_opened_inspected_and_resumed():
-    Path("runs").mkdir()
-    shutil.copy(Path(__file__).parents[1] / "data/format-1.db", "runs/agentrt.db")
+    install("format-1.db")
     statuses = {
         "finished": "done",
         "forked": "interrupted",
