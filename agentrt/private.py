@@ -1,13 +1,14 @@
-"""Files and SQLite databases that only their user can read."""
+"""Files that only their user can read, and a lock on one."""
 
 import fcntl
 import os
-import sqlite3
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 BUSY_SECONDS = 30
+_held: set[int] = set()  # the handles of the locks that this process holds
 
 
 def folder(path: Path) -> Path:
@@ -17,7 +18,7 @@ def folder(path: Path) -> Path:
     return path
 
 
-def descriptor(path: Path) -> int:
+def descriptor(path: str | Path) -> int:
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
@@ -36,46 +37,42 @@ def write(path: Path, data: bytes, mode: int = 0o600) -> None:
         raise
 
 
-def connect(path: Path) -> sqlite3.Connection:
-    """A connection in autocommit mode, usable from any one thread at a time."""
-    if not path.exists():  # closing a file that SQLite has open would drop its locks
-        folder(path.parent)
-        with Exclusive(path.parent):
-            if not path.exists():
-                os.close(descriptor(path))
-    return sqlite3.connect(
-        path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-    )
+def wait_until(granted: Callable[[], bool], path: str | Path, seconds: float = 0) -> None:
+    """Poll for a lock on `path`. The wait has a limit, since a holder may be suspended.
+
+    Polling also passes a busy lock on sooner than a thread that queues for it.
+    """
+    began = time.monotonic()
+    while not granted():
+        waited = time.monotonic() - began
+        if waited > (seconds or BUSY_SECONDS):
+            raise OSError(f"{path} is locked by a process that may be suspended")
+        time.sleep(min(0.0005 + waited / 10, 0.01))
 
 
 class Exclusive:
-    """A lock on a file or folder, against other threads and processes.
-
-    The wait has a limit, since a holder may be suspended. flock has no timeout, so this polls. That
-    also passes a busy lock on sooner than a thread that queues for it.
-    """
+    """A lock on a file, against other threads and processes."""
 
     def __init__(self, path: Path, seconds: float = 0) -> None:
         self._path, self._seconds = str(path), seconds
-        self._flags = os.O_RDONLY if os.path.isdir(path) else os.O_RDWR | os.O_CREAT
 
     def __enter__(self) -> None:
-        handle = os.open(self._path, self._flags, 0o600)
-        began = time.monotonic()
+        _held.add(handle := descriptor(self._path))
         try:
-            while not _taken(handle):
-                waited = time.monotonic() - began
-                if waited > (self._seconds or BUSY_SECONDS):
-                    raise OSError(f"{self._path} is locked by a process that may be suspended")
-                time.sleep(min(0.0005 + waited / 10, 0.01))
+            wait_until(lambda: _taken(handle), self._path, self._seconds)
         except BaseException:
-            os.close(handle)
+            _release(handle)
             raise
         self._handle = handle
 
     def __exit__(self, *_: object) -> None:
-        fcntl.flock(self._handle, fcntl.LOCK_UN)  # a forked child may hold a copy of the descriptor
-        os.close(self._handle)
+        _release(self._handle)
+
+
+def _release(handle: int) -> None:
+    fcntl.flock(handle, fcntl.LOCK_UN)  # a child that is being started may have a copy of it
+    _held.discard(handle)
+    os.close(handle)
 
 
 def _taken(handle: int) -> bool:
@@ -84,3 +81,12 @@ def _taken(handle: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def _close_inherited() -> None:
+    """Or a forked child would keep its parent's locks alive after the parent was killed."""
+    while _held:
+        os.close(_held.pop())
+
+
+os.register_at_fork(after_in_child=_close_inherited)

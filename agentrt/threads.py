@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 IDLE_SECONDS = 5
@@ -24,8 +24,32 @@ _Ending = tuple[Any, BaseException | None]
 _Letter = tuple[Callable[[Any], None], Any]
 
 
+class _Resettable(Protocol):
+    def reset(self) -> None: ...
+
+
+_inherited: weakref.WeakSet[_Resettable] = weakref.WeakSet()
+
+
+def reset_after_fork(holder: _Resettable) -> None:
+    """A forked child has none of its parent's threads, and must not use its handles or locks."""
+    _inherited.add(holder)
+
+
+def _reset_inherited() -> None:
+    for holder in list(_inherited):
+        holder.reset()
+
+
+os.register_at_fork(after_in_child=_reset_inherited)
+
+
 class _Threads:
     def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
         self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.lock = threading.Lock()
         self.idle = 0
@@ -75,7 +99,6 @@ class _Threads:
 
 
 _threads = _Threads()
-os.register_at_fork(after_in_child=_threads.__init__)  # type: ignore[misc]
 
 
 def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T) -> None:

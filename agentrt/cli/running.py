@@ -12,6 +12,7 @@ import click
 from agentrt.cli import options, prompts
 from agentrt.cli.output import INTERRUPTED, report, show_json, tell
 from agentrt.core.errors import StoreError, UsageError
+from agentrt.database import close_all
 from agentrt.runtime.run import Run, open_run
 from agentrt.views.progress import progress
 
@@ -74,6 +75,7 @@ def _drive(work: Coroutine[Any, Any, Run], given: Any, as_json: bool) -> NoRetur
                 run.alive, run.status = False, "interrupted"
             report(run, as_json)
         stdout.flush()
+        close_all()
         os._exit(INTERRUPTED)  # without waiting for threads that tools may have left running
     except StoreError as error:
         sys.stdout = stdout

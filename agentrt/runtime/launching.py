@@ -114,7 +114,7 @@ async def take_over(
     driver = Driver(machine, store, run, setup, _observers(store, options))
     # A worker's own model address is not the run's, and a silent owner may still wake and act.
     driver.journal.settings_changed = not steal
-    driver.tools.last_owner_dead = not (steal and store.alive(before))
+    driver.tools.last_owner_dead = not store.may_still_act(before)
     driver.journal.cancelled = run.status == "cancelled"
     run.settings, run.edges = setup.stored(), json.dumps(machine.edges)
     if before.status == "running":

@@ -6,14 +6,16 @@ import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from agentrt import private
 from agentrt.core.errors import ToolError
 from agentrt.core.text import valid
+from agentrt.database import Database, Layout, open_database
 from agentrt.sources import folders, ranking
 from agentrt.sources.limits import LARGEST_FILE
 from agentrt.sources.passages import Document, Passage
@@ -21,18 +23,18 @@ from agentrt.sources.readers import read_document, stop_idle
 
 VERSION = 1  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
-_SCHEMA = f"""
-PRAGMA journal_mode=WAL;
-PRAGMA synchronous=NORMAL;
-CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem);
-CREATE TABLE IF NOT EXISTS passage (
-    number INTEGER PRIMARY KEY, file INTEGER, id, source, title, heading, text, anchor);
-CREATE INDEX IF NOT EXISTS passage_file ON passage (file);
-{ranking.CREATE};
-"""
+_LAYOUT = Layout(writer=("synchronous=NORMAL",))
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem)",
+    "CREATE TABLE IF NOT EXISTS passage ("
+    "number INTEGER PRIMARY KEY, file INTEGER, id, source, title, heading, text, anchor)",
+    "CREATE INDEX IF NOT EXISTS passage_file ON passage (file)",
+    ranking.CREATE,
+)
 _SELECT = "SELECT id, source, title, heading, text, anchor FROM passage"
 _OURS = re.compile(rb'name="generator" content="agentrt"|^{"format": "agentrt-run"')
 FILES_PER_COMMIT = 50  # a kill costs at most these
+MOST_WAITING = 2000  # passages that are read and not yet committed
 
 
 @dataclass(frozen=True)
@@ -70,33 +72,20 @@ class Index:
     def _update(self, progress: Callable[[int, int], None]) -> Indexed:
         problems: list[str] = []
         present = dict(self._documents(lambda path, why: problems.append(f"{path}: {why}")))
-        with closing(private.connect(self.path)) as db:
-            db.executescript(_SCHEMA)
-            db.execute("BEGIN")
-            for number, path, stamp in db.execute("SELECT id, path, stamp FROM file").fetchall():
-                if present.get(path) == stamp:
-                    del present[path]
-                else:
-                    db.execute(
-                        "DELETE FROM search WHERE rowid IN (SELECT number FROM "
-                        "passage WHERE file = ?)",
-                        [number],
-                    )
-                    db.execute("DELETE FROM passage WHERE file = ?", [number])
-                    db.execute("DELETE FROM file WHERE id = ?", [number])
-            for done, (path, document) in enumerate(_read_all(list(present)), 1):
-                _insert(db, path, present[path], document)
-                progress(done, len(present))
-                if done % FILES_PER_COMMIT == 0:
-                    db.execute("COMMIT")
-                    db.execute("BEGIN")
-            db.execute("COMMIT")
-            unread = db.execute("SELECT path, problem FROM file WHERE problem != '' ORDER BY path")
-            problems += [f"{os.fsdecode(path)}: {problem}" for path, problem in unread]
-            files, passages = db.execute(
-                "SELECT count(DISTINCT file), count(*) FROM passage"
-            ).fetchone()
-        return Indexed(files, passages, len(present), tuple(map(valid, problems)))
+        database = self._database()
+        changed = database.write(partial(_drop_outdated, present))
+        batch: list[tuple[bytes, str, Document]] = []
+        for done, (path, document) in enumerate(_read_all(changed), 1):
+            batch.append((path, present[path], document))
+            waiting = sum(len(document.passages) for _, _, document in batch)
+            if done == len(changed) or done % FILES_PER_COMMIT == 0 or waiting > MOST_WAITING:
+                database.write(partial(_insert_all, batch))
+                batch.clear()
+            progress(done, len(changed))
+        unread = self._query("SELECT path, problem FROM file WHERE problem != '' ORDER BY path")
+        problems += [f"{os.fsdecode(path)}: {problem}" for path, problem in unread]
+        ((files, passages),) = self._query("SELECT count(DISTINCT file), count(*) FROM passage")
+        return Indexed(files, passages, len(changed), tuple(map(valid, problems)))
 
     def _documents(self, unreadable: Callable[[Path, str], None]) -> Iterator[tuple[bytes, str]]:
         for root in self._roots:
@@ -112,25 +101,56 @@ class Index:
                         unreadable(path, error.strerror or "")
 
     def search(self, question: str, limit: int) -> tuple[Passage, ...]:
-        with closing(private.connect(self.path)) as db:
-            db.execute("BEGIN")
-            rows = [
-                db.execute(f"{_SELECT} WHERE number = ?", [n]).fetchone()
-                for n in ranking.search(db, question, 2 * limit)
-            ]
+        def best(db: sqlite3.Connection) -> list[Any]:
+            with db:
+                db.execute("SAVEPOINT snapshot")  # another process may be indexing
+                return [
+                    db.execute(f"{_SELECT} WHERE number = ?", [n]).fetchone()
+                    for n in ranking.search(db, question, 2 * limit)
+                ]
+
+        rows = self._database().read(best)
         # Folders often hold two copies of a document.
         distinct = {row[4]: Passage(*row) for row in reversed(rows)}
         return tuple(distinct[text] for text in dict.fromkeys(row[4] for row in rows))[:limit]
 
     def document(self, source: str) -> Document:
-        with closing(private.connect(self.path)) as db:
-            sql = f"{_SELECT} WHERE file = (SELECT id FROM file WHERE path = ?) ORDER BY number"
-            passages = tuple(Passage(*row) for row in db.execute(sql, [os.fsencode(source)]))
+        sql = f"{_SELECT} WHERE file = (SELECT id FROM file WHERE path = ?) ORDER BY number"
+        passages = tuple(Passage(*row) for row in self._query(sql, os.fsencode(source)))
         if not passages:
             raise ToolError(
                 f"{source} is not among the documents. Use a source exactly as a search gave it."
             )
         return Document(source, passages[0].title, passages)
+
+    def _database(self) -> Database:
+        return open_database(self.path, _LAYOUT)
+
+    def _query(self, sql: str, *parameters: Any) -> list[Any]:
+        return self._database().read(lambda db: db.execute(sql, parameters).fetchall())
+
+
+def _drop_outdated(present: dict[bytes, str], db: sqlite3.Connection) -> list[bytes]:
+    """Forget the files that are gone or have another stamp, and give those that must be read."""
+    for sql in _SCHEMA:
+        db.execute(sql)
+    current = set()
+    for number, path, stamp in db.execute("SELECT id, path, stamp FROM file").fetchall():
+        if present.get(path) == stamp:
+            current.add(path)
+        else:
+            db.execute(
+                "DELETE FROM search WHERE rowid IN (SELECT number FROM passage WHERE file = ?)",
+                [number],
+            )
+            db.execute("DELETE FROM passage WHERE file = ?", [number])
+            db.execute("DELETE FROM file WHERE id = ?", [number])
+    return [path for path in present if path not in current]
+
+
+def _insert_all(batch: list[tuple[bytes, str, Document]], db: sqlite3.Connection) -> None:
+    for path, stamp, document in batch:
+        _insert(db, path, stamp, document)
 
 
 def _insert(db: sqlite3.Connection, path: bytes, stamp: str, document: Document) -> None:

@@ -2,15 +2,15 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import Any
 
-from agentrt import private
 from agentrt.core.errors import StoreError, UsageError
 from agentrt.core.secrets import scrub
+from agentrt.database import Layout, open_database
 from agentrt.sources.ranking import rank
 
 PAGE_SECONDS = 24 * 3600
@@ -20,17 +20,17 @@ RECALLED = 8
 _ABOUT_MANNER = (
     "always never prefer avoid style tone format language spelling write answer report cite source"
 )
+_Statement = tuple[str, list[Any]]
 _FILE = ".memory.db"
-_SCHEMA = """
-PRAGMA secure_delete=ON;
-CREATE TABLE IF NOT EXISTS note (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT UNIQUE, always INTEGER, date TEXT);
-CREATE TABLE IF NOT EXISTS lead (
-    run TEXT, scope TEXT, question TEXT, text TEXT, source TEXT, date TEXT,
-    UNIQUE (run, text, source));
-CREATE TABLE IF NOT EXISTS page (key TEXT PRIMARY KEY, run TEXT, fetched REAL, document TEXT);
-CREATE INDEX IF NOT EXISTS page_fetched ON page (fetched);
-"""
+_LAYOUT = Layout(creation=("auto_vacuum=FULL",))
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS note ("
+    "id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT UNIQUE, always INTEGER, date TEXT)",
+    "CREATE TABLE IF NOT EXISTS lead (run TEXT, scope TEXT, question TEXT, text TEXT, "
+    "source TEXT, date TEXT, UNIQUE (run, text, source))",
+    "CREATE TABLE IF NOT EXISTS page (key TEXT PRIMARY KEY, run TEXT, fetched REAL, document TEXT)",
+    "CREATE INDEX IF NOT EXISTS page_fetched ON page (fetched)",
+)
 
 
 @dataclass(frozen=True)
@@ -50,44 +50,51 @@ class Lead:
     date: str
 
 
-@contextmanager
-def _database(runs_dir: Path) -> Iterator[sqlite3.Connection]:
+def _transact(runs_dir: Path, *statements: _Statement, purge: bool = False) -> list[Any]:
+    """Gives the rows of the last statement."""
+
+    def work(db: sqlite3.Connection) -> list[Any]:
+        for sql in _SCHEMA:
+            db.execute(sql)
+        return [db.execute(*statement).fetchall() for statement in statements][-1]
+
     try:
-        with closing(private.connect(runs_dir / _FILE)) as db, db:
-            db.executescript(f"PRAGMA auto_vacuum=FULL; BEGIN IMMEDIATE; {_SCHEMA}")
-            yield db
+        database = open_database(runs_dir / _FILE, _LAYOUT)
+        rows = database.write(work)
+        if purge:
+            database.purge()
     except (sqlite3.Error, OSError) as error:
         raise StoreError(f"The memory in {runs_dir / _FILE} could not be used: {error}.") from None
+    return rows
 
 
 def add_note(runs_dir: Path, text: str, *, always: bool = False) -> int:
     if not 0 < len(text.strip()) <= LONGEST_NOTE:
         raise UsageError(f"A note has 1 to {LONGEST_NOTE:,} characters.")
-    with _database(runs_dir) as db:
-        sql = (
-            "INSERT INTO note VALUES (NULL, ?, ?, ?) ON CONFLICT DO UPDATE SET always = "
-            "excluded.always RETURNING id"
-        )
-        return int(
-            db.execute(sql, [scrub(text.strip()), always, str(date.today())]).fetchall()[0][0]
-        )
+    text = scrub(text.strip())
+    insert = (
+        "INSERT INTO note VALUES (NULL, ?, ?, ?) "
+        "ON CONFLICT (text) DO UPDATE SET always = excluded.always"
+    )
+    ((number,),) = _transact(
+        runs_dir,
+        (insert, [text, always, str(date.today())]),
+        ("SELECT id FROM note WHERE text = ?", [text]),
+    )
+    return int(number)
 
 
 def notes(runs_dir: Path) -> list[Note]:
     if not (runs_dir / _FILE).exists():
         return []
-    with _database(runs_dir) as db:
-        return [
-            Note(n, text, bool(always), day)
-            for n, text, always, day in db.execute("SELECT * FROM note ORDER BY id")
-        ]
+    rows = _transact(runs_dir, ("SELECT * FROM note ORDER BY id", []))
+    return [Note(number, text, bool(always), day) for number, text, always, day in rows]
 
 
 def forget_note(runs_dir: Path, number: int) -> None:
     if all(note.id != number for note in notes(runs_dir)):
         raise UsageError(f"There is no note {number}. See: agentrt memory list")
-    with _database(runs_dir) as db:
-        db.execute("DELETE FROM note WHERE id = ?", [number])
+    _transact(runs_dir, ("DELETE FROM note WHERE id = ?", [number]), purge=True)
 
 
 def recall_notes(runs_dir: Path, goal: str) -> list[str]:
@@ -103,18 +110,14 @@ def recall_notes(runs_dir: Path, goal: str) -> list[str]:
 def keep_leads(runs_dir: Path, run: str, scope: str, question: str, leads: Iterable[Lead]) -> None:
     """`scope` names the sources that the run could see. Only runs with the same may recall
     these."""
-    with _database(runs_dir) as db:
-        rows = [(run, scope, question, lead.text, lead.source, lead.date) for lead in leads]
-        db.executemany("INSERT OR IGNORE INTO lead VALUES (?, ?, ?, ?, ?, ?)", rows)
+    sql = "INSERT OR IGNORE INTO lead VALUES (?, ?, ?, ?, ?, ?)"
+    if rows := [[run, scope, question, lead.text, lead.source, lead.date] for lead in leads]:
+        _transact(runs_dir, *((sql, row) for row in rows))
 
 
 def recall_leads(runs_dir: Path, scope: str, goal: str) -> list[Lead]:
-    with _database(runs_dir) as db:
-        sql = (
-            "SELECT question, text, source, max(date) FROM lead WHERE scope = "
-            "? GROUP BY text, source"
-        )
-        rows = db.execute(sql, [scope]).fetchall()
+    sql = "SELECT question, text, source, max(date) FROM lead WHERE scope = ? GROUP BY text, source"
+    rows = _transact(runs_dir, (sql, [scope]))
     return [
         Lead(*rows[number][1:])
         for number in rank([(row[0], "", row[1]) for row in rows], goal, 2 * RECALLED)
@@ -122,24 +125,20 @@ def recall_leads(runs_dir: Path, scope: str, goal: str) -> list[Lead]:
 
 
 def cached_page(runs_dir: Path, key: str, since: float = 0) -> str | None:
-    with _database(runs_dir) as db:
-        oldest = max(since, time.time() - PAGE_SECONDS)
-        row = db.execute(
-            "SELECT document FROM page WHERE key = ? AND fetched >= ?", [key, oldest]
-        ).fetchone()
-    return row and str(row[0])
+    oldest = max(since, time.time() - PAGE_SECONDS)
+    sql = "SELECT document FROM page WHERE key = ? AND fetched >= ?"
+    return next((page for (page,) in _transact(runs_dir, (sql, [key, oldest]))), None)
 
 
 def cache_page(runs_dir: Path, run: str, key: str, document: str) -> None:
-    with _database(runs_dir) as db:
-        db.execute("DELETE FROM page WHERE fetched < ?", [time.time() - PAGE_SECONDS])
-        db.execute(
-            "INSERT OR REPLACE INTO page VALUES (?, ?, ?, ?)", [key, run, time.time(), document]
-        )
+    _transact(
+        runs_dir,
+        ("DELETE FROM page WHERE fetched < ?", [time.time() - PAGE_SECONDS]),
+        ("INSERT OR REPLACE INTO page VALUES (?, ?, ?, ?)", [key, run, time.time(), document]),
+    )
 
 
 def forget_run(runs_dir: Path, run: str) -> None:
     if (runs_dir / _FILE).exists():
-        with _database(runs_dir) as db:
-            db.execute("DELETE FROM lead WHERE run = ?", [run])
-            db.execute("DELETE FROM page WHERE run = ?", [run])
+        deletes = ((f"DELETE FROM {table} WHERE run = ?", [run]) for table in ("lead", "page"))
+        _transact(runs_dir, *deletes, purge=True)

@@ -7,6 +7,7 @@ a time and a memory limit, they cannot crash the run, and they use every core.
 import atexit
 import base64
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -21,6 +22,8 @@ from agentrt.sources import limits
 from agentrt.sources.passages import Document, Link, Passage
 
 _idle: LifoQueue[subprocess.Popen[bytes]] = LifoQueue()
+# A forked child that shared its parent's workers would get the replies to the parent's jobs.
+os.register_at_fork(after_in_child=_idle.__init__)  # type: ignore[misc]
 
 
 def read_document(source: str, name: str, kind: str, data: bytes, charset: str = "") -> Document:

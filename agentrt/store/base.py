@@ -35,7 +35,7 @@ from agentrt.store.writer import Done, Job, Writer
 
 T = TypeVar("T")
 _COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
-_INSERT_RUN = statements.insert("run", _COLUMNS, "ON CONFLICT DO NOTHING RETURNING key")
+_INSERT_RUN = statements.insert("run", _COLUMNS, "ON CONFLICT DO NOTHING")
 _new_run = attrgetter(*_COLUMNS)
 
 
@@ -60,6 +60,11 @@ class Store(ABC):
     @abstractmethod
     def shrink(self) -> None:
         """Give the space of deleted rows back."""
+
+    @property
+    def replaced(self) -> bool:
+        """Whether the database that this has open was deleted, so that another must be opened."""
+        return False
 
     def submit(self, job: Job, done: Done, *, here: bool = False) -> None:
         """`here` spends this thread on the write, which is quicker than handing it over."""
@@ -120,6 +125,10 @@ class Store(ABC):
     def alive(self, run: RunRecord) -> bool:
         return bool(run.owner) and self.locked(run)
 
+    def may_still_act(self, run: RunRecord) -> bool:
+        """Whether a side effect that this owner started could still be going on."""
+        return self.alive(run)
+
     # Writing
 
     def create(
@@ -136,10 +145,9 @@ class Store(ABC):
                     raise UsageError(f"Run {run.parent} has been deleted.")
             if own:
                 run.owner, run.fence = _this_process(), 1
-            inserted = statements.execute(db, {_INSERT_RUN: [_new_run(run)]}).fetchall()
-            if not inserted:
+            if not statements.execute(db, {_INSERT_RUN: [_new_run(run)]}).rowcount:
                 return None
-            run.key = inserted[0][0]
+            ((run.key,),) = through(db)("SELECT key FROM run WHERE id = ?", [run.id])
             statements.execute(db, statements.inserts(run, batch))
             if own:
                 self.lock(run)

@@ -5,6 +5,7 @@ import sqlite3
 from sqlite_utils import Database, Migrations
 
 from agentrt.store import schema
+from agentrt.store.records import FORMAT
 
 migrations = Migrations("agentrt")
 
@@ -31,3 +32,5 @@ def format_1(db: Database) -> None:
 
 def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(Database(connection, execute_plugins=False, recursive_triggers=False))
+    connection.execute(f"PRAGMA application_id={schema.APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version={FORMAT}")

@@ -11,7 +11,7 @@ from agentrt.core.errors import StoreError, UsageError, missing_extra
 from agentrt.store.base import Store
 from agentrt.store.sqlite import FILE, SqliteStore
 
-_guard = threading.Lock()
+_guards: dict[int, threading.Lock] = {}  # by process, since a fork may copy one that is held
 _open: weakref.WeakValueDictionary[tuple[object, ...], Store] = weakref.WeakValueDictionary()
 
 
@@ -28,10 +28,10 @@ def open_store(runs_dir: str | Path | None = None, *, create: bool = True) -> St
     folder, url = runs_folder(runs_dir), os.environ.get("AGENTRT_DATABASE_URL", "")
     if not create and not has_runs(folder):
         raise UsageError(f"There are no runs in {folder}. Name their folder with --runs-dir.")
-    with _guard:
-        identity = os.getpid(), folder, url
+    identity = os.getpid(), folder, url
+    with _guards.setdefault(os.getpid(), threading.Lock()):
         store = _open.get(identity)
-        if store is None or not has_runs(folder):
+        if store is None or store.replaced:
             store = _open[identity] = new_store(folder, url)
         return store
 

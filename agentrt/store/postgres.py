@@ -1,5 +1,6 @@
 """The store for several machines: the same tables, in a PostgreSQL schema named agentrt."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +18,7 @@ from agentrt.store import schema
 from agentrt.store.base import Store, T
 from agentrt.store.records import FORMAT, RunRecord
 from agentrt.store.statements import Connection
+from agentrt.threads import reset_after_fork
 
 _TYPES = {str: 'TEXT COLLATE "C"', int: "BIGINT", float: "DOUBLE PRECISION"}
 _SESSION = (
@@ -47,10 +49,17 @@ class _Link:
     def __init__(self, parameters: dict[str, Any]) -> None:
         self._parameters = parameters
         self._connection: psycopg.Connection[Any] | None = None
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        if self._connection and not self._connection.closed:
+            # The session is the parent's. A child must neither end it nor keep its locks alive.
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), self._connection.fileno(), inheritable=False)
+            self._connection.close()
         self.guard = threading.RLock()
-        self.held: set[tuple[int, int]] = (
-            set()
-        )  # advisory locks, which a new connection takes again
+        self.held: set[tuple[int, int]] = set()  # advisory locks, to take again on reconnecting
 
     @property
     def connection(self) -> psycopg.Connection[Any]:
@@ -100,10 +109,15 @@ class PostgresStore(Store):
             f"{parameters.get('host', 'this machine')}"
         )
         self._reader, self._db, self._locks = links = [
-            _Link(_CLIENT | parameters) for _ in range(3)
+            _Link(_CLIENT | parameters | {"client_encoding": "UTF8"}) for _ in range(3)
         ]
         for link in links:
             weakref.finalize(self, link.close).atexit = False
+        ((encoding,),) = self.query("SHOW server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(
+                f"The {self} is in {encoding}, which cannot hold all text. Create one in UTF8."
+            )
         if self._format() < FORMAT:
             self.transact(self._migrate)
 

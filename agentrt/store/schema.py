@@ -1,5 +1,6 @@
 """The tables and views of format 1. Never edit these: a change is a new migration."""
 
+APPLICATION_ID = 0x41475254  # "AGRT", in the header of a SQLite file
 _SPEND = {
     "input_tokens": int,
     "output_tokens": int,

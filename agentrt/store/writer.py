@@ -8,6 +8,7 @@ from typing import Any
 
 from agentrt.core.errors import AgentrtError
 from agentrt.store.statements import Commit, Connection, apply
+from agentrt.threads import reset_after_fork
 
 Job = Commit | Callable[[Connection], Any]
 Transact = Callable[[Callable[[Connection], Any]], Any]
@@ -18,6 +19,10 @@ LARGEST_GROUP = 256  # so that other processes get their turn
 
 class Writer:
     def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
         self._jobs: SimpleQueue[tuple[Job, Done]] = SimpleQueue()
         self._lock = threading.Lock()
         self._running = False

@@ -57,7 +57,7 @@ class Postgres:
     def restart(self):
         self._control("restart", "-m", "immediate")  # as in a crash
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         import psycopg
 
         url, name = (
@@ -65,7 +65,7 @@ class Postgres:
             f"t{secrets.token_hex(4)}",
         )
         with psycopg.connect(url + "postgres", autocommit=True) as db:
-            db.execute(f"CREATE DATABASE {name}")
+            db.execute(f"CREATE DATABASE {name} TEMPLATE template0 LOCALE 'C' ENCODING {encoding}")
         return url + name
 
     def _control(self, *command):
