@@ -5,14 +5,15 @@ The threads are daemons, so that a hung tool cannot keep the process alive.
 
 import asyncio
 import contextvars
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
+
+from agentrt.forks import reset_after_fork
 
 T = TypeVar("T")
 IDLE_SECONDS = 5
@@ -22,26 +23,6 @@ own_loop = contextvars.ContextVar("own_loop", default=False)
 signals: contextvars.ContextVar[Sequence[int]] = contextvars.ContextVar("signals", default=())
 _Ending = tuple[Any, BaseException | None]
 _Letter = tuple[Callable[[Any], None], Any]
-
-
-class _Resettable(Protocol):
-    def reset(self) -> None: ...
-
-
-_inherited: weakref.WeakSet[_Resettable] = weakref.WeakSet()
-
-
-def reset_after_fork(holder: _Resettable) -> None:
-    """A forked child has none of its parent's threads, and must not use its handles or locks."""
-    _inherited.add(holder)
-
-
-def _reset_inherited() -> None:
-    for holder in list(_inherited):
-        holder.reset()
-
-
-os.register_at_fork(after_in_child=_reset_inherited)
 
 
 class _Threads:

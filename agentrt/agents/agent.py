@@ -3,23 +3,26 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from pydantic import ValidationError
-
 from agentrt.agents.conversation import Conversation
-from agentrt.agents.loop import Loop
-from agentrt.agents.observations import as_text
+from agentrt.agents.delegation import delegated
+from agentrt.agents.loop import ENDING, Loop
+from agentrt.agents.observations import as_text, read_more
+from agentrt.core import secrets
 from agentrt.core.context import Context
-from agentrt.core.errors import ModelError, ToolError, UsageError, describe
+from agentrt.core.errors import ToolError, UsageError, describe
 from agentrt.core.graph import DONE
 from agentrt.core.messages import Model
 from agentrt.core.settings import RESEARCH_ONLY, Settings
-from agentrt.core.structured import adapter
+from agentrt.core.structured import shape
 from agentrt.core.tool import Tool, tool
 from agentrt.runtime.machine import Machine
 from agentrt.runtime.options import Setup
+from agentrt.runtime.snapshot import Snapshot
 from agentrt.threads import in_thread
 from agentrt.tools.mcp import Mcp, McpTools
 from agentrt.tools.shell import run_check
@@ -37,6 +40,7 @@ class Agent(Machine[Conversation]):
     """
 
     unused_settings: tuple[str, ...] = (*RESEARCH_ONLY, "shell")
+    default_name = "agent"
     works_in_scratch_folder = False
 
     def __init__(
@@ -50,7 +54,7 @@ class Agent(Machine[Conversation]):
         max_rejections: int = 3,
         max_tokens: int = 16_000,
         model: str | Model | None = None,
-        name: str = "agent",
+        name: str = "",
         description: str = "",
     ) -> None:
         async def turn(state: Conversation, ctx: Context) -> tuple[Any, Conversation]:
@@ -62,6 +66,8 @@ class Agent(Machine[Conversation]):
         )
         if isinstance(tools, str):
             raise UsageError("An Agent's first argument is its tools. Write: instructions=...")
+        if not isinstance(instructions, str):
+            raise UsageError(f"An Agent's instructions are text, not {instructions!r}.")
         self.description = description
         self.tools = [_as_tool(item) for item in tools if not isinstance(item, Mcp)]
         self._servers = [item for item in tools if isinstance(item, Mcp)]
@@ -77,19 +83,24 @@ class Agent(Machine[Conversation]):
             # The run's check and servers are for the agent that the user started.
             ctx = replace(ctx, settings=replace(ctx.settings, check="", mcp=""))
             loop = replace(self.loop(ctx.settings), model=self.model)
-            try:
-                ended = await loop.finish(await self.open(loop, task, ctx), ctx)
-            except ModelError as error:
-                raise ToolError(str(error), *error.calls) from None
-            if ended.problem:
-                raise ToolError(f"It gave no acceptable answer. {ended.problem}")
-            if ended.cut_short and loop.output is str:
-                return f"{ended.output}\n\n[Cut short: {ended.cut_short}.]"
-            return self.restore(ended.output)
+            ended = await delegated(loop, partial(self.open, loop, task), ctx)
+            if loop.output is not str:
+                return shape(loop.output).parse(ended.messages[-1].text)
+            return ended.output + (
+                f"\n\n[Cut short: {ended.cut_short}.]" if ended.cut_short else ""
+            )
 
         about = description or self.description or f"Hand a task to the {self.name} agent."
         hint = "It sees nothing of this conversation, so put all it needs in the task."
-        return Tool(delegate, name or self.name, f"{about} {hint}", inline=True)
+        tools, local = self.loop(Settings()).tools, not self._servers
+        return Tool(
+            delegate,
+            name or self.name,
+            f"{about} {hint}",
+            idempotent=local and not any(tool.has_effects for tool in tools),
+            repeats=local and all(tool.repeats or tool.reads for tool in tools),
+            inline=True,
+        )
 
     def loop(self, settings: Settings) -> Loop:
         servers = [*self._servers, *([Mcp(settings.mcp)] if settings.mcp else [])]
@@ -101,11 +112,25 @@ class Agent(Machine[Conversation]):
     def result(self, state: Conversation) -> dict[str, Any]:
         return {"output": state.output, "cut_short": state.cut_short}
 
-    def restore(self, output: Any) -> Any:
-        try:
-            return adapter(self._base.output).validate_python(output, by_name=True)
-        except ValidationError:  # the type has changed since
-            return output
+    def restore(self, output: Any, run: Snapshot) -> Any:
+        """Parsed again from the model's own words, since not every type reads what it writes."""
+        if self._base.output is not str:
+            with suppress(ValueError):  # the type has changed since
+                return shape(self._base.output).parse(run.true_state()["messages"][-1]["text"])
+        return output
+
+    def is_like(self, run: Snapshot) -> bool:
+        if not (request := _first_request(run)):
+            return True
+        instructions = secrets.mask(self._base.instructions).strip()
+        begun_with = request["system"].partition(ENDING)[0].strip()
+        return begun_with == instructions and _own_tools(request) == {
+            t.name for t in self.tools if "__" not in t.name
+        }
+
+    def could_have_become(self, run: Snapshot) -> bool:
+        before = _own_tools(request) if (request := _first_request(run)) else set()
+        return not (before and self.tools) or any(tool.name in before for tool in self.tools)
 
     def needs_model(self, settings: Settings) -> bool:
         return True
@@ -144,6 +169,17 @@ class Agent(Machine[Conversation]):
         return str(problem)
 
 
+def _first_request(run: Snapshot) -> dict[str, Any] | None:
+    calls = run.store.calls(run.record, 1, 1)
+    return next((run.values.unpack(call.request) for call in calls if call.kind == "model"), None)
+
+
+def _own_tools(request: dict[str, Any]) -> set[str]:
+    """Without those that the loop or an MCP server added."""
+    names = {tool["name"] for tool in request["tools"]} - {read_more.name}
+    return {name for name in names if "__" not in name}
+
+
 def _as_tool(item: Any) -> Tool[..., Any]:
     if isinstance(item, Agent):
         return item.as_tool()
@@ -169,4 +205,4 @@ def _verifier(verify: Callable[[Any], Any]) -> Tool[..., Any]:
             else str(verdict)
         )
 
-    return tool(check, name="verify", idempotent=True)
+    return tool(check, name="verify", idempotent=True, takes_markers=True)

@@ -13,11 +13,12 @@ from agentrt.core.errors import ContextOverflow, OverBudget, UsageError
 from agentrt.core.messages import Message, Model, Request, ToolResult
 from agentrt.core.structured import shape
 from agentrt.core.tool import Tool
+from agentrt.core.values import plain
 from agentrt.sources.passages import Reading
-from agentrt.store.packing import plain
 from agentrt.tools.mcp import McpTools
 
 STALE_TURNS = 3  # in a row that bring nothing new, before the loop is wound up
+ENDING = "When you have finished, stop calling tools."
 OUT_OF_BUDGET = "its share of the budget ran out"
 # Says what is wrong with an answer, or "" if nothing is.
 Verifier = Callable[[Any, Conversation, Context], Awaitable[str]]
@@ -44,11 +45,7 @@ class Loop:
         names = [spec.name for spec in specs]
         if len(set(names)) < len(names):
             raise UsageError(f"Two tools are called {max(names, key=names.count)}.")
-        ending = (
-            ""
-            if self.output is str
-            else f"When you have finished, stop calling tools. {shape(self.output).instruction}"
-        )
+        ending = "" if self.output is str else f"{ENDING} {shape(self.output).instruction}"
         return Conversation(
             goal,
             system=f"{self.instructions}\n\n{ending}".strip(),

@@ -14,13 +14,15 @@ from hashlib import sha256
 from typing import Any
 
 from agentrt.agents.conversation import Conversation
+from agentrt.agents.repeats import Repeat, find_repeats
+from agentrt.core.calls import Note, Outcome
 from agentrt.core.context import Context
-from agentrt.core.errors import ToolError
+from agentrt.core.errors import Denied, ToolError
 from agentrt.core.messages import Message, ToolResult, ToolUse
-from agentrt.core.text import clip
+from agentrt.core.text import clip, one_line
 from agentrt.core.tool import Tool, ToolContext, tool
+from agentrt.core.values import Unstorable, plain
 from agentrt.sources.passages import Passage, Reading
-from agentrt.store.packing import Unstorable, plain
 
 REMEMBERED_TURNS = 6
 _ADDRESS = re.compile(
@@ -63,6 +65,8 @@ class _Seen:
     passages: tuple[Passage, ...] = ()
     openable: tuple[str, ...] = ()
     failed_link: str = ""
+    call: str = ""
+    ran: bool = False  # so it may have had an effect, even if it failed
 
 
 async def observe(
@@ -74,11 +78,17 @@ async def observe(
     keys = [fingerprint(use, tools.get(use.name)) for use in uses]
     # A turn's results must leave room in a small window, however many there are.
     room = max(conversation.window // len(uses), 500) if conversation.window else 10**9
+    repeats = find_repeats(conversation, keys, [tools.get(use.name) for use in uses])
     seen = await ctx.gather(
-        _run(conversation, use, tools, key, key in keys[:position], room, ctx)
-        for position, (use, key) in enumerate(zip(uses, keys, strict=True))
+        _run(conversation, use, tools, repeat, room, ctx)
+        for use, repeat in zip(uses, repeats, strict=True)
     )
-    c, results = conversation, []
+    effects = tuple(
+        "" if one.failed else key  # after a failure, no call is a mere stutter
+        for use, key, one in zip(uses, keys, seen, strict=True)
+        if one.ran and tools[use.name].has_effects
+    )
+    c, results = replace(conversation, last_effects=effects or conversation.last_effects), []
     for use, key, one in zip(uses, keys, seen, strict=True):
         text = one.text
         if one.failed:
@@ -126,6 +136,7 @@ def _learn(c: Conversation, name: str, one: _Seen, key: str) -> Conversation:
         changes["failing"] = tuple(other for other in c.failing if other != name)
     if key:
         changes |= {"made": (*c.made, key), "made_results": (*c.made_results, one.text)}
+        changes["made_calls"] = (*c.made_calls, one.call)
     if one.openable:
         changes["openable"] = c.openable + tuple(
             new for new in one.openable if new not in c.openable
@@ -140,8 +151,7 @@ async def _run(
     c: Conversation,
     use: ToolUse,
     tools: Mapping[str, Tool[..., Any]],
-    key: str,
-    twin: bool,
+    repeat: Repeat | None,
     room: int,
     ctx: Context,
 ) -> _Seen:
@@ -157,12 +167,13 @@ async def _run(
         return _Seen(
             f"The arguments must be one JSON object that fits: {chosen.spec.schema}", failed=True
         )
-    if not chosen.repeats and twin:
-        return _Seen("Not run: this turn already has the same call. See its result.", repeat=True)
-    if not chosen.repeats and key in c.made:
+    if repeat and repeat.stutter:
+        asked = f"{use.name} {one_line(use.arguments)}"
+        await Note("notice", f"Not run: {asked} repeats {repeat.of}.")
         return _Seen(
-            "Not run again: you made this call before, and its result was:\n"
-            f"{c.made_results[c.made.index(key)]}",
+            "Not run: this turn already has the same call. See its result."
+            if repeat.result is None
+            else f"Not run again: you made this call before, and its result was:\n{repeat.result}",
             repeat=True,
         )
     target = arguments.get(chosen.opens) if chosen.opens else None
@@ -173,9 +184,26 @@ async def _run(
             "result or a link gave it.",
             failed=True,
         )
-    outcome = await ctx.attempt(chosen, arguments)
+    outcome = await _attempt(chosen, arguments, repeat, ctx)
     if outcome.denied:
         return _Seen(f"The user denied this call. Their reason: {outcome.error}", failed=True)
+    ran = chosen.inline or bool(outcome.call and outcome.reason != "not_run")
+    return replace(_shown(chosen, outcome, target, room), call=outcome.call, ran=ran)
+
+
+async def _attempt(
+    chosen: Tool[..., Any], arguments: dict[str, Any], repeat: Repeat | None, ctx: Context
+) -> Outcome:
+    if repeat and chosen.inline and isinstance(task := arguments.get("task"), str):
+        question = f"This task for {chosen.name} repeats {repeat.of}. Give it again?"
+        try:
+            arguments = {"task": await ctx.ask(question, proposal=task)}
+        except Denied as denial:
+            return Outcome(error=str(denial), denied=True)
+    return await ctx.attempt(chosen, arguments, by_model=True, repeats=repeat.of if repeat else "")
+
+
+def _shown(chosen: Tool[..., Any], outcome: Outcome, target: object, room: int) -> _Seen:
     if outcome.error is not None:
         return _Seen(
             clip(outcome.error, min(4000, room)),

@@ -46,7 +46,7 @@ class _Commands(click.Group):
 def main(runs_dir: str | None) -> None:
     """Run agents that can be killed at any instant, and resumed where they stopped.
 
-    RUN is a run's id, a unique prefix of it, or "last".
+    RUN is a run's id, "last", or the first four or more characters of a generated id.
 
     Exit status: 0 done, 1 error, 2 wrong usage, 3 waiting for a person, 130 interrupted.
     """

@@ -4,7 +4,7 @@ import click
 
 from agentrt.cli import options
 from agentrt.cli.output import show_json, tell
-from agentrt.runtime.run import Run, open_run
+from agentrt.runtime.run import Run
 
 
 def _recorded(run: Run, what: str, as_json: bool) -> None:
@@ -23,7 +23,7 @@ def _recorded(run: Run, what: str, as_json: bool) -> None:
 @options.as_json
 def approve(run: str, call: str | None, runs_dir: str | None, as_json: bool) -> None:
     """Allow a call that waits for approval."""
-    _recorded(open_run(run, runs_dir=runs_dir).approve(call), "Approved", as_json)
+    _recorded(options.find_run(run, runs_dir).approve(call), "Approved", as_json)
 
 
 @click.command()
@@ -34,7 +34,7 @@ def approve(run: str, call: str | None, runs_dir: str | None, as_json: bool) -> 
 @options.as_json
 def deny(run: str, call: str | None, reason: str, runs_dir: str | None, as_json: bool) -> None:
     """Refuse a call that waits for approval."""
-    _recorded(open_run(run, runs_dir=runs_dir).deny(call, reason), "Denied", as_json)
+    _recorded(options.find_run(run, runs_dir).deny(call, reason), "Denied", as_json)
 
 
 @click.command()
@@ -58,7 +58,7 @@ def resolve(
 ) -> None:
     """Settle a call in doubt, or answer a question."""
     _recorded(
-        open_run(run, runs_dir=runs_dir).resolve(call, result=result, retry=retry, fail=fail),
+        options.find_run(run, runs_dir).resolve(call, result=result, retry=retry, fail=fail),
         "Resolved",
         as_json,
     )
@@ -70,7 +70,7 @@ def resolve(
 @options.as_json
 def cancel(run: str, runs_dir: str | None, as_json: bool) -> None:
     """End a run for good, from any process."""
-    cancelled = open_run(run, runs_dir=runs_dir).cancel()
+    cancelled = options.find_run(run, runs_dir).cancel()
     if as_json:
         show_json(cancelled.to_dict())
     tell(f"Run {cancelled.id} is cancelled. Its finished work is kept, and can be forked.")
@@ -81,7 +81,7 @@ def cancel(run: str, runs_dir: str | None, as_json: bool) -> None:
 @options.runs_dir
 def delete(run: str, runs_dir: str | None) -> None:
     """Remove a run and its folder, and give the space back."""
-    doomed = open_run(run, runs_dir=runs_dir)
+    doomed = options.find_run(run, runs_dir)
     doomed.delete()
     backups = doomed.store.folder / ".backups" / doomed.id
     kept = (

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import click
 
 from agentrt.runtime import loading
+from agentrt.runtime.run import Run
+from agentrt.store.opening import open_store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -151,6 +153,12 @@ settings = _group(
     task_queue,
 )
 detach = _flag("--detach", "With --temporal, return at once.")
+
+
+def find_run(name: str, runs_dir: str | None) -> Run:
+    """Only here, where a person types it, may an id be cut short."""
+    store = open_store(runs_dir, create=False)
+    return Run(store, store.find(name, prefix=True))
 
 
 def given(options: dict[str, Any]) -> Any:

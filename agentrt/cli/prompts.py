@@ -4,7 +4,8 @@ import sys
 
 import click
 
-from agentrt.cli.output import show
+from agentrt.cli.output import show, tell
+from agentrt.core.errors import UsageError
 from agentrt.runtime.run import Run
 from agentrt.runtime.snapshot import Waiting
 from agentrt.views import terminal
@@ -14,7 +15,13 @@ def answer(run: Run) -> bool:
     """Whether anything was answered. Without a terminal nothing is asked."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
-    return any(_ask(run, waiting) for waiting in run.waiting if waiting.reason != "budget")
+    while True:
+        try:
+            return any(_ask(run, waiting) for waiting in run.waiting if waiting.reason != "budget")
+        except UsageError as refusal:
+            tell(str(refusal))
+            if not run.refresh().waiting:  # someone else has answered
+                return True
 
 
 def _ask(run: Run, waiting: Waiting) -> bool:
@@ -37,7 +44,7 @@ def _ask(run: Run, waiting: Waiting) -> bool:
             run.deny(waiting.call, _text("Reason"))
         case "edit":
             proposal = waiting.arguments["proposal"]
-            run.resolve(waiting.call, result=click.edit(proposal, require_save=False))
+            run.resolve(waiting.call, result=click.edit(proposal, require_save=False) or "")
         case "happened":
             run.resolve(waiting.call, result=_text("Its result"))
         case "retry":

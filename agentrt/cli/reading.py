@@ -8,7 +8,7 @@ from agentrt import private
 from agentrt.cli import options
 from agentrt.cli.output import show, show_json, tell
 from agentrt.core.errors import UsageError
-from agentrt.runtime.run import Run, list_runs, open_run
+from agentrt.runtime.run import Run, list_runs
 from agentrt.views import comparison, terminal
 
 
@@ -47,7 +47,7 @@ def inspect(
     as_json: bool,
 ) -> None:
     """Show what a run did, step by step."""
-    found = open_run(run, runs_dir=runs_dir)
+    found = options.find_run(run, runs_dir)
     if changes and step is None:
         raise UsageError("--changes needs --step.")
     if follow:
@@ -129,7 +129,7 @@ def list_(limit: int, runs_dir: str | None, as_json: bool) -> None:
 @options.as_json
 def diff(first: str, second: str, runs_dir: str | None, as_json: bool) -> None:
     """Show where two runs part."""
-    runs = [open_run(name, runs_dir=runs_dir) for name in (first, second)]
+    runs = [options.find_run(name, runs_dir) for name in (first, second)]
     if as_json:
         show_json(comparison.compare(*runs))
     else:

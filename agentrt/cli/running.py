@@ -49,7 +49,7 @@ def resume(run: str, as_json: bool, **chosen: Any) -> None:
     A run remembers its settings and its folder. Settings that are given here replace them.
     """
     given = options.given(chosen) | {"observer": progress()}
-    found = open_run(run, runs_dir=chosen["runs_dir"])
+    found = options.find_run(run, chosen["runs_dir"])
     given["runs_dir"] = found.store.folder
     with suppress(OSError):  # so that a tool's relative paths mean what they meant at the start
         os.chdir(found.settings.directory)
@@ -115,7 +115,7 @@ def fork(
             raise UsageError(
                 f"""--set takes FIELD=JSON. Text needs quotes: --set '{name}="some text"'"""
             ) from None
-    forked = open_run(run, runs_dir=chosen["runs_dir"]).fork(
+    forked = options.find_run(run, chosen["runs_dir"]).fork(
         at, state=state, id=run_id, **options.given(chosen)
     )
     if as_json:

@@ -8,7 +8,6 @@ import click
 from agentrt.cli import options
 from agentrt.cli.output import show, show_json, tell
 from agentrt.core.errors import UsageError
-from agentrt.runtime.run import open_run
 from agentrt.views import terminal
 
 
@@ -30,7 +29,7 @@ def replay(run: str, agent: str | None, runs_dir: str | None, as_json: bool) -> 
     difference = (
         replay_file(Path(run), machine)
         if is_file
-        else open_run(run, runs_dir=runs_dir).replay(machine)
+        else options.find_run(run, runs_dir).replay(machine)
     )
     if as_json:
         show_json({"same": not difference, "difference": difference and vars(difference)})
@@ -56,7 +55,7 @@ def export(run: str, output: str, runs_dir: str | None) -> None:
     """Write a run, with its evidence, to one file."""
     if output == "-":
         raise UsageError("-o takes the name of a file.")
-    open_run(run, runs_dir=runs_dir).export(output)
+    options.find_run(run, runs_dir).export(output)
     tell(f"Wrote {output}. It holds everything that the run read and said.")
 
 

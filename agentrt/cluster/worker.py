@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -34,12 +33,6 @@ DRAIN_SECONDS = 20  # for calls in flight, which fits the usual 30 s before a SI
 LONGEST_SLEEP = 2  # seconds; a run that sleeps longer holds no worker
 
 
-def _short(spec: str) -> str:
-    """An agent's name without its folder or package, which differ between hosts."""
-    where, _, name = spec.rpartition(":")
-    return f"{re.split(r'[./]', where.removesuffix('.py'))[-1]}:{name}" if where else spec
-
-
 class _Activities:
     def __init__(self, agents: Sequence[str], options: Options, say: Callable[[str], None]) -> None:
         self.own = configure(options).settings
@@ -47,8 +40,8 @@ class _Activities:
         self.machines: dict[str, Machine[Any]] = {}
         for spec in (*loading.BUILT_IN, *agents):
             machine = loading.load(spec)
-            if self.machines.setdefault(_short(spec), machine) is not machine:
-                raise UsageError(f"Two agents are both called {_short(spec)}.")
+            if self.machines.setdefault(loading.short(spec), machine) is not machine:
+                raise UsageError(f"Two agents are both called {loading.short(spec)}.")
 
     @activity.defn(name="agentrt.drive")
     async def drive(self, standing: Standing) -> Standing:
@@ -85,7 +78,7 @@ class _Activities:
         except UsageError as error:
             await self._refuse(run, str(error))
             return over
-        driver = await launching.take_over(machine, self._store, run.id, setup, {}, steal=True)
+        driver = await launching.take_over(machine, self._store, run, setup, {}, steal=True)
         driver.scheduler.longest_sleep = LONGEST_SLEEP
         stale = (
             driver.run.signals != run.signals
@@ -112,15 +105,15 @@ class _Activities:
                 raise UsageError(
                     f"The worker cannot see {path}. Put it at the same path on every worker."
                 )
-        if machine := self.machines.get(_short(settings.agent)):
+        if machine := self.machines.get(loading.short(settings.agent)):
             return machine
         raise UsageError(
-            f"The worker does not serve the agent '{_short(settings.agent)}'. Start "
+            f"The worker does not serve the agent '{loading.short(settings.agent)}'. Start "
             "it with --agent for that."
         )
 
     async def _refuse(self, run: RunRecord, reason: str) -> None:
-        _, run = await finished(self._store.claim(run.id, steal=True))
+        _, run = await finished(self._store.claim(run, steal=True))
         try:
             run.status, run.error = "failed", scrub(reason)
             await finished(self._store.write(Commit(run, Batch())))

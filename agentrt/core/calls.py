@@ -1,16 +1,13 @@
 """The things a phase can ask of the outside, as data, and the outcome it gets back."""
 
 from collections.abc import Awaitable, Generator
-from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from agentrt.core.messages import Model, Request
 
 if TYPE_CHECKING:
     from agentrt.core.tool import Tool
-
-in_phase = ContextVar("in_phase", default=False)
 
 
 @dataclass(frozen=True)
@@ -21,12 +18,14 @@ class Outcome:
     error: str | None = None
     denied: bool = False
     call: str = ""
+    reason: str = ""  # for a failure: "rejected" by the provider, or "not_run" at all
 
 
 @dataclass(frozen=True, kw_only=True)
 class Call:
     kind: ClassVar[str]
     task: str = ""  # a label for people; it is no part of the call's identity
+    by_model: bool = False  # a model asked for it and will read its outcome, so that is masked
 
     @property
     def name(self) -> str:
@@ -66,6 +65,7 @@ class ToolCall(Call):
     kind = "tool"
     tool: "Tool[..., Any]"
     arguments: dict[str, Any]
+    repeats: str = ""  # the earlier call that this may be repeating, for a person to decide
 
     @property
     def name(self) -> str:
@@ -118,6 +118,18 @@ class Halt(Call):
     @property
     def payload(self) -> object:
         return {"reason": self.reason}
+
+
+@dataclass(frozen=True)
+class Note:
+    """An event to record with the step. It has no place, so adding one moves no call."""
+
+    kind: Literal["notice", "orphaned"]
+    text: str
+    call: str = ""
+
+    def __await__(self) -> Generator["Note", None, None]:
+        yield self
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,18 @@ from datetime import UTC, datetime
 from functools import reduce
 from typing import Any, TypeVar, overload
 
-from agentrt.core.calls import Gather, Halt, ModelCall, Now, Outcome, Question, Sleep, ToolCall
+from agentrt.core.awaiting import must_be_awaited
+from agentrt.core.calls import (
+    Call,
+    Gather,
+    Halt,
+    ModelCall,
+    Now,
+    Outcome,
+    Question,
+    Sleep,
+    ToolCall,
+)
 from agentrt.core.errors import (
     ContextOverflow,
     Denied,
@@ -21,6 +32,7 @@ from agentrt.core.messages import Message, Model, Reply, Request
 from agentrt.core.settings import Settings
 from agentrt.core.structured import adapter, shape
 from agentrt.core.tool import Tool
+from agentrt.core.values import rebuild
 
 T = TypeVar("T")
 ATTEMPTS = 3  # at a usable reply
@@ -32,10 +44,16 @@ class Context:
     goal: str = ""
     settings: Settings = field(default_factory=Settings)
     label: str = ""
+    # Each model or tool call is added to all of these, one for each sub-agent that it is inside.
+    trails: tuple[list[tuple[Call, Outcome]], ...] = ()
 
     def task(self, label: str) -> "Context":
         """A context whose calls are shown under `label`."""
         return replace(self, label=f"{self.label} / {label}" if self.label else label)
+
+    def is_kin(self, other: object) -> bool:
+        """Whether that is a context of the same run."""
+        return isinstance(other, Context) and other.settings is self.settings
 
     @overload
     async def model(
@@ -43,6 +61,7 @@ class Context:
     ) -> T: ...
     @overload
     async def model(self, prompt: str | Sequence[Message], **options: Any) -> str: ...
+    @must_be_awaited
     async def model(
         self, prompt: str | Sequence[Message], *, output: Any = str, **options: Any
     ) -> Any:
@@ -82,9 +101,10 @@ class Context:
         """
         asked = len(request.messages)
         for _ in range(ATTEMPTS):
-            outcome = await ModelCall(request, model, keep, task=self.label)
+            outcome = await self._make(ModelCall(request, model, keep, task=self.label))
             if outcome.error is not None:
-                raise OverBudget(outcome.error, outcome.call)
+                kind = ModelError if outcome.reason == "rejected" else OverBudget
+                raise kind(outcome.error, outcome.call)
             reply: Reply = adapter(Reply).validate_python(outcome.value)
             match reply.stop:
                 case "end" | "tools":
@@ -110,8 +130,11 @@ class Context:
     async def call(self, tool: Tool[..., Coroutine[Any, Any, T]], /, **arguments: Any) -> T: ...
     @overload
     async def call(self, tool: Tool[..., T], /, **arguments: Any) -> T: ...
+    @must_be_awaited
     async def call(self, tool: Tool[..., Any], /, **arguments: Any) -> Any:
         """Run a tool. Raises `ToolError` if it fails, and `Denied` if a person refuses it."""
+        if isinstance(tool, Tool) and tool.inline:  # its error names every call that led to it
+            return await tool.function(self.task(tool.name), **tool.validate(arguments))
         outcome = await self.attempt(tool, arguments)
         if outcome.denied:
             raise Denied(f"{tool.name} was denied: {outcome.error}")
@@ -119,25 +142,41 @@ class Context:
             raise ToolError(f"{tool.name} failed: {outcome.error}", outcome.call)
         return outcome.value
 
-    async def attempt(self, tool: Tool[..., Any], arguments: dict[str, Any]) -> Outcome:
-        """Like `call`, but a failure is returned as the outcome."""
+    async def attempt(
+        self,
+        tool: Tool[..., Any],
+        arguments: dict[str, Any],
+        *,
+        by_model: bool = False,
+        repeats: str = "",
+    ) -> Outcome:
+        """Like `call`, but a failure is returned as the outcome. For the options see `ToolCall`."""
         if not isinstance(tool, Tool):
             raise UsageError(f"ctx.call needs a @tool or an agent's as_tool(), not {tool!r}.")
         try:
-            arguments = tool.validate(arguments)
             if tool.inline:
-                return Outcome(await tool.function(self.task(tool.name), **arguments))
+                return Outcome(await self.call(tool, **arguments))
+            arguments = tool.validate(arguments)
         except ToolError as error:
-            return Outcome(error=str(error), call="".join(error.calls[:1]))
-        outcome = await ToolCall(tool, arguments, task=self.label)
+            return Outcome(error=str(error))
+        call = ToolCall(tool, arguments, repeats, task=self.label, by_model=by_model)
+        outcome = await self._make(call)
         if outcome.error is not None:
             return outcome
-        return Outcome(tool.restore(outcome.value), call=outcome.call)
+        value = outcome.value if by_model else rebuild(outcome.value)
+        return Outcome(tool.restore(value), call=outcome.call)
+
+    async def _make(self, call: Call) -> Outcome:
+        outcome = await call
+        for trail in self.trails:
+            trail.append((call, outcome))
+        return outcome
 
     @overload
     async def gather(self, branches: Iterable[Awaitable[T]], /) -> tuple[T, ...]: ...
     @overload
     async def gather(self, *branches: Awaitable[Any]) -> tuple[Any, ...]: ...
+    @must_be_awaited
     async def gather(self, *branches: Any) -> tuple[Any, ...]:
         """Run branches at the same time, and return their results in the order given."""
         if len(branches) == 1 and not inspect.isawaitable(branches[0]):
@@ -148,6 +187,7 @@ class Context:
             )
         return await Gather(branches)
 
+    @must_be_awaited
     async def ask(self, question: str, *, proposal: str | None = None) -> str:
         """Wait for a person's answer. Approving a `proposal` makes it the answer."""
         outcome = await Question(question, proposal, task=self.label)
@@ -155,14 +195,17 @@ class Context:
             raise Denied(outcome.error)
         return str(outcome.value)
 
+    @must_be_awaited
     async def now(self) -> datetime:
         """The time when the run first reached this line."""
         return datetime.fromtimestamp((await Now(task=self.label)).value, UTC)
 
+    @must_be_awaited
     async def sleep(self, seconds: float) -> None:
         """Wait. Time during which no process drives the run counts too."""
         await Sleep(float(seconds), task=self.label)
 
+    @must_be_awaited
     async def halt(self, reason: str) -> None:
         """Stop the run as failed. A resume continues from the next line."""
         await Halt(reason, task=self.label)

@@ -1,5 +1,7 @@
 """Every error that agentrt raises on purpose. Their messages are written for people."""
 
+from collections.abc import Callable, Iterable
+
 
 class AgentrtError(Exception):
     """Something went wrong that one clear line can explain."""
@@ -21,6 +23,10 @@ class ChangedCode(AgentrtError):
     """Today's code cannot continue what earlier code stored."""
 
 
+class MissingSecret(AgentrtError):
+    """Stored text held a credential that this process does not know."""
+
+
 class Outage(AgentrtError):
     """A service could not answer. This is never recorded as the result of a call.
 
@@ -39,6 +45,10 @@ class Outage(AgentrtError):
 
 class TooManyTokens(Outage):
     """The model cannot write as much as was allowed for. The next attempt allows for less."""
+
+
+class Rejected(Outage):
+    """The provider will not take what this one request holds. That is the call's own failure."""
 
 
 class InDoubt(AgentrtError):
@@ -79,6 +89,20 @@ class ContextOverflow(ModelError):
 
 class OverBudget(CallError):
     """A call made with `keep=` would have spent the share that it was told to leave."""
+
+
+def causes(
+    error: BaseException, also: Callable[[BaseException], Iterable[BaseException]] = lambda _: ()
+) -> list[BaseException]:
+    """The error, and every one that it wraps or was raised while handling."""
+    found, seen = [error], {id(error)}
+    for one in found:
+        grouped = one.exceptions if isinstance(one, BaseExceptionGroup) else ()
+        for inner in (one.__cause__, one.__context__, *grouped, *also(one)):
+            if inner is not None and id(inner) not in seen:
+                seen.add(id(inner))
+                found.append(inner)
+    return found
 
 
 def describe(error: BaseException) -> str:

@@ -8,9 +8,11 @@ new field must be left out of it while it has its default, or no recorded call w
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
+
+from agentrt.core.secrets import mask
 
 Stop = Literal["end", "tools", "max_tokens", "pause", "refusal", "overflow", "invalid"]
 
@@ -89,6 +91,19 @@ class Message:
         )
 
     @cached_property
+    def _masked(self) -> "Message | None":
+        """None if it needs no change. A provider's own blocks go back exactly as they came."""
+        if self.raw:
+            return None
+        changed = replace(
+            self,
+            text=mask(self.text),
+            calls=tuple(replace(call, arguments=mask(call.arguments)) for call in self.calls),
+            results=tuple(replace(result, text=mask(result.text)) for result in self.results),
+        )
+        return None if changed == self else changed
+
+    @cached_property
     def size(self) -> int:
         """An upper bound on its tokens: none is shorter than a byte, and framing is small."""
         parts = [self.raw] if self.raw else [self.text, *(c.name + c.arguments for c in self.calls)]
@@ -114,6 +129,15 @@ class Request:
             "final": self.final,
             "max_tokens": self.max_tokens,
         }
+
+    def masked(self) -> "Request":
+        """As a model may see it: without the credentials that this process knows."""
+        return replace(
+            self,
+            messages=tuple(message._masked or message for message in self.messages),
+            system=mask(self.system),
+            tools=tuple(ToolSpec(t.name, mask(t.description), mask(t.schema)) for t in self.tools),
+        )
 
 
 PINNED = (Request, Message, ToolSpec, ToolUse, ToolResult)  # the types with a `stored_form`

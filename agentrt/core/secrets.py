@@ -1,53 +1,168 @@
-"""Keeping credentials out of everything that is stored or printed.
+"""Keeping credentials out of what is stored, printed or sent to a model.
 
-Known values are removed from all text. Patterns that merely look like credentials are removed only
-from errors, goals and settings, because a manual may well print an example of one.
+Text has three forms:
+- true: what phases and tools get, live and after a resume.
+- sealed: what is stored. A known credential is `[redacted:NAME#fingerprint]`. A character that
+  databases reject, or that would look like the start of a marker, is U+FFFD and `{hex}`.
+- masked: what people and models see. A credential is `[redacted:NAME]`, which nothing expands.
+
+`reveal` undoes `seal` exactly. Guessing by pattern, in `scrub`, is only for messages to people.
 """
 
+import json
 import re
-from collections.abc import Mapping
-from urllib.parse import unquote
+from collections.abc import Callable, Iterator, Mapping
+from hashlib import sha256
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
 
+from agentrt.core.errors import MissingSecret
 from agentrt.core.text import valid
 
 MASK = "[redacted]"
+MARKER = re.compile(r"\[redacted:([\w.-]+)(?:#[0-9a-f]{8})?\]")
 _NAME = re.compile(r"(?i)(key|token|secret|password|passwd|authorization|cookie)$")
 _IN_URL = re.compile(
     r"(?i)(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)"
-    r"|([?&][\w-]{0,30}(?:key|token|secret|password|signature)=)([^\s&#'\"]+)"
+    r"|([?&](?:key|token|(?:[\w-]{0,20}(?:api|access|auth|private|subscription)[_-]?(?:key|token))"
+    r"|[\w-]{0,30}(?:secret|password|signature))=)([^\s&#'\"]+)"
 )
-_KEY = re.compile(r"\bsk-[A-Za-z0-9_-]{16,}")
-_known: tuple[str, ...] = ()
+_KEY = re.compile(r"\bsk-(?=[\w-]{0,200}[A-Za-z0-9]{20})[\w-]+")
+_TO_ESCAPE = r"[\x00\ud800-\udfff]|\ufffd(?=\{)|\[(?=redacted:[\w.-]+#)"
+_SEALED = re.compile(r"\[redacted:([\w.-]+)#([0-9a-f]{8})\]|\ufffd\{([0-9a-f]{4})\}")
 
 
-def learn(value: str) -> None:
+class _Known:
+    """Each spelling of each credential, with the name of its variable. It never changes."""
+
+    def __init__(self, names: dict[str, str]) -> None:
+        self.names = names
+        longest_first = sorted(names, key=len, reverse=True)
+        self.pattern = re.compile("|".join([*map(re.escape, longest_first), _TO_ESCAPE]))
+
+
+_known = _Known({})
+_learned: set[str] = set()
+
+
+def learn(name: str, value: str) -> None:
     """Remember a credential for the life of the process."""
     global _known
-    # A password such as "postgres" is also a word, and masking it would garble honest text.
-    wordlike = len(value) < 8 or (len(value) < 16 and re.fullmatch(r"[A-Za-z_. -]+", value))
-    if not wordlike and value != MASK and value not in _known:
-        _known = tuple(sorted((*_known, value), key=len, reverse=True))
+    if value in _learned or _wordlike(value) or MASK in value or MARKER.search(value):
+        return
+    name = re.sub(r"[^\w.-]", "", name, flags=re.ASCII).lstrip("-") or "credential"
+    while value not in _known.names:  # another thread may be learning too
+        _known = _Known(dict.fromkeys(_spellings(value), name) | _known.names)
+    _learned.add(value)
 
 
-def learn_from(settings: Mapping[str, str]) -> None:
+def learn_from(
+    settings: Mapping[str, str], is_file: Callable[[str], bool] = lambda value: False
+) -> None:
     """Learn the credentials among environment variables, headers or options."""
     for name, value in settings.items():
-        if _NAME.search(name) and not value.startswith(("/", "~", "./")):
-            learn(value.removeprefix("Bearer ").strip())
+        if _NAME.search(name) and not is_file(value):
+            learn(name, value.removeprefix("Bearer ").strip())
         if "://" in value:
             for found in _IN_URL.finditer(value):
-                learn(found[2] or found[4])
-                learn(unquote(found[2] or found[4]))
+                learn(name, found[2] or found[4])
+                learn(name, unquote(found[2] or found[4]))
+
+
+def _wordlike(value: str) -> bool:
+    # A password such as "postgres" is also a word, and masking it would garble honest text.
+    return len(value) < 8 or bool(len(value) < 16 and re.fullmatch(r"[A-Za-z_. -]+", value))
+
+
+def _spellings(value: str) -> Iterator[str]:
+    raw = value.encode(errors="replace")
+    in_json = json.dumps(value)[1:-1]
+    yield from (value, in_json, in_json.replace("/", "\\/"), json.dumps(in_json)[1:-1])
+    yield from (json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1])
+    yield from (quote(raw), quote(raw, safe=""), quote_plus(raw), raw.decode("latin-1"))
+    # A search or a range of lines shows only a part of a key file.
+    yield from re.findall(r"(?m)^[A-Za-z0-9+/=]{24,}(?=\r?$)", value)
+
+
+def seal(text: str, salt: str) -> str:
+    """`salt` ties the markers to one run and its forks, so that an imported one expands nothing."""
+    known = _known
+    usual = text.isascii() and "\0" not in text and "[redacted:" not in text
+    if usual and not any(map(text.__contains__, known.names)):
+        return text
+
+    def marker(found: re.Match[str]) -> str:
+        if name := known.names.get(found[0]):
+            return f"[redacted:{name}#{_fingerprint(found[0], salt)}]"
+        return f"\ufffd{{{ord(found[0]):04x}}}"
+
+    return known.pattern.sub(marker, text)
+
+
+def is_sealed(text: str) -> bool:
+    """Whether stored text may differ from its true form."""
+    return "[redacted:" in text or "\ufffd{" in text
+
+
+def reveal(sealed: str, salt: str, *, strict: bool = True) -> str:
+    """Unless it is `strict`, a credential that this process lacks stays masked."""
+
+    def true(found: re.Match[str]) -> str:
+        if found[3]:
+            return chr(int(found[3], 16))
+        for value in _known.names:
+            if _fingerprint(value, salt) == found[2]:
+                return value
+        if strict:
+            raise MissingSecret(
+                f"The run holds the value of {found[1]}, which is never stored. That is not set "
+                "here, or has changed, or the run was imported. Set it as it was, and try again."
+            )
+        return f"[redacted:{found[1]}]"
+
+    return _SEALED.sub(true, sealed) if is_sealed(sealed) else sealed
+
+
+def masked(sealed: str) -> str:
+    """The masked form of stored text. It does not depend on what this process knows."""
+    if not is_sealed(sealed):
+        return sealed
+    return _SEALED.sub(
+        lambda found: valid(chr(int(found[3], 16))) if found[3] else f"[redacted:{found[1]}]",
+        sealed,
+    )
+
+
+def mask(text: str) -> str:
+    """The masked form of true text."""
+    return masked(seal(text, ""))
 
 
 def clean(text: str) -> str:
-    """Valid text without any known credential."""
-    for secret in _known:
-        if secret in text:
-            text = text.replace(secret, MASK)
-    return valid(text)
+    """Valid text in which every known credential, and every marker, is just `MASK`."""
+    return MARKER.sub(MASK, mask(text))
+
+
+def guesses(text: str) -> list[str]:
+    """What is shaped like a credential: a password or a key in a URL, or a provider's key."""
+    return [found[2] or found[4] for found in _IN_URL.finditer(text)] + _KEY.findall(text)
 
 
 def scrub(text: str) -> str:
     """`clean`, and also without anything shaped like a credential."""
     return _KEY.sub(MASK, _IN_URL.sub(lambda found: (found[1] or found[3]) + MASK, clean(text)))
+
+
+def each_text(data: Any, change: Callable[[str], str]) -> Any:
+    """Plain data with every string changed, keys included."""
+    if isinstance(data, str):
+        return change(data)
+    if isinstance(data, list):
+        return [each_text(item, change) for item in data]
+    if isinstance(data, dict):
+        return {change(key): each_text(item, change) for key, item in data.items()}
+    return data
+
+
+def _fingerprint(value: str, salt: str) -> str:
+    return sha256(f"{salt} {value}".encode(errors="replace")).hexdigest()[:8]

@@ -4,17 +4,18 @@ Invariants:
 - A call's id is its place in the program: `step.position`, and inside a gather
   `step.position.branch.position`. It never depends on which call finished first.
 - A gather gives its results in input order, and raises only once every branch has settled.
-- A phase can await nothing but calls and gathers.
+- A phase can await nothing but calls, gathers and notes, and must await each call that it makes.
 """
 
 from collections import deque
-from collections.abc import Awaitable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentrt.core.calls import Call, Gather, Outcome, in_phase
-from agentrt.core.errors import AgentrtError, CallError
+from agentrt.core.awaiting import Watch, in_phase
+from agentrt.core.calls import Call, Gather, Note, Outcome
+from agentrt.core.errors import AgentrtError, CallError, causes
 
 
 @dataclass(slots=True, eq=False)
@@ -29,30 +30,61 @@ class _Branch:
     error: Exception | None = None
 
 
-def follows(later: str, earlier: str) -> bool:
-    """Whether one call could be asked for only after another of the same step had ended."""
-    for depth, (a, b) in enumerate(zip(later.split("."), earlier.split("."), strict=False)):
-        if a != b:
-            return depth % 2 == 1 and int(a) > int(b)  # at an even depth they are sibling branches
-    return False
+class Places:
+    """A set of call ids from one step."""
+
+    def __init__(self, ids: Iterable[str]) -> None:
+        self._last: dict[str, tuple[int, str]] = {}  # the furthest that each branch got
+        for call in ids:
+            for branch, position in _positions(call):
+                self._last[branch] = max(self._last.get(branch, (0, "")), (position, call))
+
+    def after(self, call: str) -> str | None:
+        """One of them that could be asked for only once this call had ended."""
+        for branch, position in _positions(call):
+            if (last := self._last.get(branch)) and last[0] > position:
+                return last[1]
+        return None
+
+
+def _positions(call: str) -> Iterator[tuple[str, int]]:
+    parts = call.split(".")
+    return ((".".join(parts[:at]), int(parts[at])) for at in range(1, len(parts), 2))
 
 
 class Stepper:
-    def __init__(self, step: int, phase: Awaitable[Any]) -> None:
+    def __init__(
+        self,
+        step: int,
+        phase: Awaitable[Any],
+        is_context: Callable[[object], bool] = lambda value: False,
+    ) -> None:
         self._root = _Branch(str(step), phase.__await__())
         self._ready: deque[tuple[_Branch, Any, Exception | None]] = deque(
             [(self._root, None, None)]
         )
         self._blocked: dict[str, _Branch] = {}
+        self._watch = Watch(is_context)
+        # By the id of an error that a gather raised: the errors of all its branches.
+        self._siblings: dict[int, list[Exception]] = {}
+        self.notes: list[Note] = []
         self.done = False
 
     def advance(self) -> list[tuple[str, Call]]:
         """Run every branch that can move, and return the calls they newly ask for."""
-        marker = in_phase.set(True)
+        marker = in_phase.set(self._watch)
         try:
-            return self._advance()
+            asked = self._advance()
         finally:
             in_phase.reset(marker)
+        if not self._root.error:  # which would be the better explanation
+            self._watch.check(ended=self.done)
+        return asked
+
+    def failed_calls(self, error: BaseException) -> list[str]:
+        """The calls whose failures led to an error, however the phase wrapped or gathered them."""
+        errors = causes(error, lambda one: self._siblings.get(id(one), ()))
+        return [call for one in errors if isinstance(one, CallError) for call in one.calls]
 
     def _advance(self) -> list[tuple[str, Call]]:
         asked = []
@@ -65,6 +97,10 @@ class Stepper:
                 continue
             except Exception as failure:
                 self._settle(branch, None, failure)
+                continue
+            if isinstance(awaited, Note):
+                self.notes.append(awaited)
+                self._ready.appendleft((branch, None, None))
                 continue
             branch.position += 1
             place = f"{branch.path}.{branch.position}"
@@ -123,10 +159,8 @@ class Stepper:
         if parent.unsettled:
             return
         children, parent.children = parent.children, []
-        others = [child.error for child in children if child.error]
-        first = others.pop(0) if others else None
-        if isinstance(first, CallError):  # one resume should retry them all, not one each
-            first.calls += [
-                c for other in others if isinstance(other, CallError) for c in other.calls
-            ]
+        errors = [child.error for child in children if child.error]
+        first = errors[0] if errors else None
+        if errors:  # one resume should retry them all, not one each
+            self._siblings.setdefault(id(first), []).extend(errors)
         self._ready.append((parent, tuple(child.value for child in children), first))

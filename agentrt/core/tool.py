@@ -4,19 +4,21 @@ import inspect
 import json
 import re
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, get_type_hints, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import PydanticUserError, ValidationError
 
-from agentrt.core.calls import in_phase
+from agentrt.core.awaiting import in_phase
 from agentrt.core.errors import ToolError, UsageError
 from agentrt.core.messages import ToolSpec
 from agentrt.core.settings import Settings
+from agentrt.core.signature import Signature, hints, parameter_of, underlying
 from agentrt.core.structured import adapter, problems
+from agentrt.core.values import as_declared, plain, round_trip
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -51,6 +53,8 @@ class Tool(Generic[P, R]):
     recover: Callable[..., Any] | None = None
     preview: Callable[..., str] | None = None
     opens: str = ""  # the argument, if any, that must be an address the model was given
+    reads: bool = False  # it changes nothing, though a model may not make the same call twice
+    takes_markers: bool = False  # its arguments may hold a masked credential
     inline: bool = False  # runs inside the phase and makes its own calls, as a sub-agent does
     schema: dict[str, Any] | None = field(default=None, repr=False)  # if not from the type hints
 
@@ -61,6 +65,8 @@ class Tool(Generic[P, R]):
             )
         if callable(self.approval) or callable(self.idempotent):
             raise UsageError(f"Tool {self.name}: approval and idempotent are True or False.")
+        if inspect.isasyncgenfunction(underlying(self.function)):
+            raise UsageError(f"Tool {self.name} must return its result, and not yield it.")
         if self.retries and not self.idempotent:
             raise UsageError(f"Tool {self.name}: only an idempotent tool may have retries.")
 
@@ -72,79 +78,88 @@ class Tool(Generic[P, R]):
             )
         return self.function(*args, **kwargs)
 
+    @property
+    def has_effects(self) -> bool:
+        """A charge that is safe to retry under its idempotency key is still a side effect."""
+        return not (self.idempotent and (self.repeats or self.reads))
+
     @cached_property
-    def _hints(self) -> dict[str, Any]:
-        return get_type_hints(self.function, include_extras=True)
+    def signature(self) -> Signature:
+        first = next(iter(inspect.signature(self.function).parameters), None)
+        return Signature(self.name, self.function, first if self.inline else self.context_parameter)
 
     @property
     def returns(self) -> Any:
-        return self._hints.get("return", Any)
+        return self.signature.result_type
 
     @cached_property
     def context_parameter(self) -> str | None:
         return context_parameter(self.function)
 
     @cached_property
-    def _arguments(self) -> type[BaseModel]:
-        parameters = list(inspect.signature(self.function).parameters.values())
-        fields: dict[str, Any] = {}
-        for parameter in parameters[self.inline :]:
-            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
-                raise UsageError(
-                    f"Tool {self.name}: every parameter must be one that can be named."
-                )
-            if parameter.name != self.context_parameter:
-                default = ... if parameter.default is parameter.empty else parameter.default
-                # Aliases let a parameter be called "schema" or "json", which pydantic reserves.
-                fields[f"{parameter.name}_"] = (
-                    self._hints.get(parameter.name, Any),
-                    Field(default, alias=parameter.name),
-                )
-        return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-
-    @cached_property
     def spec(self) -> ToolSpec:
         schema = self.schema
         if schema is None:
-            schema = self._arguments.model_json_schema()
+            schema = self.signature.model.model_json_schema()
             for part in (schema, *schema["properties"].values()):
                 part.pop("title", None)
         return ToolSpec(self.name, self.description, json.dumps(schema, ensure_ascii=False))
 
     @cached_property
+    def result_schema(self) -> str:
+        """By which a person's result for a call in doubt is checked. Empty if any text will do."""
+        with suppress(PydanticUserError):
+            if self.returns not in (str, Any, type(None)):
+                return json.dumps(adapter(self.returns).json_schema())
+        return ""
+
+    @property
     def defaults(self) -> dict[str, Any]:
-        parameters = inspect.signature(self.function).parameters.values()
-        return {p.name: p.default for p in parameters if p.default is not p.empty}
+        return {} if self.schema is not None else self.signature.defaults
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The given arguments in their declared types. Defaults stay out, so they may change."""
         if self.schema is not None:
             return arguments
         try:
-            checked = self._arguments.model_validate(arguments)
+            return self.signature.validate(arguments)
         except ValidationError as error:
             raise ToolError(f"Bad arguments for {self.name}: {problems(error)}.") from None
-        return {name[:-1]: value for name, value in vars(checked).items() if name[:-1] in arguments}
+
+    def completed(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments if self.schema is not None else self.signature.completed(arguments)
 
     def from_text(self, text: str) -> Any:
-        """A result that a person typed: JSON, unless the tool returns text."""
+        """A result that a person typed. Raises `ValidationError` if it does not fit."""
+        if self.returns is type(None):
+            return None
+        if self.returns not in (str, Any):
+            with suppress(ValueError):
+                return as_declared(self.returns, json.loads(text))
+        return as_declared(self.returns, text)
+
+    def to_store(self, result: Any) -> Any:
+        """The form from which `restore` gives the result whole. Raises `Unstorable`."""
+        if type(result) is str:
+            return result
         try:
-            return text if self.returns in (str, Any) else json.loads(text)
-        except ValueError:
-            return text
+            expected = as_declared(self.returns, result)
+        except ValidationError:  # as when a tool that is declared to give text gives a Path
+            expected = result
+            with suppress(ValidationError):
+                expected = as_declared(self.returns, plain(result))
+        return round_trip(result, self.restore, expected)[0]
 
     def restore(self, stored: Any) -> Any:
         """A stored result in the declared return type, or as it is if it does not fit that."""
         try:
-            return adapter(self.returns).validate_python(stored)
-        except (ValidationError, PydanticUserError):
+            return as_declared(self.returns, stored)
+        except ValidationError:
             return stored
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:
-    return next(
-        (name for name, hint in get_type_hints(function).items() if hint is ToolContext), None
-    )
+    return parameter_of(function, ToolContext)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -159,6 +174,8 @@ class ToolOptions(TypedDict, total=False):
     recover: Callable[..., Any]
     preview: Callable[..., str]
     opens: str
+    reads: bool
+    takes_markers: bool
 
 
 @overload
@@ -180,11 +197,18 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """
     if function is None:
         return lambda function: tool(function, **options)
-    options.setdefault("name", getattr(function, "__name__", ""))
-    options.setdefault("description", inspect.getdoc(function) or "")
+    named = function if hasattr(function, "__name__") else underlying(function)
+    options.setdefault("name", getattr(named, "__name__", type(named).__name__))
+    options.setdefault("description", inspect.getdoc(named) or "")
     options.setdefault("repeats", options.get("idempotent", False))
     made = Tool(function, **options)
     try:
+        for name, hint in hints(function).items():
+            if getattr(hint, "__module__", "") == "agentrt.core.context":
+                raise UsageError(
+                    f"Tool {made.name}: {name} is a Context, which only a phase has. A tool can "
+                    "take a ToolContext."
+                )
         _ = made.spec  # fail where the tool is defined, not in the middle of a run
     except (PydanticUserError, NameError) as error:
         reason = str(error).split(". ")[0].splitlines()[0]

@@ -61,7 +61,7 @@ class Claude:
             "aws_secret_key",
             "aws_session_token",
         ):
-            secrets.learn(getattr(self._client, kind, None) or "")
+            secrets.learn(kind, getattr(self._client, kind, None) or "")
 
     async def aclose(self) -> None:
         await self._client.close()

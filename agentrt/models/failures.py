@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 
 from agentrt.core.budget import SHORTEST_REPLY
-from agentrt.core.errors import Outage, TooManyTokens, describe
+from agentrt.core.errors import Outage, Rejected, TooManyTokens, describe
 from agentrt.core.messages import Message, Reply
 from agentrt.core.text import one_line
 
@@ -20,6 +20,14 @@ _REPLY_LIMIT = re.compile(
     r"(?i)max_(completion_)?tokens.*(too large|maximum|at most|exceed|less than)"
 )
 _NEEDS_MONEY = re.compile(r"spend_limit_reached|insufficient_quota")
+# Some servers answer 400 to what would be wrong with any request: a key, a model, an option.
+_ANY_REQUEST = re.compile(
+    r"(?i)api[ _-]?key|authenticat|credential|credit|billing|quota|usage limit|organi[sz]ation"
+    r"|location is not|(invalid|unknown|no such|not a valid|not found|deprecated)\W+model"
+    r"|\bmodel\b.{0,100}(not (found|exist|supported|available|loaded|support)|invalid|retired)"
+    r"|model(_not_found|:)|does(n't| not) support (tools|thinking)|tool.choice|effort"
+    r"|(unsupported|unknown|unrecogni[sz]ed)[ _](parameter|request argument)"
+)
 _PASSING = re.compile(r"overloaded|api_error|rate_limit|timeout|server_error")
 
 
@@ -43,6 +51,10 @@ def overflow_or_raise(name: str, error: Exception, max_tokens: int) -> Reply:
         raise TooManyTokens(f"{name}: {detail}", transient=True, billed=False) from error
     if status == 413 or (status == 400 and _OVERFLOW.search(str(body))):
         return Reply(Message("assistant"), "overflow", detail=detail)
+    if status in (400, 422) and not (
+        _ANY_REQUEST.search(str(body)) or _NEEDS_MONEY.search(str(body))
+    ):
+        raise Rejected(f"{name} answered {status}: {detail}", billed=False) from error
     wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
     advice = {401: " Check the API key.", 404: " Check --model and --base-url."}.get(status, "")
     raise Outage(

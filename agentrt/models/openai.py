@@ -42,7 +42,7 @@ class OpenAI:
         self._effort = effort
         self._client: Any = (client or _client(base_url, timeout)).with_options(max_retries=0)
         self._async = inspect.iscoroutinefunction(self._client.close)
-        secrets.learn(self._client.api_key or "")
+        secrets.learn("api_key", self._client.api_key or "")
 
     async def aclose(self) -> None:
         await self._client.close()

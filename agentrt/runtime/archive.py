@@ -22,6 +22,7 @@ from agentrt.core.text import valid
 from agentrt.runtime.loading import BUILT_IN
 from agentrt.runtime.options import checked_id
 from agentrt.runtime.run import Run
+from agentrt.runtime.shareable import shareable
 from agentrt.store.base import Store
 from agentrt.store.opening import open_store
 from agentrt.store.packing import digest
@@ -35,7 +36,7 @@ from agentrt.store.records import (
 )
 from agentrt.store.unpacking import REFERENCE, Measure, Row, Unpacker
 
-FORMAT, VERSION = "agentrt-run", 1
+FORMAT, VERSION = "agentrt-run", 2
 LARGEST_FILE = 500_000_000  # bytes
 LARGEST_EXPANSION = 128_000_000  # characters, beyond twenty times the file's own size
 # Settings that choose no code, command, folder or address, and raise no ceiling.
@@ -62,26 +63,17 @@ class _Contents:
 
 
 def export_run(run: Run, path: Path) -> None:
-    store, record = run.store, run.refresh().record
-    # A live run may have moved on since its row was read.
-    steps, calls = store.steps(record, 0, record.step), store.calls(record, 0, record.step + 1)
-    run.values.load(
-        [
-            record.result,
-            *(s.state for s in steps),
-            *(t for c in calls for t in (c.request, c.result)),
-        ]
-    )
-    rows = run.values.rows
+    copy = shareable(run.refresh())
+    rows = copy.rows
     needs = {
         name: [*REFERENCE.findall(row.json), *filter(None, [row.previous])]
         for name, row in sorted(rows.items())
     }
     contents = {
-        "run": asdict(replace(record, key=0, owner="")),
-        "steps": list(map(asdict, steps)),
-        "calls": list(map(asdict, calls)),
-        "answers": list(map(asdict, store.answers(record))),
+        "run": asdict(replace(copy.run, key=0, owner="")),
+        "steps": list(map(asdict, copy.steps)),
+        "calls": list(map(asdict, copy.calls)),
+        "answers": list(map(asdict, copy.answers)),
         "events": list(map(asdict, run.events)),
         "values": [list(rows[name]) for name in TopologicalSorter(needs).static_order()],
     }
@@ -100,14 +92,17 @@ def import_run(
 ) -> Run:
     """Add an exported run, whole or not at all."""
     contents = _read(Path(path))
-    return _add(open_store(runs_dir), contents, id)
+    # Another family, so that none of its markers can stand for a credential of this user's.
+    return _add(open_store(runs_dir), contents, id, secrets.token_hex(8))
 
 
 def import_into(store: Store, path: Path) -> Run:
-    return _add(store, _read(path), None)
+    """For a replay, which can send nothing anywhere."""
+    contents = _read(path)
+    return _add(store, contents, None, contents.run.family)
 
 
-def _add(store: Store, contents: _Contents, run_id: str | None) -> Run:
+def _add(store: Store, contents: _Contents, run_id: str | None, family: str) -> Run:
     run = contents.run
     claimed = json.loads(run.settings)
     claimed = claimed.get("imported") or claimed
@@ -123,7 +118,8 @@ def _add(store: Store, contents: _Contents, run_id: str | None) -> Run:
     record = replace(
         run,
         id=checked_id(run_id or run.id),
-        family=secrets.token_hex(8),
+        generated=0 if run_id else run.generated,
+        family=family,
         settings=json.dumps(settings),
         status=status,
         owner="",
@@ -137,6 +133,9 @@ def _add(store: Store, contents: _Contents, run_id: str | None) -> Run:
     for call in contents.calls:
         if call.kind == "tool" and call.reason == "approval":
             call.note = ""  # it would be shown in place of the arguments
+        if call.reason == "approval" and not _matches_digest(call):
+            call.status, call.reason = "new", ""  # so it is asked about afresh, as it really is
+        call.returns = ""
     if not store.create(
         record, Batch(contents.values, contents.steps, contents.calls, answers, contents.events)
     ).result():
@@ -153,13 +152,14 @@ def _read(path: Path) -> _Contents:
         found = json.loads(data)
         if not isinstance(found, dict) or found.pop("format", None) != FORMAT:
             raise UsageError(f"{path} is not an exported agentrt run.")
-        if (version := found.pop("version", None)) != VERSION:
+        if (version := found.pop("version", None)) not in range(1, VERSION + 1):
             raise UsageError(
-                f"{path} has version {version}, and this agentrt reads {VERSION}. Upgrade agentrt."
+                f"{path} has version {version}, and this agentrt reads up to {VERSION}. "
+                "Upgrade agentrt."
             )
         _require(found.pop("sha256", None) == _checksum(found), "its checksum does not match")
         contents: _Contents = adapter(_Contents).validate_python(found)
-        _check_rows(contents)
+        _check_rows(contents, sealed=b"[redacted:" in data or "\ufffd{".encode() in data)
         _check_values(contents, LARGEST_EXPANSION + 20 * len(data))
         return contents
     except OSError as error:
@@ -169,7 +169,12 @@ def _read(path: Path) -> _Contents:
         raise UsageError(f"{path} is damaged, so nothing was imported: {why}.") from None
 
 
-def _check_rows(contents: _Contents) -> None:
+def _matches_digest(call: CallRecord) -> bool:
+    """A digest is of the true request, so this is false of one that holds a marker."""
+    return call.digest == digest(call.kind, call.name, call.request)
+
+
+def _check_rows(contents: _Contents, sealed: bool) -> None:
     run = contents.run
     for row in (run, *contents.steps, *contents.calls, *contents.answers, *contents.events):
         for name, value in asdict(row).items():  # type: ignore[call-overload]
@@ -186,10 +191,7 @@ def _check_rows(contents: _Contents) -> None:
     )
     _require(run.forked_at <= run.step, "it forks after its last step")
     for call in contents.calls:
-        _require(
-            call.digest == digest(call.kind, call.name, call.request),
-            "a call does not match its digest",
-        )
+        _require(sealed or _matches_digest(call), "a call does not match its digest")
     for call_id in [call.id for call in contents.calls] + [
         answer.call for answer in contents.answers
     ]:
@@ -199,8 +201,8 @@ def _check_rows(contents: _Contents) -> None:
         "an answer is doubled",
     )
     adapter(dict[str, list[str]]).validate_json(run.edges)
-    settings = adapter(Settings).validate_json(run.settings)
-    adapter(Settings).validate_python(settings.imported)
+    for text in (run.settings, *(e.text for e in contents.events if e.kind == "settings")):
+        adapter(Settings).validate_python(adapter(Settings).validate_json(text).imported)
 
 
 def _check_values(contents: _Contents, limit: int) -> None:

@@ -8,13 +8,13 @@ import asyncio
 import time
 from typing import Any
 
-from agentrt.core.calls import Outcome
+from agentrt.core.calls import Call, Outcome
 from agentrt.core.errors import describe
-from agentrt.core.secrets import scrub
+from agentrt.core.secrets import each_text, mask
 from agentrt.core.settings import Settings
 from agentrt.core.text import clip
-from agentrt.runtime.journal import Journal, outcome_of
-from agentrt.store.packing import plain
+from agentrt.core.values import plain
+from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
 from agentrt.threads import signals
 
@@ -22,10 +22,14 @@ LONGEST_ERROR = 20_000  # characters
 
 
 class Wait(Exception):
-    """The call can go no further until a person acts."""
+    """The call can go no further until a person acts. Without a sealed `note`, its last stays."""
 
-    def __init__(self, reason: str, note: str = "") -> None:
+    def __init__(self, reason: str, note: str | None = None) -> None:
         self.reason, self.note = reason, note
+
+
+class NotRun(Exception):
+    """The call fails before any attempt, for this reason."""
 
 
 class Attempts:
@@ -78,15 +82,19 @@ class Attempts:
             raise
         self.journal.in_flight.add(id(record))
 
-    def succeed(self, record: CallRecord, value: Any) -> Outcome:
+    def succeed(self, record: CallRecord, call: Call, value: Any) -> Outcome:
         value = plain(value)
-        return self._end(record, "done", value, result=self.journal.packer.pack(value))
+        self._end(record, status="done", result=self.journal.packer.pack(value), returns="")
+        return Outcome(each_text(value, mask) if call.by_model else value, call=record.id)
 
-    def fail(self, record: CallRecord, error: str) -> Outcome:
-        return self._end(record, "failed", None, error=clip(scrub(error), LONGEST_ERROR))
+    def fail(self, record: CallRecord, call: Call, error: str, reason: str = "") -> Outcome:
+        error = clip(self.journal.seal(error), LONGEST_ERROR)
+        self._end(record, status="failed", error=error, reason=reason)
+        return self.journal.outcome(record, call)
 
-    def deny(self, record: CallRecord, reason: str) -> Outcome:
-        return self._end(record, "denied", None, error=reason or "No reason was given.")
+    def deny(self, record: CallRecord, call: Call, sealed_reason: str) -> Outcome:
+        self._end(record, status="denied", error=sealed_reason or "No reason was given.")
+        return self.journal.outcome(record, call)
 
     def announce(self, record: CallRecord, error: BaseException, seconds: float) -> None:
         """Record that a failed attempt will be followed by another."""
@@ -98,9 +106,8 @@ class Attempts:
         )
         self.journal.save_soon()
 
-    def _end(self, record: CallRecord, status: str, value: Any, **fields: Any) -> Outcome:
+    def _end(self, record: CallRecord, *, reason: str = "", **fields: Any) -> None:
         now = time.time()
         self.journal.update(
-            record, status=status, reason="", started=record.started or now, ended=now, **fields
+            record, reason=reason, started=record.started or now, ended=now, **fields
         )
-        return outcome_of(record, value)

@@ -5,26 +5,33 @@ Invariants:
   step has been replayed as far as the journal goes.
 - No new side effect starts while a recorded one has not been asked for again.
 - An outcome, the checkpoint after it and the next intents share one commit when they can.
+- However it ends, it holds the run until its side effects have ended or are recorded as in doubt.
 """
 
+import asyncio
 import logging
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
+from agentrt.core.calls import Note
 from agentrt.core.context import Context
-from agentrt.core.errors import AgentrtError, CallError, ChangedCode, StoreError, describe
+from agentrt.core.errors import AgentrtError, ChangedCode, StoreError, describe
 from agentrt.core.secrets import scrub
-from agentrt.core.stepper import Stepper, follows
+from agentrt.core.stepper import Stepper
 from agentrt.core.text import clip, one_line
+from agentrt.core.values import Unstorable
 from agentrt.models.choosing import Models
 from agentrt.runtime.attempts import LONGEST_ERROR, Attempts
+from agentrt.runtime.failures import explain, withdraw
+from agentrt.runtime.invoking import Invoker
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.observer import Observer
 from agentrt.runtime.options import Setup
-from agentrt.runtime.scheduler import Pending, Scheduler, Stop, explain
+from agentrt.runtime.scheduler import Pending, Scheduler, Stop
 from agentrt.runtime.tool_calls import ToolCalls
 from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
@@ -47,23 +54,32 @@ class Driver:
         self.machine, self.run = machine, run
         self.journal = Journal(store, run, observers)
         self.first_state: dict[str, Any] | None = None  # of a new run, to save reading it back
-        self._context = Context(run.goal, setup.settings)
+        self._settings = setup.settings
         self._cleanup = AsyncExitStack()
         self._asked: dict[str, CallRecord] = {}  # in the open step
         attempts = Attempts(self.journal, setup.settings)
         models = Models(setup.settings, setup.model, machine.model, machine.models, self._cleanup)
-        self.tools = ToolCalls(attempts, dict(setup.resources), self._cleanup)
+        self._invoker = Invoker(attempts, dict(setup.resources), self._cleanup)
+        self.tools = ToolCalls(attempts, self._invoker)
         self.scheduler = Scheduler(attempts, ModelCalls(attempts, models), self.tools)
 
     async def drive(self) -> None:
         """Raises only if the run's end could not be recorded. The run is resumable either way."""
+        recorded, escaping = False, None
         try:
             self.journal.tell("begun")
-            stop = await self._until_stopped()
+            try:
+                stop = await self._until_stopped()
+            except (asyncio.CancelledError, KeyboardInterrupt, SystemExit) as error:
+                stop, escaping = self._cut_off(error)
             await self.scheduler.wind_down()
             await self._record_end(stop)
+            recorded = True
+            if escaping:
+                raise escaping
         finally:
-            self._let_go()
+            self.scheduler.abandon()
+            self._let_go(recorded)
             self.journal.tell("ended")
             try:
                 await self._cleanup.aclose()
@@ -72,12 +88,24 @@ class Driver:
                     "Cleaning up failed: %s", scrub(describe(error))
                 )
 
+    def _cut_off(self, error: BaseException) -> tuple[Stop, BaseException | None]:
+        """How the run stops, and what to raise once that is saved."""
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            self.scheduler.interrupt()
+            return Stop("interrupted"), error
+        if isinstance(error, asyncio.CancelledError):  # a timeout takes back its cancellation
+            advice = "No replay could repeat that. Give the tool a timeout= instead."
+            return Stop("failed", f"A phase was cut off by asyncio.timeout. {advice}"), None
+        return Stop("failed", explain(error)), None
+
     async def _until_stopped(self) -> Stop:
         run, journal, machine = self.run, self.journal, self.machine
         try:
             checkpoints = Checkpoints(machine.state, journal.packer)
             stored = self.first_state or await in_thread(journal.load)
             state, self.first_state = checkpoints.load(stored, machine.migrate), None
+            ctx = Context(journal.reveal(run.goal), self._settings)
             while run.phase != "done":
                 if run.step >= machine.max_steps:
                     raise AgentrtError(
@@ -85,10 +113,13 @@ class Driver:
                         "in its code to go on."
                     )
                 started = time.time()
-                following, state = machine.leave(run.phase, await self._step(state))
+                returned, notes = await self._step(state, ctx)
+                following, state = machine.leave(run.phase, returned)
                 if journal.checkpoint_pending:  # this step made no call, so nothing saved the last
                     await journal.save()
                 packed, state = checkpoints.save(state)
+                for note in notes:
+                    journal.note(note.kind, note.text, note.call)
                 journal.checkpoint(
                     StepRecord(
                         step=run.step + 1,
@@ -99,29 +130,36 @@ class Driver:
                         state=packed,
                     )
                 )
-            run.result = journal.packer.pack(machine.result(state))
+            run.result = self._packed_result(state)
             return Stop("done")
         except Stop as stop:
             return stop
-        except CallError as error:
-            return Stop("failed", f"{error}{self._withdraw(error.calls)}")
         except Exception as error:
             return Stop("failed", explain(error))
 
-    async def _step(self, state: Any) -> Any:
-        stepper = Stepper(
-            self.run.step + 1, self.machine.enter(self.run.phase, state, self._context)
-        )
+    def _packed_result(self, state: Any) -> str:
+        try:
+            return self.journal.packer.pack(self.machine.result(state))
+        except Unstorable as error:
+            raise AgentrtError(f"The run's output cannot be stored: {error}.") from None
+
+    async def _step(self, state: Any, ctx: Context) -> tuple[Any, list[Note]]:
+        phase = self.machine.enter(self.run.phase, state, ctx)
+        stepper, noted = Stepper(self.run.step + 1, phase, ctx.is_kin), 0
         held: list[Pending] = []
         self._asked.clear()
         try:
             while True:
                 self.scheduler.check_stop()
                 held += self._replay(stepper)
+                for note in stepper.notes[noted:]:
+                    if note.kind == "orphaned":
+                        self.journal.orphans.add(self._asked[note.call])
+                noted = len(stepper.notes)
                 if stepper.done:
-                    returned = stepper.result()
+                    returned = self._result(stepper)
                     self._refuse_if_owed()
-                    return returned
+                    return returned, stepper.notes
                 held = self._launch(held)
                 if not (outcomes := await self.scheduler.outcomes()):
                     if not self.scheduler.parked:
@@ -132,6 +170,13 @@ class Driver:
         finally:
             stepper.close()
 
+    def _result(self, stepper: Stepper) -> Any:
+        try:
+            return stepper.result()
+        except Exception as error:
+            standing = withdraw(self.journal, self._asked, stepper.failed_calls(error))
+            raise Stop("failed", explain(error) + standing) from None
+
     def _replay(self, stepper: Stepper) -> list[Pending]:
         """Run the phase as far as recorded outcomes take it, and give the calls that have none."""
         new = []
@@ -139,7 +184,7 @@ class Driver:
             for call_id, call in asked:
                 record = self._asked[call_id] = self.journal.find(call_id, call)
                 if record.finished:
-                    stepper.deliver(call_id, self.journal.outcome(record))
+                    stepper.deliver(call_id, self.journal.outcome(record, call))
                 else:
                     new.append((record, call))
         return new
@@ -168,35 +213,6 @@ class Driver:
                 f"Restore the code{way_out}"
             )
 
-    def _withdraw(self, call_ids: list[str]) -> str:
-        """A failure that nothing handled is an outage, not a result: let a resume try again.
-
-        With its outcome gone, an idempotent call runs again, and any other is in doubt.
-        """
-        failed = [self._asked[call_id] for call_id in call_ids if call_id in self._asked]
-        effects = [record for record in self._asked.values() if not record.idempotent]
-        for effect in effects:
-            # It may have undone earlier work, as a `finally` does, so going on would be wrong.
-            if any(follows(effect.id, record.id) for record in failed):
-                return (
-                    f"\nThe phase then called {effect.name}, so this failure stands. To start the "
-                    "step over, side effects included: agentrt fork "
-                    f"{self.run.id} --at {self.run.step}"
-                )
-        for record in failed:
-            if record.idempotent:
-                why = record.error or "no usable reply"
-                self.journal.note(
-                    "notice", f"Unhandled, so a resume tries it again: {why}", record.id
-                )
-                self.journal.update(record, status="new", result=None, error=None)
-            elif not self.journal.answer(record, record.attempts):
-                note = f"It raised an error, perhaps after acting: {record.error}"
-                self.journal.update(
-                    record, status="waiting", reason="in_doubt", note=note, error=None
-                )
-        return ""
-
     async def _record_end(self, stop: Stop) -> None:
         run, journal = self.run, self.journal
         if stop.status == "waiting":
@@ -213,14 +229,14 @@ class Driver:
         if journal.cancelled:
             run.status = "cancelled"
 
-    def _let_go(self) -> None:
+    def _let_go(self, recorded: bool) -> None:
         def unlock() -> None:
-            self.tools.join()
+            self._invoker.join()
             self.journal.store.unlock(self.run)
 
         # A free lock tells the next owner that our side effects have ended, unless the journal
-        # says otherwise. If that could not be written, the lock stays until they have.
-        if self.journal.failure and self.tools.still_running:
-            in_thread(unlock)
+        # says that they are in doubt. If it does not, the lock stays until they have.
+        if self._invoker.still_running and (not recorded or self.scheduler.exiting):
+            threading.Thread(target=unlock, daemon=True).start()
         else:
             self.journal.store.unlock(self.run)

@@ -6,13 +6,14 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from agentrt.core.errors import ChangedCode, UsageError
+from agentrt.core.values import Unstorable, exact, plain
 from agentrt.runtime import loading
 from agentrt.runtime.launching import new_id
 from agentrt.runtime.machine import Machine
 from agentrt.runtime.options import Options, checked_id, configure
 from agentrt.runtime.run import Run
 from agentrt.store.checkpoints import Checkpoints
-from agentrt.store.packing import Packer, Unstorable, plain
+from agentrt.store.packing import sealing_packer
 from agentrt.store.records import Batch, RunRecord, Spend
 
 
@@ -26,18 +27,18 @@ def fork(
 ) -> RunRecord:
     store, checkpoint = parent.store, parent.checkpoint(at)
     setup = configure(options, parent.record.settings)
-    packer = Packer()
+    packer = sealing_packer(parent.record.family)
     if edits:
         if machine is None or options.get("agent"):
             machine = loading.load(setup.settings.agent, setup.settings.directory)
         checkpoints = Checkpoints(machine.state, packer)
-        state = plain(checkpoints.load(parent.state(at), machine.migrate))
+        state = exact(checkpoints.load(parent.true_state(at, strict=True), machine.migrate))
         for name in edits.keys() - state.keys():
             raise UsageError(f"The state has no field '{name}'. Its fields: {', '.join(state)}.")
         try:
-            checkpoint = replace(
-                checkpoint, state=checkpoints.save(checkpoints.load(state | plain(edits)))[0]
-            )
+            plain(edits)  # which refuses what has no stored form
+            edited = checkpoints.load(state | {name: exact(new) for name, new in edits.items()})
+            checkpoint = replace(checkpoint, state=checkpoints.save(edited)[0])
         except (ChangedCode, Unstorable) as error:
             raise UsageError(
                 "The edit does not fit the state. "
@@ -48,6 +49,7 @@ def fork(
         parent.record,
         **asdict(Spend()),  # the parent paid for what is inherited
         id=checked_id(run_id) if run_id is not None else new_id(),
+        generated=int(run_id is None),
         uid=secrets.token_hex(8),
         settings=setup.stored(),
         parent=parent.id,

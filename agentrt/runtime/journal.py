@@ -7,33 +7,39 @@ matches is kept, so its cost still counts and undoing the code change finds it a
 import copy
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from agentrt.core import secrets
 from agentrt.core.calls import Call, Outcome
 from agentrt.core.errors import AgentrtError, StoreError, describe
 from agentrt.core.secrets import scrub
+from agentrt.core.values import Unstorable
 from agentrt.runtime.observer import Observer
+from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.saving import Saver
 from agentrt.store.base import Store
-from agentrt.store.packing import Packer, Unstorable, digest
+from agentrt.store.packing import Packer, digest, sealing_packer
 from agentrt.store.records import (
     AnswerRecord,
     Batch,
     CallRecord,
+    Event,
     EventRecord,
     RunRecord,
     StepRecord,
 )
 from agentrt.store.statements import Commit, News
+from agentrt.store.unpacking import Unpacker
 from agentrt.threads import in_thread
 
 
 def intent(packer: Packer, call_id: str, call: Call) -> CallRecord:
     """A call as it would be recorded."""
     try:
-        request = packer.pack(call.payload)
+        request = packer.pack(payload := call.payload)
     except Unstorable as error:
         raise AgentrtError(
             f"The request of call {call_id} ({call.name}) cannot be stored: {error}."
@@ -41,7 +47,7 @@ def intent(packer: Packer, call_id: str, call: Call) -> CallRecord:
     return CallRecord(
         step=int(call_id.partition(".")[0]),
         id=call_id,
-        digest=digest(call.kind, call.name, request),
+        digest=digest(call.kind, call.name, packer.identity(payload, request)),
         kind=call.kind,
         name=call.name,
         task=call.task and scrub(call.task),
@@ -50,20 +56,28 @@ def intent(packer: Packer, call_id: str, call: Call) -> CallRecord:
     )
 
 
-def outcome_of(record: CallRecord, value: Any) -> Outcome:
-    return Outcome(value, record.error, record.status == "denied", record.id)
+def outcome_of(
+    record: CallRecord, call: Call, values: Unpacker, reveal: Callable[[str], str]
+) -> Outcome:
+    read = secrets.masked if call.by_model else reveal
+    error, denied = record.error and read(record.error), record.status == "denied"
+    return Outcome(values.unpack(record.result, read), error, denied, record.id, record.reason)
 
 
 class Journal(Saver):
     def __init__(self, store: Store, run: RunRecord, observers: Sequence[Observer]) -> None:
         super().__init__(store)
         self.run, self.observers = run, observers
-        self.packer = Packer()
+        self.packer = sealing_packer(run.family)
+        self.seal = partial(secrets.seal, salt=run.family)
+        self.reveal = partial(secrets.reveal, salt=run.family)
+        self.orphans = Orphans(store, run)
         self.cancelled = False
-        self.settings_changed = False
         self.unasked: dict[tuple[str, str], CallRecord] = {}  # recorded, but not yet met again
         self._recorded_ids: set[str] = set()
         self._answers: dict[tuple[str, str, int], AnswerRecord] = {}
+        self._void: list[AnswerRecord] = []  # every answer taken back, and how many are written
+        self._void_written = 0
         self.signals_read = 0
         self._unpacker = store.unpacker(run)
         self._steps: list[StepRecord] = []
@@ -86,7 +100,8 @@ class Journal(Saver):
         self._unpacker.load([checkpoint.state, *(call.result for call in calls)])
         self.packer.known.update(self._unpacker.rows)
         self.read_answers()
-        state: dict[str, Any] = self._unpacker.unpack(checkpoint.state)
+        self.orphans.load()
+        state: dict[str, Any] = self._unpacker.unpack(checkpoint.state, self.reveal)
         return state
 
     def read_answers(self) -> bool:
@@ -94,15 +109,29 @@ class Journal(Saver):
         if self.signals_read == self.run.signals:
             return False
         self.signals_read = self.run.signals
-        self._answers = {(a.call, a.digest, a.attempts): a for a in self.store.answers(self.run)}
+        answers = (a for a in self.store.answers(self.run) if a not in self._void)
+        self._answers = {(a.call, a.digest, a.attempts): a for a in answers}
         return True
 
     def answer(self, record: CallRecord, attempts: int) -> AnswerRecord | None:
         return self._answers.get((record.id, record.digest, attempts))
 
+    def void(self, answer: AnswerRecord, why: str) -> None:
+        """Take back an answer that cannot be used, so that a person can give another."""
+        del self._answers[answer.call, answer.digest, answer.attempts]
+        self._void.append(answer)
+        self.note("notice", why, answer.call)
+
     def find(self, call_id: str, call: Call) -> CallRecord:
         fresh = intent(self.packer, call_id, call)
-        if recorded := self.unasked.pop((call_id, fresh.digest), None):
+        recorded = self.unasked.pop((call_id, fresh.digest), None)
+        if not recorded and call_id in self._recorded_ids:
+            # Format 1 took a digest after it had masked credentials.
+            former = digest(call.kind, call.name, Packer(secrets.clean).pack(call.payload))
+            recorded = self.unasked.pop((call_id, former), None)
+        if recorded:
+            if recorded.status == "new":  # an imported file may say anything
+                recorded.request = fresh.request
             return recorded
         if call_id in self._recorded_ids and call.idempotent:
             self.note(
@@ -125,13 +154,16 @@ class Journal(Saver):
 
     def forget_unasked(self) -> None:
         """Stop showing as waiting what the code no longer asks for."""
-        owed = self.owed()
+        owed = set(map(id, self.owed()))
         for record in self.unasked.values():
-            if record.status == "waiting" and record not in owed:
+            if record.status == "waiting" and id(record) not in owed:
                 self.update(record, status="new", reason="")
 
-    def outcome(self, record: CallRecord) -> Outcome:
-        return outcome_of(record, self._unpacker.unpack(record.result))
+    def outcome(self, record: CallRecord, call: Call) -> Outcome:
+        return outcome_of(record, call, self._unpacker, self.reveal)
+
+    def result(self, record: CallRecord) -> Any:
+        return self._unpacker.unpack(record.result, self.reveal)
 
     def update(self, record: CallRecord, **changes: Any) -> None:
         for name, value in changes.items():
@@ -144,7 +176,7 @@ class Journal(Saver):
                 setattr(ledger, name, round(getattr(ledger, name) + amount, 12))
         self.update(record)
 
-    def note(self, kind: Any, text: str = "", call: str = "") -> None:
+    def note(self, kind: Event, text: str = "", call: str = "") -> None:
         event = EventRecord(
             at=time.time(), step=self.run.step + 1, kind=kind, call=call, text=scrub(text)
         )
@@ -169,12 +201,13 @@ class Journal(Saver):
 
     def _take(self) -> Commit:
         calls = list(self._touched.values())
-        batch = Batch(self.packer.drain(), self._steps, calls, events=self._events)
+        voided, self._void_written = self._void[self._void_written :], len(self._void)
+        batch = Batch(self.packer.drain(), self._steps, calls, (), self._events, voided)
         if self.observers:  # they are told later, when the records may have moved on
             self._taken = replace(batch, calls=list(map(copy.copy, calls)))
         self.run.seconds, self.run.updated = self.seconds, time.time()
-        commit = Commit(self.run, batch, settings=self.settings_changed)
-        self._steps, self._events, self._touched, self.settings_changed = [], [], {}, False
+        commit = Commit(self.run, batch)
+        self._steps, self._events, self._touched = [], [], {}
         return commit
 
     def _landed(self, news: News) -> None:

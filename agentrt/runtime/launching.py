@@ -7,9 +7,12 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentrt.core.errors import UsageError
+from agentrt.core.secrets import clean, each_text, reveal, scrub, seal
+from agentrt.core.stored import untagged
 from agentrt.core.text import one_line
 from agentrt.runtime import loading
 from agentrt.runtime.driver import Driver
@@ -18,7 +21,7 @@ from agentrt.runtime.options import Options, Setup, checked_goal, checked_id, co
 from agentrt.runtime.run import Run
 from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
-from agentrt.store.packing import Packer
+from agentrt.store.packing import sealing_packer
 from agentrt.store.records import Batch, RunRecord, StepRecord
 from agentrt.store.unpacking import Unpacker
 from agentrt.threads import finished
@@ -41,8 +44,9 @@ async def start(
     setup = configure(options)
     if not setup.settings.agent:
         setup = setup.changed("agent", loading.locate(machine))
-    run, batch = _first_rows(
-        machine, goal, checked_id(run_id) if run_id is not None else new_id(), setup
+    run, batch = _first_rows(machine, goal, run_id)
+    first_state = Unpacker(lambda _: batch.values).unpack(
+        batch.steps[0].state, partial(reveal, salt=run.family)
     )
     existing = store.get(run.id) if run_id else None
     if existing is None:
@@ -59,18 +63,17 @@ async def start(
             if remote:
                 return await _submit(Run(store, created, machine), setup, options)
             driver = Driver(machine, store, created, setup, _observers(store, options))
-            driver.first_state = Unpacker(lambda _: batch.values).unpack(batch.steps[0].state)
+            driver.first_state = first_state
             return await drive(driver)
         existing = store.find(run.id)
-    same_start = (
-        isinstance(goal, str) or store.steps(existing, 0, 0)[0].state == batch.steps[0].state
-    )
-    if (existing.goal, existing.agent) != (run.goal, run.agent) or not same_start:
+    earlier = Run(store, existing)
+    same_agent = existing.agent == run.agent and (options.get("agent") or machine.began(earlier))
+    if not (same_agent and _same_start(earlier, goal, first_state)):
         raise UsageError(
             f"Run {run.id} exists with another goal or agent ({existing.agent}: "
-            f"{one_line(existing.goal, 60)}). Choose another --id."
+            f"{one_line(earlier.goal, 60)}). Choose another --id."
         )
-    stored = Run(store, existing).settings
+    stored = earlier.settings
     for name in ("docs", "workspace"):
         before, now = getattr(stored, name), getattr(setup.settings, name)
         if before and now and before != now:
@@ -94,29 +97,25 @@ async def resume(
             f"Run {run.id} belongs to {run.agent}, not {machine.name}. To "
             "insist, name it with --agent."
         )
-    return await drive(
-        await take_over(machine, store, run.id, await machine.prepare(setup), options)
-    )
+    return await drive(await take_over(machine, store, run, await machine.prepare(setup), options))
 
 
 async def take_over(
     machine: "Machine[Any]",
     store: Store,
-    run_id: str,
+    wanted: RunRecord,
     setup: Setup,
     options: Options,
     *,
     steal: bool = False,
 ) -> Driver:
-    before, run = await _shielded(
-        store, store.claim(run_id, steal=steal), lambda claimed: claimed[1]
-    )
+    # A worker's own model address is not the run's.
+    settings, edges = "" if steal else setup.stored(), json.dumps(machine.edges)
+    claim = store.claim(wanted, steal=steal, settings=settings, edges=edges)
+    before, run = await _shielded(store, claim, lambda claimed: claimed[1])
     driver = Driver(machine, store, run, setup, _observers(store, options))
-    # A worker's own model address is not the run's, and a silent owner may still wake and act.
-    driver.journal.settings_changed = not steal
     driver.tools.last_owner_dead = not store.may_still_act(before)
     driver.journal.cancelled = run.status == "cancelled"
-    run.settings, run.edges = setup.stored(), json.dumps(machine.edges)
     if before.status == "running":
         driver.journal.note("crashed", f"{before.owner} ended without saving")
     if before.owner:
@@ -147,9 +146,16 @@ async def _shielded(store: Store, write: Any, owned: Callable[[Any], RunRecord |
         raise
 
 
-def _first_rows(
-    machine: "Machine[Any]", goal: Any, run_id: str, setup: Setup
-) -> tuple[RunRecord, Batch]:
+def _same_start(earlier: Run, goal: Any, first_state: dict[str, Any]) -> bool:
+    """Format 1 stored a goal scrubbed, and a state in its plain form with credentials masked."""
+    true = partial(reveal, salt=earlier.record.family, strict=False)
+    if isinstance(goal, str):
+        return true(earlier.record.goal) in (goal, scrub(goal))
+    stored = earlier.values.unpack(earlier.checkpoint(0).state, true)
+    return stored in (first_state, each_text(untagged(first_state), clean))
+
+
+def _first_rows(machine: "Machine[Any]", goal: Any, run_id: str | None) -> tuple[RunRecord, Batch]:
     if isinstance(goal, str):
         text = checked_goal(goal)
         state = machine.begin(text)
@@ -157,17 +163,19 @@ def _first_rows(
         state, text = goal, machine.goal_of(goal)
     else:
         raise UsageError(f"The goal must be text or a {machine.state.__name__}.")
-    packer, now, uid = Packer(), time.time(), secrets.token_hex(8)
+    now, uid = time.time(), secrets.token_hex(8)
+    packer = sealing_packer(uid)
     packed, _ = Checkpoints(machine.state, packer).save(state)
     step = StepRecord(
         step=0, phase="start", next=machine.first, started=now, ended=now, state=packed
     )
     run = RunRecord(
-        id=run_id,
+        id=new_id() if run_id is None else checked_id(run_id),
+        generated=int(run_id is None),
         uid=uid,
         family=uid,
         agent=machine.name,
-        goal=text,
+        goal=seal(text, uid),
         settings="",
         edges=json.dumps(machine.edges),
         created=now,

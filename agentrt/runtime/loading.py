@@ -4,6 +4,7 @@ import contextvars
 import importlib
 import importlib.util
 import os
+import re
 import sys
 from hashlib import sha256
 from pathlib import Path
@@ -72,6 +73,23 @@ def locate(machine: "Machine[Any]") -> str:
     if machine.home.get("__package__"):
         return f"{machine.home['__spec__'].name}:{name}"
     return absolute(f"{machine.home['__file__']}:{name}")
+
+
+def short(spec: str) -> str:
+    """An agent's place without its folder or package, which differ between hosts."""
+    where, _, name = spec.rpartition(":")
+    return f"{re.split(r'[./]', where.removesuffix('.py'))[-1]}:{name}" if where else spec
+
+
+def began(machine: "Machine[Any]", spec: str) -> bool | None:
+    """Whether this is the machine at a run's `spec`, or None if its place does not tell."""
+    from agentrt.runtime.machine import Machine
+
+    module, _, name = short(spec).rpartition(":")
+    if module != Path(machine.home.get("__file__") or "").stem:
+        return None
+    there = machine.home.get(name)
+    return there is machine if isinstance(there, Machine) else None
 
 
 def refuse_while_importing() -> None:

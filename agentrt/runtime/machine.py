@@ -1,8 +1,10 @@
 """`Machine`: a state dataclass and a table of phases, with the means to run it."""
 
 import dataclasses
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, TypeVar, Unpack
 
@@ -12,13 +14,16 @@ from agentrt.core.messages import Model
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import RESEARCH_ONLY, Settings
 from agentrt.core.text import one_line
+from agentrt.core.values import plain
 from agentrt.models.choosing import require_credentials
-from agentrt.runtime import launching
+from agentrt.runtime import launching, loading
 from agentrt.runtime.blocking import wait_for
 from agentrt.runtime.options import Options, Setup
 from agentrt.runtime.run import Run
-from agentrt.store.checkpoints import Migration
+from agentrt.runtime.snapshot import Snapshot
+from agentrt.store.checkpoints import Checkpoints, Migration
 from agentrt.store.opening import open_store
+from agentrt.store.packing import Packer
 from agentrt.threads import in_thread
 
 S = TypeVar("S")
@@ -35,6 +40,7 @@ class Machine(Graph[S]):
 
     # To accept these and do nothing would let the user think that a run was checked or reviewed.
     unused_settings: tuple[str, ...] = (*RESEARCH_ONLY, "check", "mcp", "shell")
+    default_name = ""
 
     def __init__(
         self,
@@ -49,7 +55,7 @@ class Machine(Graph[S]):
         models: Mapping[str, str | Model] | None = None,
     ) -> None:
         super().__init__(state, table, max_steps)
-        self.name = name or state.__name__
+        self.name, self._named = name or self.default_name or state.__name__, bool(name)
         self.migrate, self.model, self.models = migrate, model, dict(models or {})
         self._fields = [field.name for field in dataclasses.fields(state)]  # type: ignore[arg-type]
         if output is None and "output" in self._fields:
@@ -78,7 +84,24 @@ class Machine(Graph[S]):
 
     async def aresume(self, run: str, **options: Unpack[Options]) -> Run:
         store = open_store(options.get("runs_dir"), create=False)
-        return (await launching.resume(self, store, store.find(run), options)).remembering(options)
+        found = Run(store, store.find(run))
+        if found.record.agent == self.name and not (options.get("agent") or self.can_resume(found)):
+            raise UsageError(
+                f"Run {found.id} belongs to another agent called {self.name}. Give each a name=. "
+                "To insist, name this one with --agent."
+            )
+        return (await launching.resume(self, store, found.record, options)).remembering(options)
+
+    def began(self, run: Snapshot) -> bool:
+        """Whether this began a run of its name, which it may share with others if it was given
+        none. Starting with an id that is taken is easily an accident, so this needs evidence."""
+        same = self._named or loading.began(self, run.settings.agent)
+        return self.is_like(run) if same is None else same
+
+    def can_resume(self, run: Snapshot) -> bool:
+        """A resume names its run on purpose, and the code may have changed since."""
+        same = self._named or loading.began(self, run.settings.agent)
+        return self.could_have_become(run) if same is None else same
 
     # What a subclass may change
 
@@ -101,9 +124,21 @@ class Machine(Graph[S]):
     def result(self, state: S) -> dict[str, Any]:
         return {"output": self._output(state) if self._output else state}
 
-    def restore(self, output: Any) -> Any:
-        """The stored output, in the type that the caller expects."""
+    def restore(self, output: Any, run: Snapshot) -> Any:
+        """The stored output in its own types, unless today's code no longer gives that output."""
+        with suppress(Exception):
+            state = Checkpoints(self.state, Packer()).load(run.true_state(), self.migrate)
+            if plain(typed := self.result(state)["output"]) == output:
+                return typed
         return output
+
+    def is_like(self, run: Snapshot) -> bool:
+        """Whether the run shows the same definition as this."""
+        return bool(json.loads(run.record.edges).keys() & self.edges.keys())
+
+    def could_have_become(self, run: Snapshot) -> bool:
+        """Whether the run's definition could be an earlier version of this one."""
+        return True
 
     def needs_model(self, settings: Settings) -> bool:
         """Whether missing credentials should be reported before the run starts."""

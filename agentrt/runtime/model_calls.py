@@ -14,8 +14,11 @@ from functools import partial
 from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
 from agentrt.core.calls import ModelCall, Outcome
-from agentrt.core.errors import Outage, TooManyTokens
+from agentrt.core.errors import Outage, Rejected, TooManyTokens
 from agentrt.core.messages import Model, Reply, Usage
+from agentrt.core.secrets import each_text, scrub
+from agentrt.core.text import valid
+from agentrt.core.values import plain
 from agentrt.models.choosing import Models
 from agentrt.models.prices import price_of
 from agentrt.runtime.attempts import Attempts, Wait
@@ -46,15 +49,18 @@ class ModelCalls:
         except _NoRoom as error:
             if call.keep:
                 return self._attempts.fail(
-                    record, "Not made, to leave budget for the rest of the run."
+                    record, call, "Not made, to leave budget for the rest of the run."
                 )
             raise Wait("budget", str(error)) from None
-        window = self._attempts.settings.context_window
-        return self._attempts.succeed(record, replace(reply, window=window) if window else reply)
+        except Rejected as error:
+            return self._attempts.fail(record, call, scrub(str(error)), "rejected")
+        reply = replace(reply, window=self._attempts.settings.context_window or reply.window)
+        # Half of an emoji could never be sent back with the rest of the conversation.
+        return self._attempts.succeed(record, call, each_text(plain(reply), valid))
 
     async def _attempt(self, record: CallRecord, call: ModelCall, model: Model) -> Reply:
         price = price_of(model)
-        request = call.request
+        request = call.request.masked()
         limits = (
             request.max_tokens,
             self._attempts.settings.context_window // 4,

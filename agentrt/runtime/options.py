@@ -17,6 +17,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
 from agentrt.core.structured import adapter, problems
+from agentrt.environment import learn_environment
 from agentrt.models.choosing import OBJECT, check_name
 from agentrt.runtime.observer import Observer
 from agentrt.sources.search import WebSearch
@@ -92,7 +93,7 @@ def checked_goal(goal: str) -> str:
             f"The goal has {len(goal):,} characters; the limit is {LONGEST_GOAL:,}. "
             "Put long material in files, and pass --docs or --workspace."
         )
-    return secrets.scrub(goal)
+    return goal
 
 
 def checked_id(run_id: str) -> str:
@@ -128,7 +129,7 @@ def configure(options: Options, stored: str | None = None) -> Setup:
         )
         base = Settings(directory=os.getcwd())
     else:
-        base = Settings.load(json.loads(stored))
+        base = Settings.load(json.loads(stored) | {"imported": {}})  # later steps are our own
         if "model" in given and (
             _is_openai(given["model"]) != _is_openai(base.model) or base.base_url == secrets.MASK
         ):
@@ -136,6 +137,7 @@ def configure(options: Options, stored: str | None = None) -> Setup:
         given = _unmasked(base, given) | given
         if not base.private and (given.get("docs") or given.get("workspace")):
             given.setdefault("web", False)
+    learn_environment()
     secrets.learn_from({name: str(given.get(name, "")) for name in _ADDRESSES})
     checked = {name: _checked(name, value) for name, value in given.items()}
     return Setup(Settings(**vars(base) | checked), model, resources)

@@ -1,6 +1,5 @@
 """`Run`: a stored run, and what a person can do about it."""
 
-import json
 import shutil
 import time
 from contextlib import suppress
@@ -9,13 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from agentrt.core.errors import UsageError
-from agentrt.core.secrets import clean
+from agentrt.core.secrets import seal
+from agentrt.runtime.answers import checked_result
 from agentrt.runtime.snapshot import Snapshot, turn_of
 from agentrt.store.base import Store
 from agentrt.store.opening import has_runs, open_store
 from agentrt.store.records import (
     AnswerRecord,
+    CallRecord,
     RunRecord,
+    Verdict,
 )
 
 if TYPE_CHECKING:
@@ -34,10 +36,12 @@ class Run(Snapshot):
     # Answering. These record the answer; `resume` carries on.
 
     def approve(self, call: str | None = None) -> "Run":
-        return self._answer(call, ("approval",), "approve")
+        found, reason = self._waiting_call(call, "approve", ("approval",))
+        return self.record_answer(found, reason, "approve")
 
     def deny(self, call: str | None = None, reason: str = "") -> "Run":
-        return self._answer(call, ("approval", "question"), "deny", reason)
+        found, why = self._waiting_call(call, "deny", ("approval", "question"))
+        return self.record_answer(found, why, "deny", reason)
 
     def resolve(
         self,
@@ -51,40 +55,51 @@ class Run(Snapshot):
         if (result is not None) + retry + (fail is not None) != 1:
             raise UsageError("Give exactly one of --result, --retry and --fail.")
         if retry:
-            return self._answer(call, ("in_doubt",), "retry")
+            return self.record_answer(*self._waiting_call(call, "resolve", ("in_doubt",)), "retry")
         if fail is not None:
-            return self._answer(call, ("in_doubt", "question"), "fail", fail)
-        text = result if isinstance(result, str) else json.dumps(result)
-        return self._answer(call, ("in_doubt", "question", "proposal"), "result", text)
+            found, reason = self._waiting_call(call, "resolve", ("in_doubt", "question"))
+            return self.record_answer(found, reason, "fail", fail)
+        found, reason = self._waiting_call(call, "resolve", ("in_doubt", "question", "proposal"))
+        return self.record_answer(found, reason, *checked_result(found, result))
 
-    def _answer(
-        self, call_id: str | None, reasons: tuple[str, ...], verdict: Any, text: str = ""
-    ) -> "Run":
-        pending = [
-            (c, reason) for c, reason in self.refresh()._unanswered if call_id in (None, c.id)
-        ]
+    def _waiting_call(
+        self, call_id: str | None, verb: str, reasons: tuple[str, ...]
+    ) -> tuple[CallRecord, str]:
+        pending = self.refresh().unanswered
+        if verb == "deny" and self.status == "failed":
+            pending = pending + [(c, "approval") for c in self.open_calls if self._unused(c)]
         fitting = [
-            (c, r)
-            for c, r in pending
-            if r in reasons or (c.kind == "ask" and "proposal" in reasons)
+            (call, reason)
+            for call, reason in pending
+            if call_id in (None, call.id)
+            and (reason in reasons or (call.kind == "ask" and "proposal" in reasons))
         ]
         if len(fitting) != 1:
-            others = ", ".join(f"{c.id} ({c.name}: {reason})" for c, reason in self._unanswered)
-            verb = verdict if verdict in ("approve", "deny") else "resolve"
+            others = ", ".join(f"{c.id} ({c.name}: {reason})" for c, reason in pending)
             lacks = " ".join(filter(None, ("has no call", call_id, "to", verb)))
             problem = "has several such calls; name one" if fitting else lacks
             raise UsageError(f"Run {self.id} {problem}. Waiting: {others or 'nothing'}.")
-        call, reason = fitting[0]
-        text = call.note if verdict == "approve" else text  # an approval is of what was shown
+        return fitting[0]
+
+    def _unused(self, call: CallRecord) -> AnswerRecord | None:
+        """The approval of a call that the run failed before starting. It may be taken back."""
+        answer = self.answers.get((call.id, call.digest, 0))
+        stuck = self.status == "failed" and (call.status, call.reason) == ("waiting", "approval")
+        return answer if stuck and answer and answer.verdict == "approve" else None
+
+    def record_answer(
+        self, call: CallRecord, reason: str, verdict: Verdict, text: str = ""
+    ) -> "Run":
         answer = AnswerRecord(
             call=call.id,
             digest=call.digest,
             attempts=turn_of(call, reason),
             verdict=verdict,
-            text=clean(text),
+            # An approval is of what was shown.
+            text=call.note if verdict == "approve" else seal(text, self.record.family),
             at=time.time(),
         )
-        self.store.answer(self.record, answer).result()
+        self.store.answer(self.record, answer, self._unused(call)).result()
         return self._wake()
 
     def _wake(self) -> "Run":
@@ -163,7 +178,7 @@ class Run(Snapshot):
 
 
 def open_run(run: str, *, runs_dir: str | Path | None = None) -> Run:
-    """The run with this id or unique prefix, or the newest for "last"."""
+    """The run with exactly this id, or the newest for "last"."""
     store = open_store(runs_dir, create=False)
     return Run(store, store.find(run))
 

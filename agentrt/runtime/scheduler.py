@@ -8,13 +8,10 @@ Invariants:
 
 import asyncio
 import time
-import traceback
-from pathlib import Path
 
 from agentrt.core.calls import Call, Halt, ModelCall, Now, Outcome, Question, Sleep, ToolCall
-from agentrt.core.errors import AgentrtError, describe
-from agentrt.core.secrets import clean
 from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.runtime.failures import explain
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.tool_calls import ToolCalls
 from agentrt.store.records import CallRecord, Status
@@ -104,14 +101,25 @@ class Scheduler:
                 if id(record) not in journal.in_flight:
                     task.cancel()
                 elif time.monotonic() >= deadline + grace:
+                    self._doubt_if_running(record)
                     task.cancel()
-                    if not record.idempotent and not self.exiting:
-                        note = "The run was stopped during this call, which may still be running."
-                        journal.update(record, status="waiting", reason="in_doubt", note=note)
             await asyncio.wait(tasks, timeout=0.1)
             journal.save_soon()
             if deadline == float("inf"):
                 await journal.poll()
+
+    def abandon(self) -> None:
+        """For a driver that could not wind down."""
+        self._attempts.stop()
+        for task in self._tasks:
+            task.cancel()
+
+    def _doubt_if_running(self, record: CallRecord) -> None:
+        """A thread outlives its task, so the next owner must not take it for dead."""
+        started = record.status == "started" and id(record) in self._journal.in_flight
+        if started and not record.idempotent and not self.exiting:
+            note = "The run was stopped during this call, which may still be running."
+            self._journal.update(record, status="waiting", reason="in_doubt", note=note)
 
     def _tick(self) -> None:
         self._timer = None
@@ -128,14 +136,15 @@ class Scheduler:
             if outcome := await self._perform(record, call):
                 self._outcomes.append(outcome)
         except Wait as wait:
-            # Not `scrub`: its patterns could hide part of what is to be approved.
-            journal.update(record, status="waiting", reason=wait.reason, note=clean(wait.note))
+            note = record.note if wait.note is None else wait.note
+            journal.update(record, status="waiting", reason=wait.reason, note=note)
             if signals == journal.signals_read or self._attempts.stopping:
                 self.parked.append((record, call))
                 journal.save_soon()
             else:  # answers came in meanwhile, and one may be for this call
                 self.launch([(record, call)])
         except asyncio.CancelledError:
+            self._doubt_if_running(record)
             if not (self._attempts.stopping or journal.cancelled):
                 self._halt(Stop("failed", f"{call.name} was cancelled by its own code."))
         except Exception as error:
@@ -161,19 +170,21 @@ class Scheduler:
                 if self._stop:  # it will stop the next resume
                     return None
                 self._halt(Stop("failed", call.reason))
-                return self._attempts.succeed(record, None)
+                return self._attempts.succeed(record, call, None)
         assert isinstance(call, Now)
-        return self._attempts.succeed(record, time.time())
+        return self._attempts.succeed(record, call, time.time())
 
     def _ask(self, record: CallRecord, call: Question) -> Outcome:
         answer = self._journal.answer(record, 0)
         if not answer:
-            raise Wait("question" if call.proposal is None else "approval", call.question)
+            raise Wait(
+                "question" if call.proposal is None else "approval",
+                self._journal.seal(call.question),
+            )
         if answer.verdict in ("deny", "fail"):
-            return self._attempts.deny(record, answer.text)
-        return self._attempts.succeed(
-            record, call.proposal if answer.verdict == "approve" else answer.text
-        )
+            return self._attempts.deny(record, call, answer.text)
+        text = call.proposal if answer.verdict == "approve" else self._journal.reveal(answer.text)
+        return self._attempts.succeed(record, call, text)
 
     async def _sleep(self, record: CallRecord, call: Sleep) -> Outcome | None:
         started = record.started or time.time()
@@ -188,17 +199,4 @@ class Scheduler:
                 self.parked.append((record, call))
                 return None
             await asyncio.sleep(min(left, self._attempts.time_left, self.longest_sleep))
-        return self._attempts.succeed(record, None)
-
-
-def explain(error: Exception) -> str:
-    """The error, and for a bug, the line of the user's code where it happened."""
-    if isinstance(error, AgentrtError):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = str(Path(__file__).parents[1])
-    theirs = [
-        f for f in frames if not f.filename.startswith(ours) and "site-packages" not in f.filename
-    ]
-    frame = (theirs or frames)[-1]
-    return f"{describe(error)} (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
+        return self._attempts.succeed(record, call, None)

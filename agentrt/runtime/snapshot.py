@@ -2,15 +2,18 @@
 
 import json
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from agentrt import private
 from agentrt.core.errors import StoreError, UsageError
+from agentrt.core.secrets import masked, reveal, scrub
 from agentrt.core.settings import Settings
+from agentrt.core.stored import untagged
 from agentrt.store.base import Store
 from agentrt.store.records import (
+    AnswerRecord,
     CallRecord,
     EventRecord,
     RunRecord,
@@ -46,7 +49,7 @@ class Snapshot:
             current = self.store.get(record.id)  # it may have finished since the record was read
             if current and current.uid == record.uid:
                 record, self.alive = current, self.store.alive(current)
-        self.record, self.id, self.goal = record, record.id, record.goal
+        self.record, self.id = record, record.id
         self.phase, self.error = record.phase, record.error
         self.status: Status = record.status
         if record.status in ("running", "interrupted") and not self.alive:
@@ -59,10 +62,15 @@ class Snapshot:
 
     def refresh(self) -> Self:
         record = self.store.get(self.id)
-        if record is None:
+        if record is None or record.key != self.record.key:
             raise UsageError(f"Run {self.id} has been deleted.")
         self._read(record)
         return self
+
+    @cached_property
+    def goal(self) -> str:
+        """As it may be printed."""
+        return scrub(masked(self.record.goal))
 
     @cached_property
     def settings(self) -> Settings:
@@ -74,8 +82,15 @@ class Snapshot:
 
     @cached_property
     def output(self) -> Any:
-        output = self.result.get("output")
-        return self._machine.restore(output) if self._machine and self.result else output
+        """The true value. Raises `MissingSecret` rather than give a marker in its place."""
+        if not self.record.result:
+            return None
+        output = self.values.unpack(self.record.result, partial(reveal, salt=self.record.family))
+        return (
+            self._machine.restore(output.get("output"), self)
+            if self._machine
+            else output.get("output")
+        )
 
     @property
     def cut_short(self) -> str | None:
@@ -119,9 +134,19 @@ class Snapshot:
 
     def state(self, step: int | None = None) -> dict[str, Any]:
         """The state after a step, by default the last, as plain data."""
+        packed = self.checkpoint(self.record.step if step is None else step).state
+        return dict(untagged(self.values.unpack(packed)))
+
+    def true_state(self, step: int | None = None, *, strict: bool = False) -> dict[str, Any]:
+        """The same for `Checkpoints.load`, with the credentials that this process knows."""
+        packed = self.checkpoint(self.record.step if step is None else step).state
         return dict(
-            self.values.unpack(self.checkpoint(self.record.step if step is None else step).state)
+            self.values.unpack(packed, partial(reveal, salt=self.record.family, strict=strict))
         )
+
+    @cached_property
+    def answers(self) -> dict[tuple[str, str, int], AnswerRecord]:
+        return {(a.call, a.digest, a.attempts): a for a in self.store.answers(self.record)}
 
     @cached_property
     def open_calls(self) -> list[CallRecord]:
@@ -129,18 +154,13 @@ class Snapshot:
         return [] if over else self.store.calls(self.record, self.record.step + 1)
 
     @cached_property
-    def _unanswered(self) -> list[tuple[CallRecord, str]]:
-        answered = (
-            {(a.call, a.digest, a.attempts) for a in self.store.answers(self.record)}
-            if self.open_calls
-            else set()
-        )
+    def unanswered(self) -> list[tuple[CallRecord, str]]:
         found = []
         for call in self.open_calls:
             lost = call.status == "started" and not call.idempotent and not self.alive
             reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
             if reason == "budget" or (
-                reason and (call.id, call.digest, turn_of(call, reason)) not in answered
+                reason and (call.id, call.digest, turn_of(call, reason)) not in self.answers
             ):
                 found.append((call, reason))
         return found
@@ -153,11 +173,11 @@ class Snapshot:
                 reason,
                 call.name,
                 {} if call.kind == "model" else self.values.unpack(call.request),
-                call.note
+                masked(call.note)
                 if call.status == "waiting"
                 else "The run stopped while this call was in flight.",
             )
-            for call, reason in self._unanswered
+            for call, reason in self.unanswered
         ]
 
     @property

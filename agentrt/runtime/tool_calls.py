@@ -1,34 +1,34 @@
 """Performs tool calls.
 
 Invariants:
-- An approval covers one call with exactly those arguments and that preview.
 - A call with side effects that started and has no outcome runs again only if a person says so, or
   if its own `recover` finds no effect after the process that started it is known to have died.
+- No tool gets a masked credential, and no phase gets a result that is not whole.
 """
 
 import asyncio
-import inspect
-import threading
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+import json
+from contextlib import suppress
 from functools import partial
-from hashlib import sha256
 from typing import Any
 
+from pydantic import ValidationError
+
 from agentrt.core.calls import Outcome, ToolCall
-from agentrt.core.errors import InDoubt, Outage, StoreError, ToolError, describe
-from agentrt.core.secrets import clean
+from agentrt.core.errors import AgentrtError, Outage, StoreError, describe
+from agentrt.core.secrets import MARKER, scrub
+from agentrt.core.structured import problems
 from agentrt.core.text import clip
-from agentrt.core.tool import ToolContext, context_parameter
-from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.core.values import Unstorable, as_declared, plain, rebuild
+from agentrt.runtime.approvals import Approvals
+from agentrt.runtime.attempts import LONGEST_ERROR, Attempts, NotRun, Wait
+from agentrt.runtime.doubt import leaves_doubt
+from agentrt.runtime.invoking import Invoker
 from agentrt.runtime.retries import ATTEMPTS, retrying, transient
-from agentrt.store.packing import Unstorable
-from agentrt.store.records import CallRecord
+from agentrt.store.records import AnswerRecord, CallRecord
 from agentrt.threads import in_thread
 
 LARGEST_RESULT = 100_000_000  # characters
-LONGEST_PREVIEW = 1_000_000
-QUICK_SECONDS = 0.002  # beyond this, a tool takes far longer than the runtime around it
 
 
 class _Failed(Exception):
@@ -39,51 +39,54 @@ def _transient_or_failed(error: BaseException) -> bool:
     return transient(error) or isinstance(error, _Failed)
 
 
-def _leaves_doubt(error: BaseException) -> bool:
-    """Whoever's timeout it was, and however it is wrapped, the other side may have acted."""
-    errors = [error]
-    for one in errors:
-        inner = (
-            one.__cause__,
-            one.__context__,
-            *(one.exceptions if isinstance(one, BaseExceptionGroup) else ()),
-        )
-        errors += [other for other in inner if other and other not in errors]
-    kinds = {kind for one in errors for kind in type(one).__mro__}
-    return InDoubt in kinds or any("Timeout" in kind.__name__ for kind in kinds)
-
-
 class ToolCalls:
-    def __init__(
-        self, attempts: Attempts, resources: dict[Any, Any], cleanup: AsyncExitStack
-    ) -> None:
-        self._attempts, self._journal = attempts, attempts.journal
-        self._resources, self._cleanup = resources, cleanup
+    def __init__(self, attempts: Attempts, invoker: Invoker) -> None:
+        self._attempts, self._journal, self._invoker = attempts, attempts.journal, invoker
+        self._approvals = Approvals(self._journal, self._preview)
+        # One approved call could make another's preview untrue between its check and its effect.
+        self._previewed = asyncio.Lock()
         self.last_owner_dead = True
-        self.still_running: set[threading.Event] = set()
 
     async def perform(self, record: CallRecord, call: ToolCall) -> Outcome:
         tool = call.tool
+        record.returns = "" if tool.idempotent else tool.result_schema
         in_doubt = record.status == "started" or record.reason == "in_doubt"
         if in_doubt and not tool.idempotent and (outcome := await self._settle_doubt(record, call)):
             return outcome
         answer = self._journal.answer(record, 0)
         if answer and answer.verdict == "deny":
-            return self._attempts.deny(record, answer.text)
-        if not answer and (tool.approval or record.reason == "approval"):
-            shown = (
-                record.reason == "approval" and record.note
-            )  # what a person is reading must not change
-            raise Wait("approval", record.note if shown else await self._preview(record, call))
-        if (
-            answer
-            and not record.attempts
-            and tool.preview
-            and clean(await self._preview(record, call)) != answer.text
-        ):
-            return self._attempts.fail(
-                record, "Not run: what it would do has changed since it was approved."
-            )
+            return self._attempts.deny(record, call, answer.text)
+        try:
+            _refuse_markers(call)
+            if not answer:
+                return await self._clear(record, call) or await self._run(record, call)
+            # An idempotent call that was in flight may have changed its own preview.
+            if not tool.preview or (tool.idempotent and in_doubt):
+                return await self._run(record, call)
+            async with self._previewed:
+                await self._approvals.confirm(record, call, answer)
+                return await self._run(record, call)
+        except NotRun as refusal:
+            return self._attempts.fail(record, call, f"Not run: {refusal}", "not_run")
+
+    async def _clear(self, record: CallRecord, call: ToolCall) -> Outcome | None:
+        """Ask a person if the call needs one. Gives an outcome if it has already been made."""
+        journal, repeats = self._journal, call.repeats
+        untried = call.by_model and record.status == "new" and not record.attempts
+        if untried and (orphan := journal.orphans.claim(record)):
+            await journal.save()
+            is_latest = await in_thread(journal.orphans.is_latest, orphan, record)
+            journal.note("claimed", f"Asked for again as call {record.id}.", orphan.id)
+            repeats = f"call {orphan.id}, which a sub-agent made before it failed"
+            if is_latest:
+                journal.note("notice", f"Not run: it repeats {repeats}.", record.id)
+                return self._attempts.succeed(record, call, journal.result(orphan))
+        if call.tool.approval or repeats or record.reason == "approval":
+            raise await self._approvals.request(record, call, repeats)
+        return None
+
+    async def _run(self, record: CallRecord, call: ToolCall) -> Outcome:
+        tool = call.tool
         try:
             value = await retrying(
                 partial(self._attempt, record, call),
@@ -92,146 +95,98 @@ class ToolCalls:
                 attempts=tool.retries + 1 if tool.retries else ATTEMPTS,
             )
         except _Failed as failure:
-            return self._attempts.fail(record, str(failure))
-        return self._record(record, value)
+            return self._attempts.fail(record, call, str(failure))
+        return self._record(record, call, value)
 
     async def _attempt(self, record: CallRecord, call: ToolCall) -> Any:
         tool = call.tool
         record.idempotent = int(tool.idempotent)
         await self._attempts.begin(record)
         try:
-            return await self._invoke(tool.function, tool.context_parameter, record, call)
+            return await self._invoker.invoke(tool.function, record, call)
         except Outage:
             self._journal.update(record, status="new")
             raise
         except StoreError:
             raise
         except (Exception, SystemExit) as error:
-            if not tool.idempotent and _leaves_doubt(error):
-                raise Wait("in_doubt", describe(error)) from None
-            raise _Failed(describe(error)) from None
+            # A library's message may quote a URL with a key that we were never told of.
+            said = str(error) if isinstance(error, AgentrtError) else scrub(describe(error))
+            if not tool.idempotent and leaves_doubt(error):
+                raise self._doubt(said) from None
+            raise _Failed(said) from None
 
-    def _record(self, record: CallRecord, value: Any) -> Outcome:
+    def _record(self, record: CallRecord, call: ToolCall, value: Any) -> Outcome:
         try:
             if isinstance(value, str | bytes) and len(value) > LARGEST_RESULT:
                 raise Unstorable(f"it is longer than {LARGEST_RESULT:,} characters")
-            return self._attempts.succeed(record, value)
+            form = value if call.by_model else call.tool.to_store(value)
+            return self._attempts.succeed(record, call, form)
         except Unstorable as error:
             problem = f"The tool ran, but its result cannot be stored: {error}."
-        # As a failure, it would invite the model to cause the same effect again.
-        return (
-            self._attempts.fail(record, problem)
-            if record.idempotent
-            else self._attempts.succeed(record, problem)
-        )
+        if record.idempotent:
+            return self._attempts.fail(record, call, problem)
+        if call.by_model:  # as a failure, it would invite the model to cause the effect again
+            return self._attempts.succeed(record, call, problem)
+        with suppress(Unstorable):
+            problem += f" Mend that, and give the result, which was: {json.dumps(plain(value))}"
+        if answer := self._journal.answer(record, record.attempts):
+            self._journal.void(answer, "That result cannot be stored.")
+        raise self._doubt(problem)
 
     async def _settle_doubt(self, record: CallRecord, call: ToolCall) -> Outcome | None:
         """The call's outcome, or None if it is to be run again."""
         if answer := self._journal.answer(record, record.attempts):
-            if answer.verdict == "result":
-                return self._record(record, call.tool.from_text(answer.text))
-            return None if answer.verdict == "retry" else self._attempts.fail(record, answer.text)
+            return None if answer.verdict == "retry" else self._as_answered(record, call, answer)
         crashed = record.status == "started"
-        note = "The run stopped while this call was in flight." if crashed else record.note
+        doubt = Wait("in_doubt")
+        if crashed:
+            doubt = self._doubt("The run stopped while this call was in flight.")
         if recover := call.tool.recover:
             try:
-                found = await self._invoke(recover, context_parameter(recover), record, call)
+                found = await self._invoker.invoke(recover, record, call)
             except Exception as error:
-                note = f"Its recover function could not tell: {describe(error)}"
+                doubt = self._doubt(
+                    f"Its recover function could not tell: {scrub(describe(error))}"
+                )
             else:
                 if found is not None:
                     self._journal.note(
                         "notice", "Its recover function found that it happened.", record.id
                     )
-                    return self._record(record, found)
+                    return self._record(record, call, found)
                 if crashed and self.last_owner_dead:  # otherwise it may yet happen
                     self._journal.note("notice", "Its recover function found no effect.", record.id)
                     return None
-        raise Wait("in_doubt", note)
+        raise doubt
 
-    async def _preview(self, record: CallRecord, call: ToolCall) -> str:
-        if not (preview := call.tool.preview):
-            return ""
+    def _as_answered(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> Outcome:
+        text, tool = self._journal.reveal(answer.text), call.tool
+        if answer.verdict == "fail":
+            return self._attempts.fail(record, call, text)
+        if answer.verdict == "stored":
+            return self._attempts.succeed(record, call, json.loads(text))
         try:
-            shown = await self._invoke(preview, context_parameter(preview), record, call)
-        except Exception as error:
-            shown = f"(No preview: {describe(error)})"
-        return clip(str(shown), LONGEST_PREVIEW)
+            if answer.verdict == "result":
+                return self._record(record, call, tool.from_text(text))
+            return self._record(record, call, as_declared(tool.returns, rebuild(json.loads(text))))
+        except ValidationError as error:  # by a rule that its schema does not state
+            why = f"The result that was given does not fit {tool.name}: {problems(error)}."
+            self._journal.void(answer, why)
+            raise self._doubt(why) from None
 
-    async def _invoke(
-        self,
-        function: Callable[..., Any],
-        parameter: str | None,
-        record: CallRecord,
-        call: ToolCall,
-    ) -> Any:
-        arguments = (
-            call.arguments | {parameter: self._context(record)} if parameter else call.arguments
+    def _doubt(self, why: str) -> Wait:
+        return Wait("in_doubt", clip(self._journal.seal(why), LONGEST_ERROR))
+
+    async def _preview(self, record: CallRecord, call: ToolCall) -> object:
+        assert call.tool.preview
+        return await self._invoker.invoke(call.tool.preview, record, call)
+
+
+def _refuse_markers(call: ToolCall) -> None:
+    """A marker is never expanded, since a page could have the model ask for that."""
+    if not call.tool.takes_markers and (found := MARKER.search(repr(plain(call.arguments)))):
+        raise NotRun(
+            f"its arguments hold {found[0]}, which only stands for the value of {found[1]}. A "
+            "tool that needs that value has to read it itself."
         )
-        deadline = asyncio.timeout(call.tool.timeout)
-        value: Any
-        if inspect.iscoroutinefunction(function):
-            value = function(**arguments)
-        else:
-            block = QUICK_SECONDS if self._journal.own_loop and self._attempts.alone else 0
-            value = in_thread(self._tracked(record, partial(function, **arguments)), block=block)
-            if value.done() and not inspect.isawaitable(value.result()):
-                return value.result()
-        try:
-            async with deadline:
-                value = await value
-                # A plain function may wrap an async one.
-                return await value if inspect.isawaitable(value) else value
-        except Exception:  # a `finally` in the tool may have replaced the timeout's own error
-            if deadline.expired():
-                raise TimeoutError(f"no result after {call.tool.timeout:g} s.") from None
-            raise
-
-    def _tracked(self, record: CallRecord, work: Callable[[], Any]) -> Callable[[], Any]:
-        if record.idempotent:
-            return work
-        self.still_running.add(ended := threading.Event())
-
-        def tracked() -> Any:
-            try:
-                return work()
-            finally:
-                self.still_running.discard(ended)
-                ended.set()
-
-        return tracked
-
-    def join(self) -> None:
-        """Wait for side effects whose threads have outlived a timeout or a stop."""
-        for ended in list(self.still_running):
-            ended.wait()
-
-    def _context(self, record: CallRecord) -> ToolContext:
-        run = self._journal.run
-        return ToolContext(
-            run_id=run.id,
-            idempotency_key=sha256(f"{run.uid} {record.id} {record.digest}".encode()).hexdigest()[
-                :32
-            ],
-            settings=self._attempts.settings,
-            runs_dir=self._journal.store.folder,
-            started=run.created,
-            progress=self._progress,
-            result_of=self._result_of,
-            resources=self._resources,
-            cleanup=self._cleanup,
-        )
-
-    def _progress(self, what: str, done: int, total: int) -> None:
-        for observer in self._journal.observers:
-            observer.progress(what, done, total)
-
-    def _result_of(self, call_id: str) -> Any:
-        store, run = self._journal.store, self._journal.run
-        step = int(call_id.partition(".")[0])
-        found = [
-            call for call in store.calls(run, step, step) if call.id == call_id and call.result
-        ]
-        if not found:
-            raise ToolError(f"Call {call_id} has no result.")
-        return store.unpacker(run).unpack(found[-1].result)

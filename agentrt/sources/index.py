@@ -21,7 +21,7 @@ from agentrt.sources.limits import LARGEST_FILE
 from agentrt.sources.passages import Document, Passage
 from agentrt.sources.readers import read_document, stop_idle
 
-VERSION = 1  # raise it when reading or cutting changes, and every index is built afresh
+VERSION = 2  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _LAYOUT = Layout(writer=("synchronous=NORMAL",))
 _SCHEMA = (
@@ -56,7 +56,8 @@ class Index:
         for root in self._roots:
             if not root.exists():
                 raise ToolError(f"{root} does not exist on this machine.")
-        private.folder(self.path.parent)
+        for older in private.folder(self.path.parent).glob(f"index-[0-{VERSION - 1}]-*"):
+            older.unlink(missing_ok=True)
         with private.Exclusive(self.path.with_suffix(".lock"), LONGEST_WAIT):
             try:
                 return self._update(progress)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from agentrt.core.errors import StoreError, UsageError
-from agentrt.core.secrets import scrub
+from agentrt.core.secrets import mask
 from agentrt.database import Layout, open_database
 from agentrt.sources.ranking import rank
 
@@ -71,7 +71,7 @@ def _transact(runs_dir: Path, *statements: _Statement, purge: bool = False) -> l
 def add_note(runs_dir: Path, text: str, *, always: bool = False) -> int:
     if not 0 < len(text.strip()) <= LONGEST_NOTE:
         raise UsageError(f"A note has 1 to {LONGEST_NOTE:,} characters.")
-    text = scrub(text.strip())
+    text = mask(text.strip())
     insert = (
         "INSERT INTO note VALUES (NULL, ?, ?, ?) "
         "ON CONFLICT (text) DO UPDATE SET always = excluded.always"
@@ -111,7 +111,9 @@ def keep_leads(runs_dir: Path, run: str, scope: str, question: str, leads: Itera
     """`scope` names the sources that the run could see. Only runs with the same may recall
     these."""
     sql = "INSERT OR IGNORE INTO lead VALUES (?, ?, ?, ?, ?, ?)"
-    if rows := [[run, scope, question, lead.text, lead.source, lead.date] for lead in leads]:
+    if rows := [
+        [run, scope, *map(mask, (question, lead.text, lead.source)), lead.date] for lead in leads
+    ]:
         _transact(runs_dir, *((sql, row) for row in rows))
 
 
@@ -127,14 +129,17 @@ def recall_leads(runs_dir: Path, scope: str, goal: str) -> list[Lead]:
 def cached_page(runs_dir: Path, key: str, since: float = 0) -> str | None:
     oldest = max(since, time.time() - PAGE_SECONDS)
     sql = "SELECT document FROM page WHERE key = ? AND fetched >= ?"
-    return next((page for (page,) in _transact(runs_dir, (sql, [key, oldest]))), None)
+    return next((page for (page,) in _transact(runs_dir, (sql, [mask(key), oldest]))), None)
 
 
 def cache_page(runs_dir: Path, run: str, key: str, document: str) -> None:
     _transact(
         runs_dir,
         ("DELETE FROM page WHERE fetched < ?", [time.time() - PAGE_SECONDS]),
-        ("INSERT OR REPLACE INTO page VALUES (?, ?, ?, ?)", [key, run, time.time(), document]),
+        (
+            "INSERT OR REPLACE INTO page VALUES (?, ?, ?, ?)",
+            [mask(key), run, time.time(), mask(document)],
+        ),
     )
 
 

@@ -18,6 +18,7 @@ from queue import Empty, LifoQueue
 from typing import Any
 
 from agentrt.core.errors import ToolError, describe
+from agentrt.core.secrets import mask
 from agentrt.sources import limits
 from agentrt.sources.passages import Document, Link, Passage
 
@@ -44,7 +45,14 @@ def read_document(source: str, name: str, kind: str, data: bytes, charset: str =
             else "it crashed the parser"
         )
     _idle.put(worker)
-    return from_json(json.loads(line))
+    # Indexes and caches hold what is read here. A source is a path that must still open.
+    return from_json(_masked(json.loads(line)))
+
+
+def _masked(found: Any) -> Any:
+    if isinstance(found, dict):
+        return {key: item if key == "source" else _masked(item) for key, item in found.items()}
+    return list(map(_masked, found)) if isinstance(found, list) else mask(found)
 
 
 def from_json(found: dict[str, Any]) -> Document:

@@ -10,7 +10,9 @@ A database supplies a way to query, a transaction and the locks. Writes return f
 
 import dataclasses
 import os
+import re
 import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -20,11 +22,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from agentrt.core.errors import NotOwner, UsageError
+from agentrt.core.stored import place
 from agentrt.store import statements
 from agentrt.store.records import (
     AnswerRecord,
     Batch,
     CallRecord,
+    Event,
     EventRecord,
     RunRecord,
     StepRecord,
@@ -81,18 +85,21 @@ class Store(ABC):
     def get(self, run_id: str) -> RunRecord | None:
         return next(iter(select(self.query, RunRecord, "id = ?", [run_id])), None)
 
-    def find(self, name: str) -> RunRecord:
-        """The run with this id or unique prefix, or the newest for "last"."""
-        if name == "last":
-            found = self.runs(1)
-        else:
-            where = "id >= ? AND id < ? ORDER BY id LIMIT 3"
-            found = (
-                select(self.query, RunRecord, where, [name, name + "~"]) if name.isascii() else []
-            )
-        if not found or not name:
+    def find(self, name: str, *, prefix: bool = False) -> RunRecord:
+        """The run with this id, or the newest for "last".
+
+        A `prefix` counts only for an id that we generated. An id that the user chose, such as
+        ticket-17, may well begin with the whole of another.
+        """
+        found = self.runs(1) if name == "last" else []
+        if name.isascii() and name.isprintable() and (exact := self.get(name)):
+            return exact
+        if prefix and re.fullmatch(r"[0-9a-f]{4,}", name):
+            where = "id >= ? AND id < ? AND generated = 1 ORDER BY id LIMIT 3"
+            found = select(self.query, RunRecord, where, [name, name + "~"])
+        if not found:
             raise UsageError(f"There is no run '{name}' in {self}. See: agentrt list")
-        if len(found) > 1 and found[0].id != name:
+        if len(found) > 1:
             raise UsageError(
                 f"'{name}' could be {' or '.join(run.id for run in found)}. Give more of it."
             )
@@ -109,15 +116,14 @@ class Store(ABC):
         found = select(
             self.query, CallRecord, "run = ? AND step BETWEEN ? AND ?", [run.key, first, last]
         )
-        return sorted(
-            found, key=lambda call: ([int(part) for part in call.id.split(".")], call.started)
-        )
+        return sorted(found, key=lambda call: (place(call.id), call.started))
 
     def answers(self, run: RunRecord) -> list[AnswerRecord]:
         return select(self.query, AnswerRecord, "run = ? ORDER BY at", [run.key])
 
-    def events(self, run: RunRecord) -> list[EventRecord]:
-        return select(self.query, EventRecord, "run = ? ORDER BY at", [run.key])
+    def events(self, run: RunRecord, kinds: Sequence[Event] = ()) -> list[EventRecord]:
+        only = f"AND kind IN ({','.join('?' * len(kinds))})" if kinds else ""
+        return select(self.query, EventRecord, f"run = ? {only} ORDER BY at", [run.key, *kinds])
 
     def unpacker(self, run: RunRecord) -> Unpacker:
         return Unpacker(partial(statements.chains, self.query, run.family))
@@ -155,23 +161,29 @@ class Store(ABC):
 
         return self._unlock_on_failure(self.write(job), [run])
 
-    def claim(self, run_id: str, *, steal: bool = False) -> Future[tuple[RunRecord, RunRecord]]:
-        """Become the owner. Gives the run as it was, and as it now is.
+    def claim(
+        self, wanted: RunRecord, *, steal: bool = False, settings: str = "", edges: str = ""
+    ) -> Future[tuple[RunRecord, RunRecord]]:
+        """Become the owner, with any new settings and table. Gives the run before and after.
 
         `steal` is for a caller who knows that the owner has stopped responding.
         """
         claimed: list[RunRecord] = []
 
         def job(db: Connection) -> tuple[RunRecord, RunRecord]:
-            before = self._current(db, run_id)
+            before = self._current(db, wanted)
             if not steal:
                 self.refuse_if_alive(before)
-            run = dataclasses.replace(before, owner=_this_process(), fence=before.fence + 1)
+            run = dataclasses.replace(
+                before, owner=_this_process(), fence=before.fence + 1, edges=edges or before.edges
+            )
             if run.status not in ("done", "cancelled"):
                 run.status, run.error = "running", None
+                _change_settings(db, run, settings or run.settings)
             db.execute(
-                "UPDATE run SET owner = ?, fence = ?, status = ?, error = ? WHERE key = ?",
-                [run.owner, run.fence, run.status, run.error, run.key],
+                "UPDATE run SET owner = ?, fence = ?, status = ?, error = ?, edges = ? "
+                "WHERE key = ?",
+                [run.owner, run.fence, run.status, run.error, run.edges, run.key],
             )
             claimed.append(run)
             self.lock(run)
@@ -186,9 +198,15 @@ class Store(ABC):
                 f"inspect {run.id} --follow"
             )
 
-    def answer(self, run: RunRecord, answer: AnswerRecord) -> Future[None]:
+    def answer(
+        self, run: RunRecord, answer: AnswerRecord, instead_of: AnswerRecord | None = None
+    ) -> Future[None]:
         def job(db: Connection) -> None:
-            self._current(db, run.id)
+            current = self._current(db, run)
+            if instead_of:
+                if current.fence != run.fence:
+                    raise NotOwner(f"Run {run.id} has been resumed meanwhile.")
+                statements.execute(db, statements.inserts(run, Batch(voided=[instead_of])))
             rows = statements.inserts(run, Batch(answers=[answer]))
             if not statements.execute(db, rows).rowcount:
                 raise UsageError(f"Call {answer.call} of run {run.id} has already been answered.")
@@ -200,21 +218,21 @@ class Store(ABC):
         """Mark a run as one for a worker to take up, with these settings."""
 
         def job(db: Connection) -> None:
-            current = self._current(db, run.id)
+            current = self._current(db, run)
             if settings != current.settings:
                 self.refuse_if_alive(current)
+            _change_settings(db, current, settings)
             db.execute(
-                "UPDATE run SET settings = ?, signals = signals + 1, error = "
-                "NULL, status = CASE WHEN "
+                "UPDATE run SET signals = signals + 1, error = NULL, status = CASE WHEN "
                 "status IN ('waiting', 'failed') THEN 'interrupted' ELSE status END WHERE key = ?",
-                [settings, run.key],
+                [run.key],
             )
 
         return self.write(job)
 
     def cancel(self, run: RunRecord) -> Future[None]:
         def job(db: Connection) -> None:
-            if self._current(db, run.id).status == "done":
+            if self._current(db, run).status == "done":
                 raise UsageError(f"Run {run.id} has already finished.")
             db.execute("UPDATE run SET status = 'cancelled' WHERE key = ?", [run.key])
 
@@ -223,7 +241,7 @@ class Store(ABC):
     def delete(self, run: RunRecord) -> Future[None]:
         def job(db: Connection) -> None:
             self._hold_family(db, run.family)
-            if self.alive(current := self._current(db, run.id)):
+            if self.alive(current := self._current(db, run)):
                 raise NotOwner(
                     f"Run {run.id} is held by {current.owner}. First: agentrt cancel {run.id}"
                 )
@@ -240,10 +258,11 @@ class Store(ABC):
 
         return self.write(job)
 
-    def _current(self, db: Connection, run_id: str) -> RunRecord:
-        found = select(through(db), RunRecord, "id = ?" + self.FOR_UPDATE, [run_id])
+    def _current(self, db: Connection, run: RunRecord) -> RunRecord:
+        """By its key, since another run may have taken the id of one that was deleted."""
+        found = select(through(db), RunRecord, "key = ?" + self.FOR_UPDATE, [run.key])
         if not found:
-            raise UsageError(f"Run {run_id} has been deleted.")
+            raise UsageError(f"Run {run.id} has been deleted.")
         return found[0]
 
     def _hold_family(self, db: Connection, family: str) -> None:
@@ -259,6 +278,15 @@ class Store(ABC):
 
         future.add_done_callback(undo)
         return future
+
+
+def _change_settings(db: Connection, run: RunRecord, settings: str) -> None:
+    """The earlier ones are kept, so that a replay can give each step what it had."""
+    if settings != run.settings:
+        event = EventRecord(at=time.time(), step=run.step + 1, kind="settings", text=run.settings)
+        statements.execute(db, statements.inserts(run, Batch(events=[event])))
+        db.execute("UPDATE run SET settings = ? WHERE key = ?", [settings, run.key])
+        run.settings = settings
 
 
 def _settle(future: Future[Any], result: Any) -> None:

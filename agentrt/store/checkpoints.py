@@ -6,22 +6,23 @@ back. So a run that never crashes sees exactly what a resumed one would.
 
 import dataclasses
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, ValidationError
 
 from agentrt.core.errors import AgentrtError, ChangedCode, UsageError
+from agentrt.core.stored import TAG
 from agentrt.core.structured import adapter, problems
-from agentrt.core.text import valid
-from agentrt.store.packing import Chain, Packer, Unstorable, identical, immutable, plain
+from agentrt.core.values import Unstorable, as_declared, plain, rebuild, round_trip
+from agentrt.store.packing import Chain, Packer, immutable
 
 S = TypeVar("S")
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class _Field(NamedTuple):
-    adapter: TypeAdapter[Any]
+    hint: Any
     kind: Any
     tag: str
     required: bool
@@ -46,15 +47,15 @@ class Checkpoints(Generic[S]):
                 continue
             try:
                 packed[name], same = self._save_field(name, value)
-            except (Unstorable, ValidationError) as error:
-                why = problems(error) if isinstance(error, ValidationError) else error
-                raise AgentrtError(f"State field '{name}' cannot be stored: {why}.") from None
+            except Unstorable as error:
+                raise AgentrtError(f"State field '{name}' cannot be stored: {error}.") from None
             if same is not value:
                 restored[name] = same
         self._packer.age()
         return self._packer.object(packed), _with(state, restored)
 
     def load(self, stored: dict[str, Any], migrate: Migration | None = None) -> S:
+        stored = {name: rebuild(value) for name, value in stored.items()}
         stored = migrate(stored) if migrate else stored
         advice = "The run is unchanged. Restore the field, or give the Machine a migrate= function."
         kind = self._type.__name__
@@ -65,53 +66,50 @@ class Checkpoints(Generic[S]):
             if name in stored:
                 try:
                     values[name] = self._restore(name, stored[name])
-                except (Unstorable, ValidationError) as error:
-                    why = problems(error) if isinstance(error, ValidationError) else error
+                except ValidationError as error:
+                    why = problems(error)
                     raise ChangedCode(
                         f"Stored field '{name}' does not fit {kind}: {why}. {advice}"
                     ) from None
             elif field.required:
                 raise ChangedCode(f"{kind} has a new field '{name}'. Give it a default.")
         state = self._type(**{name: v for name, v in values.items() if self._fields[name].init})
-        return _with(state, values)  # __post_init__ has had its say once already
+        return _with(state, values)  # the stored values have been through __post_init__ already
 
     def _restore(self, name: str, stored: Any) -> Any:
-        # Without "forbid", a renamed field of a nested dataclass would be dropped in silence.
-        return self._fields[name].adapter.validate_python(stored, by_name=True, extra="forbid")
+        hint = self._fields[name].hint
+        try:  # without "forbid", a renamed field of a nested dataclass would be dropped in silence
+            return as_declared(hint, stored, extra="forbid")
+        except ValidationError:  # a model may allow extra fields, or have computed ones
+            if _covers(plain(value := as_declared(hint, stored)), plain(stored)):
+                return value
+            raise
 
     def _save_field(self, name: str, value: Any) -> tuple[str, Any]:
         tag, kind = self._fields[name].tag, self._fields[name].kind
+        restore = partial(self._restore, name)
         if not tag or type(value) is not kind:
-            value = self._round_trip(name, value)
-            text = self._packer.pack(value)
-            if immutable(value):
-                self._unchanged[name] = value, text
-            return text, value
+            form, back = round_trip(value, restore, value)
+            text = self._packer.pack(form)
+            if immutable(back):
+                self._unchanged[name] = back, text
+            return text, back
         items = _items(value)
         chain = self._chains.get(name)
         if chain is None or not chain.leads(items):
             chain = Chain()
-        kept = chain.length
-        added = type(value)(items[kept:])
-        if (same := self._round_trip(name, added)) is not added:
-            items = items[:kept] + _items(same)
-            value = type(value)(items)
-        chain = self._chains[name] = self._packer.extend(chain, items)
-        text = chain.text(tag) if chain.head or tag == "list" else self._packer.pack(value)
-        if type(value) is tuple and (chain.proof is value if chain.head else immutable(value)):
+        added = kind(items[chain.length :])
+        form, back = round_trip(added, restore, added)
+        if tag == "dict" and TAG in form:  # such a dict is wrapped as a whole
+            form, back = round_trip(value, restore, value)
+            return self._packer.pack(form), back
+        items = items[: chain.length] + _items(back)
+        value = kind(items)
+        chain = self._chains[name] = self._packer.extend(chain, items, forms=_items(form))
+        text = chain.text(tag) if chain.head or tag == "list" else self._packer.pack(form)
+        if kind is tuple and (chain.proof is value if chain.head else immutable(value)):
             self._unchanged[name] = value, text
         return text, value
-
-    def _round_trip(self, name: str, value: Any) -> Any:
-        back = self._restore(name, plain(value))
-        if identical(back, value):
-            return value
-        if not _alike(value, back):
-            raise Unstorable(
-                "it would not come back the same. Declare the exact type that it holds, and keep "
-                "credentials out of it"
-            )
-        return back
 
 
 @lru_cache(maxsize=256)
@@ -125,8 +123,9 @@ def _fields(state: type) -> dict[str, _Field]:
         hint = hints[field.name]
         required = field.default is field.default_factory is dataclasses.MISSING
         try:
+            adapter(hint)
             found[field.name] = _Field(
-                adapter(hint), get_origin(hint) or hint, _chain_tag(hint), required, field.init
+                hint, get_origin(hint) or hint, _chain_tag(hint), required, field.init
             )
         except PydanticUserError:
             raise UsageError(f"State field '{field.name}' has a type with no JSON form.") from None
@@ -156,15 +155,10 @@ def _with(state: S, values: dict[str, Any]) -> S:
     return changed
 
 
-def _alike(given: Any, back: Any) -> bool:
-    """Equal, but for a list in place of a tuple or text that had to be made valid."""
-    if isinstance(given, str):
-        return bool(valid(given) == back)
-    if isinstance(given, list | tuple) and isinstance(back, list | tuple):
-        return len(given) == len(back) and all(map(_alike, given, back))
-    if isinstance(given, dict) and isinstance(back, dict):
-        return _alike(list(given.items()), list(back.items()))
-    if dataclasses.is_dataclass(given) and type(given) is type(back):
-        names = [field.name for field in dataclasses.fields(given)]
-        return all(_alike(getattr(given, name), getattr(back, name)) for name in names)
-    return bool(given == back) or (given != given and back != back)  # NaN equals nothing
+def _covers(loaded: Any, stored: Any) -> bool:
+    """Whether every key of the stored data is still there."""
+    if isinstance(stored, dict) and isinstance(loaded, dict):
+        return all(key in loaded and _covers(loaded[key], item) for key, item in stored.items())
+    if isinstance(stored, list) and isinstance(loaded, list):
+        return all(map(_covers, loaded, stored))
+    return True

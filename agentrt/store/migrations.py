@@ -30,6 +30,12 @@ def format_1(db: Database) -> None:
         db.create_view(name, sql)
 
 
+@migrations()
+def format_2(db: Database) -> None:
+    for statement in schema.FORMAT_2:
+        db.execute(statement)
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(Database(connection, execute_plugins=False, recursive_triggers=False))
     connection.execute(f"PRAGMA application_id={schema.APPLICATION_ID}")

@@ -6,8 +6,8 @@ import weakref
 from pathlib import Path
 
 from agentrt import private
-from agentrt.core import secrets
 from agentrt.core.errors import StoreError, UsageError, missing_extra
+from agentrt.environment import learn_environment
 from agentrt.store.base import Store
 from agentrt.store.sqlite import FILE, SqliteStore
 
@@ -24,7 +24,7 @@ def has_runs(runs_dir: str | Path | None = None) -> bool:
 
 
 def open_store(runs_dir: str | Path | None = None, *, create: bool = True) -> Store:
-    secrets.learn_from(os.environ)
+    learn_environment()
     folder, url = runs_folder(runs_dir), os.environ.get("AGENTRT_DATABASE_URL", "")
     if not create and not has_runs(folder):
         raise UsageError(f"There are no runs in {folder}. Name their folder with --runs-dir.")

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 from agentrt import locks, private
-from agentrt.threads import reset_after_fork
+from agentrt.forks import reset_after_fork
 
 
 class OwnerLocks:

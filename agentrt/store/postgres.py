@@ -14,11 +14,11 @@ from psycopg.conninfo import conninfo_to_dict
 from agentrt.core.errors import StoreError, UsageError
 from agentrt.core.secrets import MASK, learn
 from agentrt.core.text import one_line
+from agentrt.forks import reset_after_fork
 from agentrt.store import schema
 from agentrt.store.base import Store, T
 from agentrt.store.records import FORMAT, RunRecord
 from agentrt.store.statements import Connection
-from agentrt.threads import reset_after_fork
 
 _TYPES = {str: 'TEXT COLLATE "C"', int: "BIGINT", float: "DOUBLE PRECISION"}
 _SESSION = (
@@ -103,7 +103,7 @@ class PostgresStore(Store):
                 "AGENTRT_DATABASE_URL is ambiguous. Percent-encode any @ or / in the password."
             )
         self._password = parameters.get("password")
-        learn(self._password or "")
+        learn("AGENTRT_DATABASE_URL", self._password or "")
         self._name = (
             f"PostgreSQL database {parameters.get('dbname', '')} on "
             f"{parameters.get('host', 'this machine')}"
@@ -187,9 +187,10 @@ class PostgresStore(Store):
 
     def _migrate(self, db: Connection) -> None:
         db.execute("SELECT pg_advisory_xact_lock(1095193172)")
-        if self._format() == 0:
-            for statement in _format_1():
+        for statements in (_format_1(), schema.FORMAT_2)[self._format() :]:
+            for statement in statements:
                 self._db.connection.execute(statement)
+        db.execute("UPDATE format SET version = ?", [FORMAT])
 
 
 def _format_1() -> Iterator[str]:

@@ -1,4 +1,7 @@
-"""The rows of the database. Fields marked "packed" hold text in the format of `packing`."""
+"""The rows of the database. Fields marked "packed" hold text in the format of `packing`.
+
+The goal, notes, answers and a call's error are sealed text, as `core.secrets` describes.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +9,15 @@ from typing import Literal
 
 from agentrt.store.unpacking import Row
 
-FORMAT = 1  # raised by every migration
+FORMAT = 2  # raised by every migration
 Status = Literal["running", "interrupted", "waiting", "failed", "cancelled", "done"]
+# A result is text that a person typed, a value is JSON from Python, and stored is JSON to record
+# with no check of its type.
+Verdict = Literal["approve", "deny", "result", "value", "stored", "retry", "fail"]
+# The text of a settings event is the settings that the steps before it had.
+Event = Literal[
+    "resumed", "crashed", "stopped", "retry", "notice", "settings", "orphaned", "claimed"
+]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -26,6 +36,7 @@ class Spend:
 class RunRecord(Spend):
     key: int = 0
     id: str
+    generated: int = 0  # whether we made the id up, so that a prefix of it is safe to accept
     uid: str  # random, so that idempotency keys and traces differ even if an id is used again
     family: str  # the same for a run and its forks, which share stored values
     agent: str
@@ -67,8 +78,9 @@ class CallRecord(Spend):
     task: str = ""
     idempotent: int = 1
     status: Literal["new", "waiting", "started", "done", "failed", "denied"] = "new"
-    reason: str = ""  # why it waits: approval, question, in_doubt or budget
+    reason: str = ""  # why it waits (approval, question, in_doubt, budget) or failed (see Outcome)
     note: str = ""  # what to show the person it waits for
+    returns: str = ""  # while a person may have to supply its result, the JSON schema of that
     attempts: int = 0
     request: str  # packed
     result: str | None = None  # packed
@@ -88,7 +100,7 @@ class AnswerRecord:
     call: str
     digest: str
     attempts: int
-    verdict: Literal["approve", "deny", "result", "retry", "fail"]
+    verdict: Verdict
     text: str = ""
     at: float
 
@@ -97,7 +109,7 @@ class AnswerRecord:
 class EventRecord:
     at: float
     step: int
-    kind: Literal["resumed", "crashed", "stopped", "retry", "notice"]
+    kind: Event
     call: str = ""
     text: str = ""
 
@@ -111,3 +123,4 @@ class Batch:
     calls: Sequence[CallRecord] = ()
     answers: Sequence[AnswerRecord] = ()
     events: Sequence[EventRecord] = ()
+    voided: Sequence[AnswerRecord] = ()  # answers to take back, so that the call asks again

@@ -1,4 +1,4 @@
-"""The tables and views of format 1. Never edit these: a change is a new migration."""
+"""The tables and views of format 1, and the changes since. A change is a new migration."""
 
 APPLICATION_ID = 0x41475254  # "AGRT", in the header of a SQLite file
 _SPEND = {
@@ -67,3 +67,12 @@ VIEWS = {
     f"{_readable('request')} AS request, {_readable('call.result')} AS result, call.error "
     "FROM call JOIN run ON run.key = call.run",
 }
+
+FORMAT_2 = (
+    "ALTER TABLE call ADD COLUMN returns TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE run ADD COLUMN generated INTEGER NOT NULL DEFAULT 0",
+    # Format 1 did not say which ids were generated. They were ten hex digits; one of decimal
+    # digits alone is more likely a number that the user chose.
+    "UPDATE run SET generated = 1 WHERE length(id) = 10 AND ltrim(id, '0123456789abcdef') = '' "
+    "AND ltrim(id, '0123456789') != ''",
+)

@@ -80,6 +80,10 @@ _INSERT_VALUE = insert("value", ["family", *Row._fields], "ON CONFLICT DO NOTHIN
 DELETE_VALUES = _many(
     "DELETE FROM value WHERE (family, hash) IN (SELECT * FROM (VALUES", ") AS unused)"
 )
+_DELETE_ANSWERS = _many(
+    "DELETE FROM answer WHERE (run, call, digest, attempts, at) IN (SELECT * FROM (VALUES",
+    ") AS void)",
+)
 _PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
 _NEW = {name: f"column{n}" for n, name in enumerate([*_PROGRESS, "status", "key", "fence"], 1)}
 _progress = attrgetter(*_NEW)
@@ -111,13 +115,12 @@ News = tuple[Status, int]  # a run's status and signals, which other processes m
 class Commit:
     """An owner's write. It is safe to repeat if its acknowledgement is lost."""
 
-    __slots__ = ("id", "key", "progress", "rows", "settings", "signals", "status")
+    __slots__ = ("id", "key", "progress", "rows", "signals", "status")
 
-    def __init__(self, run: RunRecord, batch: Batch, *, settings: bool = False) -> None:
+    def __init__(self, run: RunRecord, batch: Batch) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
         self.id, self.key, self.status, self.signals = run.id, run.key, run.status, run.signals
         self.progress, self.rows = _progress(run), inserts(run, batch)
-        self.settings = (run.settings, run.edges, run.key) if settings else None
 
 
 def apply(db: Connection, commits: Sequence[Commit]) -> list[News | NotOwner]:
@@ -127,8 +130,6 @@ def apply(db: Connection, commits: Sequence[Commit]) -> list[News | NotOwner]:
         if not isinstance(found, NotOwner):
             for statement, some in commit.rows.items():
                 rows[statement] += some
-            if commit.settings:
-                db.execute("UPDATE run SET settings = ?, edges = ? WHERE key = ?", commit.settings)
     execute(db, rows)
     return news
 
@@ -166,6 +167,10 @@ def inserts(run: RunRecord, batch: Batch) -> Rows:
         if records:
             kind = type(records[0])
             rows[INSERT[kind]] = [(run.key, *row) for row in map(VALUES[kind], records)]
+    if batch.voided:
+        rows[_DELETE_ANSWERS] = [
+            (run.key, a.call, a.digest, a.attempts, a.at) for a in batch.voided
+        ]
     return rows
 
 

@@ -7,8 +7,9 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from agentrt.core.errors import StoreError
+from agentrt.core.secrets import each_text, is_sealed, masked
+from agentrt.core.stored import MAX_DEPTH
 
-MAX_DEPTH = 100
 # A quote inside a JSON string is escaped, so this cannot match within one.
 REFERENCE = re.compile(r'\{"\$[a-z]*":\[?"([0-9a-f]{32})"')
 
@@ -28,6 +29,7 @@ class Unpacker:
         """`fetch` gives the rows with those hashes, and every earlier link of their chains."""
         self._fetch = fetch
         self.rows: dict[str, Row] = {}
+        self._sealed = False  # whether any text so far may differ from its true form
 
     def load(self, texts: Iterable[str | None]) -> None:
         """Fetch every row that the texts reach, with one query for each level of nesting."""
@@ -44,12 +46,15 @@ class Unpacker:
             if missing := [name for name in wanted if name not in self.rows]:
                 raise StoreError(f"The stored run is damaged: value {missing[0]} is missing.")
             texts = [row.json for row in found.values()]
+            self._sealed = self._sealed or any(is_sealed(row.json) for row in found.values())
 
-    def unpack(self, text: str | None) -> Any:
+    def unpack(self, text: str | None, read: Callable[[str], str] = masked) -> Any:
+        """`read` turns a stored string into the form that the caller wants."""
         if text is None:
             return None
         self.load([text])
-        return self.expand(json.loads(text))
+        value = self.expand(json.loads(text))
+        return each_text(value, read) if self._sealed or is_sealed(text) else value
 
     def fields(self, text: str) -> dict[str, Any]:
         """A packed object one level deep: its values are parsed, but still packed."""
@@ -70,7 +75,9 @@ class Unpacker:
             case "$dict":
                 return dict(self._chain(*value["$dict"]))
             case "$text":
-                return "".join(self._chain(*value["$text"]))
+                text = "".join(self._chain(*value["$text"]))
+                self._sealed = self._sealed or is_sealed(text)  # a marker may span two pieces
+                return text
         return {key: self.expand(item) for key, item in value.items()}
 
     def _row(self, text: str) -> Any:

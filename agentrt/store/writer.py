@@ -7,8 +7,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from agentrt.core.errors import AgentrtError
+from agentrt.forks import reset_after_fork
 from agentrt.store.statements import Commit, Connection, apply
-from agentrt.threads import reset_after_fork
 
 Job = Commit | Callable[[Connection], Any]
 Transact = Callable[[Callable[[Connection], Any]], Any]

@@ -8,12 +8,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 from agentrt.core.errors import AgentrtError, UsageError
+from agentrt.core.secrets import masked, reveal
 from agentrt.runtime import launching
 from agentrt.runtime.blocking import wait_for
 from agentrt.runtime.differences import diff
@@ -24,7 +26,7 @@ from agentrt.runtime.run import Run
 from agentrt.runtime.snapshot import Waiting
 from agentrt.store.base import Store
 from agentrt.store.opening import new_store
-from agentrt.store.records import CallRecord
+from agentrt.store.records import CallRecord, RunRecord, Verdict
 from agentrt.store.writer import Done, Job
 
 MODES = ("dies before", "dies after", "freezes before")
@@ -127,6 +129,7 @@ class _Trial(Observer):
         self._finished: set[str] = set()  # at the moment of the crash
         self._repeated: list[str] = []
         self._effects: Counter[str] = Counter()
+        self._named: dict[str, str] = {}
         self._history = 0
         self.commits = 0
         self.outcome: dict[str, Any] = {}
@@ -139,7 +142,8 @@ class _Trial(Observer):
         if call.id in self._finished:
             self._repeated.append(f"call {call.id}, {call.name}, had finished and was made again")
         if not call.idempotent:
-            self._effects[f"{call.name} {call.request}"] += 1
+            self._effects[call.digest] += 1
+            self._named[call.digest] = f"{call.name} {masked(call.request)}"
 
     def play(self, mode: str, commit: int) -> None:
         def submit(job: Job, done: Done, *, here: bool = False) -> None:
@@ -169,10 +173,19 @@ class _Trial(Observer):
     def problems(self) -> list[str]:
         assert self._baseline
         more = self._effects - self._baseline._effects
-        found = self._repeated + [f"a side effect was repeated: {effect}" for effect in more]
+        found = self._repeated + [f"a side effect was repeated: {self._named[one]}" for one in more]
         if self.outcome != self._baseline.outcome:
             found.append(f"the outcome changed:\n{diff(self._baseline.outcome, self.outcome)}")
         return found
+
+    def ending_of(self, call_id: str) -> tuple[Verdict, str]:
+        """What a person who knew the truth would say of that call."""
+        call = next((call for call in self.run.calls if call.id == call_id), None)
+        true = partial(reveal, salt=self.run.record.family)
+        if call and call.error is not None:
+            return "fail", true(call.error)
+        result = self.run.values.unpack(call.result, true) if call else ""
+        return "stored", json.dumps(result, ensure_ascii=False)
 
     def _finish(self, store: Store) -> Run:
         while True:
@@ -183,17 +196,17 @@ class _Trial(Observer):
     def _take_over(self) -> None:
         """Take the run from an owner that still holds its lock, as a worker does."""
 
-        async def steal(settings: str) -> Run:
-            setup = await self._agent.prepare(configure(self._options, settings))
+        async def steal(record: RunRecord) -> Run:
+            setup = await self._agent.prepare(configure(self._options, record.settings))
             return await launching.drive(
                 await launching.take_over(
-                    self._agent, self._store, self._id, setup, self._options, steal=True
+                    self._agent, self._store, record, setup, self._options, steal=True
                 )
             )
 
         if run := self._store.get(self._id):
             self._note_finished()
-            wait_for(steal(run.settings))
+            wait_for(steal(run))
             self._finish(self._store)
             self._history = self._rows()
 
@@ -212,22 +225,12 @@ class _Trial(Observer):
             else []
         )
         for one in waiting:
-            attempt = next(
-                (call.id, call.attempts) for call in run.open_calls if call.id == one.call
-            )
+            call = next(call for call in run.open_calls if call.id == one.call)
             if one.reason != "in_doubt":
                 self._answer(run, one)
-            elif attempt not in self._performed:
-                self._ruled_out.add(attempt)
+            elif (call.id, call.attempts) not in self._performed:
+                self._ruled_out.add((call.id, call.attempts))
                 run.resolve(one.call, retry=True)
             elif self._baseline:
-                source = self._baseline.run
-                call = next((call for call in source.calls if call.id == one.call), None)
-                result = source.values.unpack(call.result) if call else ""
-                if call and call.error is not None:
-                    run.resolve(one.call, fail=call.error)
-                else:
-                    run.resolve(
-                        one.call, result=result if isinstance(result, str) else json.dumps(result)
-                    )
+                run.record_answer(call, "in_doubt", *self._baseline.ending_of(call.id))
         return len(run.waiting) < len(waiting)

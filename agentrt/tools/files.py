@@ -3,11 +3,13 @@
 import difflib
 import os
 import re
+from collections import defaultdict, deque
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from agentrt import private
+from agentrt.core import secrets
 from agentrt.core.errors import ToolError
 from agentrt.core.text import one_line
 from agentrt.core.tool import ToolContext, tool
@@ -116,13 +118,33 @@ def read_file(path: str, context: ToolContext, first_line: int = 1, lines: int =
     return "\n".join(shown) + (note if len(shown) < len(content) else "")
 
 
+def _unmasked(file: Path, content: str) -> str:
+    """The model sees a credential only as a marker. A line with one may stay as it is in the file,
+    but may not be changed, copied, or taken to another file."""
+    if not secrets.MARKER.search(content):
+        return content
+    kept: dict[str, deque[str]] = defaultdict(deque)
+    for line in secrets.seal(_text(file) if file.is_file() else "", "").split("\n"):
+        kept[secrets.masked(line).rstrip("\r")].append(secrets.reveal(line, "").rstrip("\r"))
+    lines = content.split("\n")
+    for number, line in enumerate(lines):
+        if found := secrets.MARKER.search(line):
+            if not (originals := kept[line.rstrip("\r")]):
+                raise ToolError(
+                    f"line {number + 1} holds {found[0]}, which only stands for a credential. "
+                    "Leave such a line exactly as the file has it."
+                )
+            lines[number] = originals.popleft()
+    return "\n".join(lines)
+
+
 def _encoded(file: Path, content: str) -> bytes:
     """In the encoding and line ends that the file already has, which a diff would not show."""
     from agentrt.sources.formats import encoding_of
 
     if folders.kind_of(file) in ("pdf", "docx") or (file.exists() and not file.is_file()):
         raise ToolError(f"{file.name} is not a text file, so it cannot be written.")
-    old = file.read_bytes() if file.exists() else b""
+    content, old = _unmasked(file, content), file.read_bytes() if file.exists() else b""
     encoding = "utf-8" if old.isascii() and b"\0" not in old else encoding_of(old)
     if "\r\n" in old.decode(encoding, "replace"):
         content = re.sub(r"\r?\n", "\r\n", content)
@@ -140,7 +162,11 @@ def _diff(path: str, content: str, context: ToolContext) -> str:
     name = str(file.relative_to(workspace(context)))  # where a symlink really leads
     before = _text(file).splitlines() if file.is_file() else []
     lines = difflib.unified_diff(
-        before, content.splitlines(), name if file.exists() else "/dev/null", name, lineterm=""
+        before,
+        _unmasked(file, content).splitlines(),
+        name if file.exists() else "/dev/null",
+        name,
+        lineterm="",
     )
     return "\n".join(lines) or f"{name}: no line changes."
 
@@ -155,7 +181,7 @@ def _written(path: str, content: str) -> str:
     return f"Wrote {len(content):,} characters to {path}."
 
 
-@tool(approval=True, repeats=True, preview=_diff, recover=_already_written)
+@tool(approval=True, repeats=True, preview=_diff, recover=_already_written, takes_markers=True)
 def write_file(path: str, content: str, context: ToolContext) -> str:
     """Create a text file in the workspace, or replace the whole of one."""
     file, theirs = _inside(path, context), bool(context.settings.workspace)

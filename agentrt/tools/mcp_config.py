@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from agentrt.core import secrets
 from agentrt.core.errors import UsageError
 from agentrt.core.structured import adapter, problems
+from agentrt.environment import learn_environment
 
 
 class Server(BaseModel, coerce_numbers_to_str=True):
@@ -63,7 +63,7 @@ def load(config: str | Path | Mapping[str, Any]) -> dict[str, Server]:
         joined = dict(argument.partition("=")[::2] for argument in server.args)
         addresses = {str(n): text for n, text in enumerate([server.url, *server.args])}
         for values in (server.env, server.headers, after_flags, joined, addresses):
-            secrets.learn_from(values)
+            learn_environment(values)
     return servers
 
 

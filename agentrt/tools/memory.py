@@ -15,19 +15,19 @@ def _scope(settings: Settings) -> str:
     return json.dumps([sorted(settings.docs), sorted(settings.allow_hosts)])
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, takes_markers=True)
 def recall_notes(goal: str, context: ToolContext) -> tuple[str, ...]:
     """The user's notes that bear on the goal."""
     return tuple(memory.recall_notes(context.runs_dir, goal))
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, takes_markers=True)
 def recall_findings(goal: str, context: ToolContext) -> tuple[Lead, ...]:
     """What earlier runs found out about the goal, and which sources failed them."""
     return tuple(memory.recall_leads(context.runs_dir, _scope(context.settings), goal))
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, takes_markers=True)
 def remember_findings(goal: str, leads: tuple[Lead, ...], context: ToolContext) -> None:
     """Keep this run's checked findings for later runs that ask for them."""
     if scope := _scope(context.settings):

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from agentrt.core.errors import ToolError
-from agentrt.core.secrets import clean
 from agentrt.core.text import one_line
 from agentrt.core.tool import ToolContext, tool
 from agentrt.sources import memory, ranking, readers
@@ -36,7 +35,7 @@ def index_documents(context: ToolContext) -> Indexed:
     return _index(context)[1]
 
 
-@tool(idempotent=True, repeats=False, timeout=None)
+@tool(idempotent=True, repeats=False, reads=True, timeout=None)
 def search_documents(query: str, context: ToolContext) -> Reading:
     """Search the user's documents by keyword, and get the best passages with their ids.
 
@@ -46,7 +45,7 @@ def search_documents(query: str, context: ToolContext) -> Reading:
     return Reading("" if passages else "Nothing matches. Try fewer or different words.", passages)
 
 
-@tool(idempotent=True, repeats=False, timeout=None)
+@tool(idempotent=True, repeats=False, reads=True, timeout=None)
 def read_document(source: str, context: ToolContext, part: int = 1, about: str = "") -> Reading:
     """Read one of the user's documents, a part at a time.
 
@@ -56,7 +55,7 @@ def read_document(source: str, context: ToolContext, part: int = 1, about: str =
     return _reading(_index(context)[0].document(source), part, about)
 
 
-@tool(idempotent=True, repeats=False, retries=2, timeout=90)
+@tool(idempotent=True, repeats=False, reads=True, retries=2, timeout=90)
 async def search_web(query: str, context: ToolContext) -> Reading:
     """Search the web. The snippets are only leads: read a page before you rely on it."""
     searxng = context.settings.searxng
@@ -72,7 +71,7 @@ async def search_web(query: str, context: ToolContext) -> Reading:
     )
 
 
-@tool(idempotent=True, repeats=False, opens="url")
+@tool(idempotent=True, repeats=False, reads=True, opens="url")
 async def read_page(url: str, context: ToolContext, part: int = 1, about: str = "") -> Reading:
     """Read a web page, PDF or text file, a part at a time, as passages with ids.
 
@@ -94,9 +93,7 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
             context.resources[Fetcher] = Fetcher(settings.allow_hosts)
             context.cleanup.push_async_callback(context.resources[Fetcher].aclose)
         document = await context.resources[Fetcher].read(url)
-        await in_thread(
-            memory.cache_page, runs_dir, context.run_id, key, clean(readers.to_json(document))
-        )
+        await in_thread(memory.cache_page, runs_dir, context.run_id, key, readers.to_json(document))
     return await in_thread(_reading, document, part, about)
 
 

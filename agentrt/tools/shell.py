@@ -17,7 +17,7 @@ LONGEST_OUTPUT = 10_000_000  # bytes kept; the rest is read and dropped
 
 async def _run(command: str, folder: Path, given: str = "") -> tuple[int, str]:
     with tempfile.TemporaryFile() as stdin:
-        stdin.write(given.encode())
+        stdin.write(given.encode(errors="replace"))
         stdin.seek(0)
         process = await asyncio.create_subprocess_shell(
             command,
@@ -51,7 +51,7 @@ async def run_shell(command: str, context: ToolContext) -> str:
     return f"{output}\n[Exit status {status}.]".strip()
 
 
-@tool(idempotent=True, timeout=1800)
+@tool(idempotent=True, takes_markers=True, timeout=1800)
 async def run_check(answer: str, in_workspace: bool, context: ToolContext) -> str:
     """Run the user's check with the answer as its input, and say what is wrong, if anything."""
     settings = context.settings

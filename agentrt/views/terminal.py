@@ -286,7 +286,7 @@ def follow(run: Run, interval: float = 0.2) -> Iterator[str]:
                     announced = call.step
                     yield "\n" + paint(f"Step {call.step}: {phases[call.step]}", bold=True)
                 yield from call_lines(run, call)
-        yield from map(event_line, run.events[events:])
+        yield from map(event_line, trajectory.events(run)[events:])
         step, events = record.step + 1, len(run.events)
         if run.status != "running":
             break

@@ -4,9 +4,12 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
+from agentrt.core.secrets import masked
+from agentrt.core.stored import untagged
 from agentrt.core.text import count, one_line
 from agentrt.runtime.run import Run
 from agentrt.runtime.snapshot import Waiting
@@ -30,10 +33,21 @@ def steps(run: Run) -> list[StepView]:
     for call in run.calls:
         if call.step in views and (call.status != "new" or call.attempts):
             views[call.step].calls.append(call)
-    for event in run.events:
+    for event in events(run):
         if event.step in views:
             views[event.step].events.append(event)
     return list(views.values())
+
+
+def events(run: Run) -> list[EventRecord]:
+    """A change of settings is stored as the earlier ones, and shown as what became different."""
+    changes = [event for event in run.events if event.kind == "settings"]
+    texts = [*(event.text for event in changes), run.record.settings]
+    shown = {}
+    for event, (before, after) in zip(changes, pairwise(map(json.loads, texts)), strict=True):
+        names = sorted(n for n in {*before, *after} - {"imported"} if before.get(n) != after.get(n))
+        shown[id(event)] = replace(event, text=f"changed: {', '.join(names) or 'none'}")
+    return [shown.get(id(event), event) for event in run.events]
 
 
 def load_calls(run: Run, calls: list[CallRecord]) -> None:
@@ -59,11 +73,11 @@ def brief(value: Any, limit: int) -> str:
 
 def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
     """What came of a call, as (label, text) pairs."""
-    result = run.values.unpack(call.result)
+    result = untagged(run.values.unpack(call.result))
     if call.error is not None:
-        yield call.status, call.error
+        yield call.status, masked(call.error)
     elif not call.finished:
-        yield state_of(run, call), call.note if call.status == "waiting" else ""
+        yield state_of(run, call), masked(call.note) if call.status == "waiting" else ""
     elif call.kind == "now":
         yield "gives", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(result))
     elif call.kind == "model":

@@ -10,7 +10,8 @@ from tests.benchmarks.trial import PAYLOAD, text
 
 def commits_of(store):
     statements = []
-    store._db.set_trace_callback(lambda sql: statements.append(sql[:6]))
+    store.transact(lambda db: db.set_trace_callback(lambda sql: statements.append(sql[:6])))
+    statements.clear()
     return lambda: statements.count("COMMIT")
 
 
@@ -20,7 +21,7 @@ def test_one_synced_commit_a_step_and_a_file_near_its_payload(tmp_path):
     ours.run(tmp_path, "def", "r", 1000, text)
     assert commits() == 1002  # with the run's creation and its end
     assert [
-        store._db.execute(f"PRAGMA {name}").fetchone()[0]
+        store.transact(lambda db, name=name: db.execute(f"PRAGMA {name}").fetchone()[0])
         for name in ("synchronous", "journal_mode")
     ] == [2, "wal"]
     assert size(tmp_path) <= 1.5 * 1000 * PAYLOAD

@@ -7,7 +7,6 @@ import pytest
 from pydantic import Field
 
 from agentrt import DONE, Machine, ToolContext, ToolError, tool
-from agentrt.core import secrets
 from agentrt.core.errors import UsageError
 from agentrt.core.structured import shape
 from agentrt.core.text import printable
@@ -87,14 +86,3 @@ def test_structured_replies_are_read_however_they_are_wrapped(text):
 
 def test_control_codes_are_shown_not_sent():
     assert printable("a\x1b[2Jb\rc\x9b\u202e\n\té") == "a\\x1b[2Jb\\rc\\x9b\\u202e\n\té"
-
-
-def test_credentials_are_masked_but_plain_words_are_not():
-    secrets.learn_from(
-        {"MY_TOKEN": "tok-93hf82hd", "DB_PASSWORD": "postgres", "SSH_KEY": "/home/me/id"}
-    )
-    assert secrets.clean("tok-93hf82hd postgres /home/me/id") == "[redacted] postgres /home/me/id"
-    assert (
-        secrets.scrub("https://me:p@ss@host/x?api_key=abc&q=1")
-        == "https://me:[redacted]@host/x?api_key=[redacted]&q=1"
-    )

@@ -2,7 +2,7 @@ from dataclasses import dataclass, make_dataclass, replace
 
 import pytest
 
-from agentrt import DONE, Agent, Machine
+from agentrt import DONE, Agent, Machine, open_run
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import one_phase
@@ -67,15 +67,12 @@ def with_state(*fields, **options):
 
 @pytest.fixture
 def stored():
-    return with_state(("notes", str, "kept")).run("go").resolve(result="").id
+    return with_state(("notes", str, "kept")).run("go").resolve(result="yes").id
 
 
 def test_a_new_field_with_a_default_just_loads(stored):
-    assert with_state(("notes", str, ""), ("n", int, 3)).resume(stored).output == {
-        "goal": "go",
-        "notes": "kept",
-        "n": 3,
-    }
+    assert with_state(("notes", str, ""), ("n", int, 3)).resume(stored).output.n == 3
+    assert open_run(stored).output == {"goal": "go", "notes": "kept", "n": 3}
 
 
 @pytest.mark.parametrize(
@@ -96,9 +93,7 @@ def test_a_state_can_be_migrated(stored):
     def migrate(state):
         return {"goal": state["goal"], "remarks": state.get("notes") or state["remarks"]}
 
-    assert (
-        with_state(("remarks", str, ""), migrate=migrate).resume(stored).output["remarks"] == "kept"
-    )
+    assert with_state(("remarks", str, ""), migrate=migrate).resume(stored).output.remarks == "kept"
 
 
 def test_a_renamed_nested_field_is_refused():

@@ -7,6 +7,7 @@ import pytest
 
 from agentrt import (
     DONE,
+    Agent,
     AgentrtError,
     Denied,
     InDoubt,
@@ -19,7 +20,7 @@ from agentrt import (
 )
 from agentrt.core.errors import UsageError
 from agentrt.runtime.observer import Observer
-from agentrt.testing import ScriptedModel
+from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import Box, one_phase
 
@@ -49,7 +50,7 @@ def test_a_fan_out_runs_in_parallel_and_returns_in_order(database):
         ]
 
     run = one_phase(body).run("go", model=ScriptedModel([[1, 2, 3, 4]]))
-    assert (run.status, run.output, open_run(run.id[:4]).output) == (
+    assert (run.status, run.output, open_run(run.id).output) == (
         "done",
         [1, 2, 3, 4],
         [1, 2, 3, 4],
@@ -201,6 +202,10 @@ def test_a_side_effect_that_times_out_is_in_doubt():
 
 def test_an_unstorable_result_does_not_invite_a_repeat():
     run = one_phase(lambda ctx: ctx.call(tool(lambda: object(), name="odd"))).run("go")
+    assert (run.waiting[0].reason, run.output) == ("in_doubt", None)
+    assert "ran, but its result cannot be stored" in run.waiting[0].detail
+    odd = tool(lambda: object(), name="odd")
+    run = Agent([odd], model=shop.scripted(use(odd))).run("go")
     assert "ran, but its result cannot be stored" in run.output
 
 
@@ -211,7 +216,7 @@ def test_data_that_looks_like_a_reference_stays_data(value):
     async def body(ctx):
         return [await ctx.call(echo, value=value), await ctx.ask("?")]
 
-    assert one_phase(body).run("go").resolve(result="").resume().output == [value, ""]
+    assert one_phase(body).run("go").resolve(result="yes").resume().output == [value, "yes"]
 
 
 def test_the_same_id_and_goal_continue_and_another_goal_is_refused(database):
@@ -340,7 +345,10 @@ def test_what_people_approve_and_answer_is_not_masked():
 def test_a_number_that_could_not_be_read_back_is_refused():
     assert (
         "4,000 digits"
-        in one_phase(lambda ctx: ctx.call(tool(lambda: 10**5000, name="big"))).run("go").output
+        in one_phase(lambda ctx: ctx.call(tool(lambda: 10**5000, name="big")))
+        .run("go")
+        .waiting[0]
+        .detail
     )
 
 

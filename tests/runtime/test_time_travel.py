@@ -218,7 +218,7 @@ def test_a_damaged_file_is_refused_with_nothing_imported(exported, monkeypatch):
         "[" * 100_000,
         good[: len(good) // 2],
         good.replace("47 metres", "74 metres"),
-        good.replace('"version": 1', '"version": 2'),
+        good.replace('"version": 2', '"version": 3'),
     ):
         Path("r.json").write_text(text)
         assert refused()

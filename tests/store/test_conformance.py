@@ -71,25 +71,20 @@ def test_an_id_is_taken_once(store):
     assert create(store) and create(store) is None
 
 
-def test_runs_are_found_by_id_prefix_or_last(store):
+def test_runs_are_found_by_exact_id_or_last(store):
     for name in ("ab", "abc", "abd", "x_1"):
         create(store, name, name)
-    assert [store.find(name).id for name in ("ab", "abc", "x", "last")] == [
-        "ab",
-        "abc",
-        "x_1",
-        "x_1",
-    ]
-    for name in ("a", "%", "_", "", "AB", "é\ud83d"):
+    assert [store.find(name).id for name in ("ab", "abc", "last")] == ["ab", "abc", "x_1"]
+    for name in ("a", "x", "%", "_", "", "AB", "é\ud83d", "a\0"):
         with pytest.raises(UsageError):
-            store.find(name)
+            store.find(name, prefix=True)
 
 
 def test_a_live_owner_is_named_and_a_stale_one_cannot_write(store):
     stale = create(store, own=True)
     with pytest.raises(NotOwner, match="held by process"):
-        store.claim("one").result()
-    _, current = store.claim("one", steal=True).result()
+        store.claim(store.get("one")).result()
+    _, current = store.claim(store.get("one"), steal=True).result()
     with pytest.raises(NotOwner):
         commit(store, replace(stale, step=1), step(1, "stale"))
     store.unlock(stale)
@@ -100,7 +95,7 @@ def test_a_dead_owner_is_noticed_at_once(store):
     create(store)
     code = (
         "from agentrt.store.opening import open_store; s = open_store(); "
-        "s.claim('one').result(); print(flush=True); input()"
+        "s.claim(s.get('one')).result(); print(flush=True); input()"
     )
     owner = subprocess.Popen(
         [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -109,7 +104,7 @@ def test_a_dead_owner_is_noticed_at_once(store):
     assert store.alive(store.get("one")) and str(owner.pid) in store.get("one").owner
     kill(owner)
     until(lambda: not store.alive(store.get("one")))  # PostgreSQL must first see the socket close
-    assert store.claim("one").result()[1].fence == 2
+    assert store.claim(store.get("one")).result()[1].fence == 2
 
 
 def test_a_commit_is_all_or_nothing(store):
@@ -159,7 +154,7 @@ def test_a_run_with_a_live_owner_is_not_deleted(store):
 
 def test_a_stale_owner_does_not_spoil_a_group(store):
     stale, other = create(store, own=True), create(store, "two", "g", own=True)
-    _, current = store.claim("one", steal=True).result()
+    _, current = store.claim(store.get("one"), steal=True).result()
     commits = [Commit(replace(run, step=1), step(1, run.fence)) for run in (stale, other, current)]
     refused, *accepted = store.write(lambda db: apply(db, commits)).result()
     assert isinstance(refused, NotOwner) and accepted == [("running", 0)] * 2

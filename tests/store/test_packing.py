@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import pytest
@@ -12,8 +13,10 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from agentrt import AgentrtError
+from agentrt.core.secrets import reveal
+from agentrt.core.values import plain
 from agentrt.store.checkpoints import Checkpoints
-from agentrt.store.packing import Packer, plain
+from agentrt.store.packing import Packer, sealing_packer
 from agentrt.store.unpacking import Measure, Unpacker
 
 keys = st.sampled_from(["$", "$list", "$dict", "$text", "a"]) | st.text(max_size=3)
@@ -36,12 +39,12 @@ values = st.recursive(
 
 
 def read(packer, text):
-    return Unpacker(lambda _: packer.rows).unpack(text)
+    return Unpacker(lambda _: packer.rows).unpack(text, partial(reveal, salt=""))
 
 
 @given(values)
 def test_any_value_comes_back_exactly(value):
-    packer, measure = Packer(), Measure()
+    packer, measure = sealing_packer(""), Measure()
     text = packer.pack(value)
     assert json.dumps(read(packer, text)) == json.dumps(plain(value))
     for row in packer.rows:
@@ -121,7 +124,7 @@ def test_the_run_goes_on_with_what_a_resume_would_see():
     _, state = Checkpoints(Rich, Packer()).save(
         Rich(people=[Person(name="B")], anything=("a\0\ud83d",))
     )
-    assert (state.people, state.anything) == ((Person(name="B"),), ["a\ufffd\ufffd"])
+    assert (state.people, state.anything) == ((Person(name="B"),), ["a\0\ud83d"])
 
 
 loop = []
@@ -130,7 +133,7 @@ loop.append(loop)
 
 @pytest.mark.parametrize(
     "value",
-    [threading.Lock(), Person(name="A"), {1: 2}, loop, b"\xff", iter([1])],
+    [threading.Lock(), Person(name="A"), {(1, 2): 3}, loop, iter([1])],
     ids=lambda v: type(v).__name__,
 )
 def test_what_would_not_come_back_is_refused_by_name(value):

@@ -12,8 +12,8 @@ from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError
 from agentrt.core.messages import Message, Reply
 from agentrt.core.stepper import Stepper
+from agentrt.core.values import plain
 from agentrt.sources.passages import Passage, Reading
-from agentrt.store.packing import plain
 
 PASSAGE = Passage("p1", "https://example.org/", "Orla", "", "The tower is 47 metres tall.")
 TRUE, FALSE = (Claim(f"The tower is {height} metres tall.", ("p1",)) for height in (47, 74))

@@ -11,6 +11,7 @@ from agentrt.agents.research.writing import writing
 from agentrt.core.graph import DONE
 from agentrt.core.settings import NO_MODEL, Settings
 from agentrt.runtime.machine import Machine
+from agentrt.runtime.snapshot import Snapshot
 
 
 class Research(Machine[AgentState]):
@@ -21,6 +22,9 @@ class Research(Machine[AgentState]):
 
     def result(self, state: AgentState) -> dict[str, Any]:
         return Report(state).result()
+
+    def restore(self, output: Any, run: Snapshot) -> Any:
+        return output
 
 
 research = Research(

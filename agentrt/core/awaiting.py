@@ -1,0 +1,96 @@
+"""Notices a call that a phase makes and never awaits.
+
+Python only warns of that. But the call would be skipped, and `if ctx.ask(...)` would be true
+without anyone being asked, so here it fails the step.
+"""
+
+import warnings
+from collections.abc import Callable, Coroutine, Generator
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, NoReturn, TypeVar, cast
+
+from agentrt.core.errors import AgentrtError
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+class Watch:
+    """One step's calls that are not awaited yet, and those that never will be."""
+
+    def __init__(self, is_context: Callable[[object], bool]) -> None:
+        self.is_context = is_context
+        self.open: dict[int, str] = {}
+        self.forgotten: list[str] = []
+
+    def check(self, *, ended: bool) -> None:
+        for name in (*self.forgotten, *(self.open.values() if ended else ())):
+            raise _never_awaited(name)
+
+
+in_phase: ContextVar[Watch | None] = ContextVar("in_phase", default=None)
+
+
+def _never_awaited(name: str) -> AgentrtError:
+    return AgentrtError(f"The phase never awaited {name}(...). Write: await {name}(...)")
+
+
+class _Awaitable(Coroutine[Any, Any, Any]):
+    __slots__ = ("_coroutine", "_name", "_watch")
+
+    def __init__(self, coroutine: Coroutine[Any, Any, Any], name: str, watch: Watch) -> None:
+        self._coroutine, self._name, self._watch = coroutine, name, watch
+        watch.open[id(self)] = name
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        self._watch.open.pop(id(self), None)
+        return self._coroutine.__await__()
+
+    def close(self) -> None:
+        self._watch.open.pop(id(self), None)
+        self._coroutine.close()
+
+    def __del__(self) -> None:
+        if id(self) in self._watch.open:
+            self._forget()
+
+    def _forget(self) -> None:
+        self._watch.forgotten.append(self._name)
+        self.close()
+
+    def _misused(self, *_: object) -> NoReturn:
+        self._forget()  # so that the step fails even if the phase catches this
+        raise _never_awaited(self._name)
+
+    __bool__ = __eq__ = __format__ = __str__ = _misused
+    __hash__ = object.__hash__
+
+    def send(self, *_: object) -> NoReturn:
+        """Only an asyncio task comes this way, and it cannot have a call journaled."""
+        self._forget()
+        raise StopIteration
+
+    throw = send
+
+
+def must_be_awaited(method: F) -> F:
+    @wraps(method)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        coroutine, watch = method(*args, **kwargs), in_phase.get()
+        return _Awaitable(coroutine, f"ctx.{method.__name__}", watch) if watch else coroutine
+
+    return cast(F, watched)
+
+
+def _on_unawaited(coroutine: Any) -> None:
+    """A function of the user's that takes the context is forgotten as easily as a call."""
+    watch = in_phase.get()
+    if watch and any(map(watch.is_context, coroutine.cr_frame.f_locals.values())):
+        watch.forgotten.append(coroutine.__name__)
+    else:
+        _warn(coroutine)
+
+
+# The interpreter calls this for every such coroutine. A filter could hide the warning itself.
+_warn = vars(warnings)["_warn_unawaited_coroutine"]
+vars(warnings)["_warn_unawaited_coroutine"] = _on_unawaited

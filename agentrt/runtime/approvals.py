@@ -1,0 +1,74 @@
+"""What a person is shown of a tool call, and whether their approval still holds.
+
+Invariant: an approval covers one call with exactly those arguments and that preview.
+"""
+
+import json
+from collections.abc import Awaitable, Callable
+
+from agentrt.core.calls import ToolCall
+from agentrt.core.errors import Outage, ToolError, describe
+from agentrt.core.secrets import scrub
+from agentrt.core.text import clip
+from agentrt.core.values import plain
+from agentrt.runtime.attempts import NotRun, Wait
+from agentrt.runtime.journal import Journal
+from agentrt.store.records import AnswerRecord, CallRecord
+
+LONGEST_PREVIEW = 1_000_000
+STALE = "what it would do has changed since it was approved."
+_REPEAT, _NO_PREVIEW = "This repeats ", "(No preview: "
+
+
+class Approvals:
+    def __init__(
+        self, journal: Journal, run_preview: Callable[[CallRecord, ToolCall], Awaitable[object]]
+    ) -> None:
+        self._journal, self._run_preview = journal, run_preview
+
+    async def request(self, record: CallRecord, call: ToolCall, repeats: str) -> Wait:
+        if record.reason == "approval" and record.note:
+            return Wait("approval")  # what a person is reading must not change
+        try:
+            shown = await self._preview(record, call)
+        except Exception as error:  # the person can still decide from the arguments
+            shown = f"{_NO_PREVIEW}{scrub(describe(error))})\n{_arguments(call)}"
+        if repeats:
+            hint = "" if call.tool.approval else " To allow that unasked, give it repeats=True."
+            shown = f"{_REPEAT}{repeats}.{hint}\n\n{shown or _arguments(call)}"
+        return Wait("approval", self._journal.seal(shown))
+
+    async def confirm(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> None:
+        """Raise unless the call would still do what its preview showed."""
+        approved = self._journal.reveal(answer.text)
+        seen = approved.partition("\n\n")[2] if approved.startswith(_REPEAT) else approved
+        blind = seen.startswith(_NO_PREVIEW)
+        try:
+            shown = await self._preview(record, call)
+        except Exception as error:
+            if blind:
+                return
+            if isinstance(error, ToolError):  # the tool's own word that it cannot be done
+                raise NotRun(str(error)) from None
+            raise Outage(
+                f"{record.name} was not run, because its preview failed: {describe(error)}. A "
+                f"resume tries again. To give up: agentrt deny {self._journal.run.id} {record.id}"
+            ) from error
+        if blind:
+            self._journal.void(answer, "There is a preview now, so it needs approval again.")
+            raise Wait("approval", self._journal.seal(shown))
+        if shown not in (seen, approved):
+            raise NotRun(STALE)
+
+    async def _preview(self, record: CallRecord, call: ToolCall) -> str:
+        if not call.tool.preview:
+            return ""
+        return clip(str(await self._run_preview(record, call)), LONGEST_PREVIEW)
+
+
+def _arguments(call: ToolCall) -> str:
+    lines = (
+        f"{name} = {json.dumps(value, ensure_ascii=False)}"
+        for name, value in plain(call.arguments).items()
+    )
+    return "\n".join(lines) or "(no arguments)"

@@ -1,0 +1,66 @@
+"""A failure that no phase handled is an outage, not a result, so a resume gets to try again."""
+
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentrt.core.errors import AgentrtError, describe
+from agentrt.core.stepper import Places
+from agentrt.runtime.approvals import STALE
+from agentrt.runtime.journal import Journal
+from agentrt.store.records import CallRecord
+
+
+def explain(error: BaseException) -> str:
+    """The error, and for a bug, the line of the user's code where it happened."""
+    if isinstance(error, AgentrtError):
+        return str(error)
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = str(Path(__file__).parents[1])
+    theirs = [
+        f for f in frames if not f.filename.startswith(ours) and "site-packages" not in f.filename
+    ]
+    frame = (theirs or frames)[-1]
+    return f"{describe(error)} (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
+
+
+def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str]) -> str:
+    """Take back the outcomes that led to a phase's error, or say why they have to stand.
+
+    `blamed` are the calls that the error names. A phase may also look at a failure and raise an
+    error of its own later, so a failure that no call followed counts too, if it had no effect.
+    """
+    failed = {call: asked[call] for call in blamed if call in asked}
+    effects = Places(record.id for record in asked.values() if not record.idempotent)
+    for effect in filter(None, map(effects.after, failed)):
+        # It may have undone earlier work, as a `finally` does, so going on would be wrong.
+        return (
+            f"\nThe phase then called {asked[effect].name}, so this failure stands. To start the "
+            f"step over, side effects included: agentrt fork {journal.run.id} "
+            f"--at {journal.run.step}"
+        )
+    every = Places(asked)
+    failed |= {
+        record.id: record
+        for record in asked.values()
+        if record.status == "failed" and _had_no_effect(record) and not every.after(record.id)
+    }
+    for record in failed.values():
+        _withdraw(journal, record)
+    return ""
+
+
+def _had_no_effect(record: CallRecord) -> bool:
+    return bool(record.idempotent) or record.reason == "not_run" or not record.attempts
+
+
+def _withdraw(journal: Journal, record: CallRecord) -> None:
+    if _had_no_effect(record):
+        why = record.error or "no usable reply"
+        journal.note("notice", f"Unhandled, so a resume tries it again: {why}", record.id)
+        if why.endswith(STALE) and (approval := journal.answer(record, 0)):
+            journal.void(approval, "It needs approval again.")
+        journal.update(record, status="new", reason="", result=None, error=None)
+    elif not journal.answer(record, record.attempts):  # or else a person has given up on it
+        note = f"It raised an error, perhaps after acting: {record.error}"
+        journal.update(record, status="waiting", reason="in_doubt", note=note, error=None)

@@ -1,0 +1,131 @@
+"""A model's repeats: a stutter is not run, and what may be meant goes to a person."""
+
+from dataclasses import replace
+
+import pytest
+
+from agentrt import DONE, Agent, Machine, ToolError, tool
+from agentrt.models import Message, Reply
+from agentrt.testing import ScriptedModel, use
+from tests.support import shop
+from tests.support.machines import Box
+from tests.support.processes import cli
+
+a, b, c = (use("email", to=name) for name in "abc")
+REFUSAL = Reply(Message("assistant"), "refusal", detail="refusal")
+
+
+def approving(run):
+    """The details of each question, which is then approved."""
+    asked = []
+    while run.waiting:
+        asked.append(run.waiting[0].detail)
+        run.approve(run.waiting[0].call).resume()
+    assert run.status == "done"
+    return asked
+
+
+def sent():
+    return "".join(line[-1] for line in shop.ledger())
+
+
+@pytest.mark.parametrize(
+    ("turns", "effects", "questions"),
+    [
+        ([a, a, a], "a", 0),
+        ([[a, a]], "a", 0),
+        ([[a, b], [a, b, c]], "abc", 0),
+        ([a, use("calm"), a], "a", 0),
+        ([a, b, a], "aab", 1),
+        ([a, b, a, a], "aab", 1),
+        ([[a, b, a]], "aab", 1),
+        ([a, [b, a]], "aab", 1),
+        ([a, b, [a, b]], "aabb", 2),
+    ],
+)
+def test_only_a_stutter_is_dropped(turns, effects, questions):
+    calm = tool(lambda: "fine", name="calm", idempotent=True)
+    run = Agent([shop.email, calm], model=shop.scripted(*turns)).run("go")
+    assert (len(approving(run)), "".join(sorted(sent()))) == (questions, effects)
+    assert run.replay() is None
+
+
+def test_a_repeat_is_shown_as_one_and_can_be_denied():
+    run = Agent([shop.email], model=shop.scripted(a, b, a)).run("go")
+    assert run.waiting[0].detail == (
+        'This repeats call 1.2.1.1. To allow that unasked, give it repeats=True.\n\nto = "a"'
+    )
+    assert "denied" in run.deny().resume().output
+    assert sent() == "ab"
+
+
+def test_inspect_shows_that_a_stutter_was_not_run():
+    Agent([shop.email], model=shop.scripted(a, a)).run("go", id="r")
+    assert 'Not run: email {"to": "a"} repeats call 1.2.1.1' in cli("inspect", "r").stdout
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_two_equal_calls_that_need_approval_are_two_questions(together):
+    turns = [use("refund", order="7")] * 2
+    run = Agent([shop.refund], model=shop.scripted(*([turns] if together else turns))).run("go")
+    assert ["This repeats" in detail for detail in approving(run)] == [False, True]
+    assert sent() == "77"
+
+
+def test_a_sub_agent_may_repeat_if_all_its_tools_may():
+    count = tool(lambda: len(shop.ledger()), name="count", idempotent=True)
+    counter = Agent([count], name="counter", model=shop.scripted(use(count)))
+    ask = use("counter", task="Count.")
+    run = Agent([counter, shop.email], model=shop.scripted(ask, a, ask)).run("go")
+    assert run.output == "0 | did email a | 1"
+
+
+def test_any_other_sub_agent_is_guarded_as_a_tool_is():
+    mailer = Agent([shop.email], name="mailer", model=shop.scripted(a))
+    ask = use("mailer", task="Mail.")
+    run = Agent([mailer, shop.email], model=shop.scripted(ask, ask, b, ask)).run("go")
+    assert (len(approving(run)), sent()) == (1, "aba")
+
+
+def clerk(*turns):
+    """Makes these calls. If it is the first time of asking, it then fails."""
+
+    def script(request):
+        turn = len(request.messages) // 2
+        if turn < len(turns):
+            return turns[turn]
+        return REFUSAL if request.messages[0].text == "First." else "All done."
+
+    return Agent(shop.TOOLS, name="clerk", model=ScriptedModel(script))
+
+
+FIRST, AGAIN = use("clerk", task="First."), use("clerk", task="Again.")
+
+
+def test_a_failed_sub_agent_reports_its_effects_and_does_not_repeat_them():
+    helper = clerk(a, use("refund", order="7"), b)
+    run = Agent([helper], model=shop.scripted(FIRST, AGAIN)).run("go")
+    assert (len(approving(run)), sent()) == (1, "a7b")
+    assert 'email {"to": "a"} gave: did email a' in run.output
+    assert run.output.endswith("All done.")
+
+
+def test_after_another_effect_a_person_decides_whether_it_is_repeated():
+    run = Agent([clerk(a), shop.email], model=shop.scripted(FIRST, b, AGAIN)).run("go")
+    assert "which a sub-agent made before it failed" in approving(run)[0]
+    assert sent() == "aba"
+
+
+def test_a_phase_that_asks_again_in_a_later_process_repeats_nothing(database):
+    async def trying(state, ctx):
+        try:
+            return DONE, replace(state, output=await ctx.call(clerk(a).as_tool(), task=state.goal))
+        except ToolError:
+            return pausing, replace(state, goal="Again.")
+
+    async def pausing(state, ctx):
+        await ctx.halt("Try later.")
+        return trying, state
+
+    run = Machine(Box, {trying: [pausing, DONE], pausing: [trying]}).run("First.")
+    assert (run.resume().output, sent()) == ("All done.", "a")
