@@ -18,7 +18,9 @@ from markupsafe import Markup
 
 from agentrt.core.text import one_line, printable
 from agentrt.runtime.run import Run
+from agentrt.runtime.shareable import shareable
 from agentrt.views import diagram, trajectory
+from agentrt.views.cards import cards
 from agentrt.views.markdown import ReportParser, openable
 
 IDLE_SECONDS = 2.0  # on the timeline, a longer stretch with nothing in flight is drawn this long
@@ -68,17 +70,16 @@ def list_page(runs: list[Run], live: dict[str, str], more: int) -> str:
 def run_page(run: Run, live: dict[str, str] | None = None) -> str:
     """`live` holds the served app's base path and the version of what is shown."""
     steps = trajectory.steps(run)
-    calls = [call for step in steps for call in step.calls]
-    states = [step.state for step in run.store.steps(run.record, 0, run.record.step)]
-    run.values.load([*states, *(text for call in calls for text in (call.request, call.result))])
+    copy = shareable(run)
     output = run.result.get("output")
-    return (
+    page = (
         _templates()
         .get_template("run.html")
         .render(
             run=run,
             live=live,
             steps=steps,
+            cards=cards(run),
             phases=trajectory.by_phase(
                 [step for step in steps if step.number > run.record.forked_at]
             ),
@@ -94,15 +95,16 @@ def run_page(run: Run, live: dict[str, str] | None = None) -> str:
             else json.dumps(output, indent=2, ensure_ascii=False),
             passages=_passages(run),
             data={
-                "values": {name: [row.previous, row.json] for name, row in run.values.rows.items()},
-                "states": states,
+                "values": {name: [row.previous, row.json] for name, row in copy.rows.items()},
+                "states": [step.state for step in copy.steps],
                 "calls": {
                     f"{call.id}-{call.digest}": [call.kind, call.request, call.result]
-                    for call in calls
+                    for call in copy.calls
                 },
             },
         )
     )
+    return copy.hide(page)
 
 
 def _report(run: Run) -> Markup:

@@ -22,6 +22,7 @@ from starlette.routing import Mount, Route
 from agentrt.core.errors import AgentrtError, UsageError
 from agentrt.runtime.run import Run, list_runs, open_run
 from agentrt.views import html
+from agentrt.views.cards import cards
 
 PAGE = 100  # runs
 _HEADERS = {
@@ -71,7 +72,7 @@ def application(runs_dir: Path, token: str, port: int) -> Starlette:
         )
 
     def show(request: Request) -> Response:
-        run = open_run(request.path_params["run"], runs_dir=runs_dir)
+        run = _open(runs_dir, request.path_params["run"])
         return page(request, [run], lambda live: html.run_page(run, live))
 
     async def answer(request: Request) -> Response:
@@ -93,17 +94,30 @@ def application(runs_dir: Path, token: str, port: int) -> Starlette:
     )
 
 
+def _open(runs_dir: Path, run_id: str) -> Run:
+    """Not even "last": it could be another run by the time a button is pressed."""
+    if (run := open_run(run_id, runs_dir=runs_dir)).id != run_id:
+        raise UsageError(f"There is no run '{run_id}'.")
+    return run
+
+
 def _answer(runs_dir: Path, run_id: str, form: dict[str, str]) -> str:
-    run, call, text = (
-        open_run(run_id, runs_dir=runs_dir),
-        form.get("call", ""),
-        form.get("text", "").replace("\r\n", "\n"),
-    )
-    if form.get("shown", "") not in (
-        f"{c.digest}-{c.attempts}" for c in run.open_calls if c.id == call and not c.finished
+    run, call = _open(runs_dir, run_id), form.get("call", "")
+    text = form.get("text", "").replace("\r\n", "\n")
+    card = next((card for card in reversed(cards(run)) if card.waiting.call == call), None)
+    if card and card.verdict:
+        raise UsageError(f"That was answered meanwhile: {card.verdict}")
+    if not card or (form.get("shown"), form.get("run", run.record.uid)) != (
+        card.shown,
+        run.record.uid,
     ):
-        raise UsageError("That call has changed since the page was drawn. Go back and reload.")
+        raise UsageError("That call has changed since the page was drawn. Reload the page.")
     match form.get("verdict"):
+        case "approve" | "retry" if text.strip():
+            raise UsageError(
+                "That button would discard what you typed. Send it with another button, or clear "
+                "it first."
+            )
         case "approve":
             run.approve(call)
         case "deny":

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 from agentrt import Agent, open_run, research, tool
 from agentrt.testing import ScriptedModel, use
 from tests.support import library, shop
+from tests.support.machines import one_phase
 from tests.support.processes import cli, kill, spawn, until
 
 QUIET = [
@@ -81,7 +82,7 @@ def test_a_waiting_call_can_be_approved_and_the_page_follows_the_run(page, ui):
     page.get_by_role("link", name="Refund it").click()
     expect(page.locator(".notice pre")).to_have_text('order = "7"')
     page.get_by_role("button", name="Approve").click()
-    expect(page.locator(".notice")).to_contain_text("agentrt resume r")
+    expect(page.locator("#situation")).to_contain_text("agentrt resume r")
     run.resume()
     expect(page.locator("#result pre")).to_have_text("did email a | did refund 7")
 
@@ -97,9 +98,48 @@ def test_a_doubt_can_be_resolved_and_a_call_denied(page, ui):
     page.goto(ui + "runs/r")
     for button, text in (("It happened", "found it"), ("Deny", "too late")):
         page.get_by_role("textbox").first.fill(text)
-        with page.expect_navigation():
-            page.get_by_role("button", name=button).click()
+        page.get_by_role("button", name=button).click()
+        expect(page.locator(".verdict").last).to_contain_text(text)
     assert run.resume().output == "found it | The user denied this call. Their reason: too late"
+
+
+def test_an_answered_card_stays_in_place_and_a_double_click_answers_one_call(page, ui):
+    turns = [use("refund", order=order) for order in "12"], use("refund", order="3")
+    run = Agent([shop.refund], model=shop.scripted(*turns)).run("go", id="r")
+    page.goto(ui + "runs/r")
+    cards = page.locator(".card")
+    places = [card.bounding_box() for card in cards.all()]
+    page.get_by_role("textbox").last.fill("half typed")
+    page.get_by_role("button", name="Approve").first.dblclick(delay=200)
+    expect(cards.first.locator(".verdict")).to_contain_text("Approved.")
+    assert [waiting.arguments for waiting in run.refresh().waiting] == [{"order": "2"}]
+    expect(page.get_by_role("textbox")).to_have_value("half typed")
+    run.approve().resume()  # someone else answers the second, and the run asks about a third
+    expect(cards).to_have_count(3)
+    expect(cards.nth(1)).to_contain_text("answered elsewhere: half typed")
+    assert [card.bounding_box() for card in cards.all()[:2]] == places
+
+
+def test_approve_does_not_discard_an_edit_and_an_empty_answer_is_refused(page, ui):
+    run = one_phase(lambda ctx: ctx.ask("Send?", proposal="Dear Ann")).run("go", id="r")
+    page.goto(ui + "runs/r")
+    page.get_by_role("button", name="Send my answer").click()
+    expect(page.get_by_role("alert")).to_contain_text("is empty")
+    page.get_by_role("textbox").fill("Dear Bo")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("alert")).to_contain_text("would discard what you typed")
+    page.get_by_role("button", name="Send my answer").click()
+    expect(page.locator(".verdict")).to_contain_text("Dear Bo")
+    assert run.resume().output == "Dear Bo"
+
+
+def test_over_http_an_id_is_exact(ui):
+    run = shop.refunder.run("go")
+    origin, call = ui.rsplit("/", 2)[0], run.open_calls[-1]
+    form = {"call": call.id, "shown": f"{call.digest}-0", "verdict": "approve"}
+    for name in (run.id[:6], "last"):
+        assert httpx2.post(f"{ui}runs/{name}", data=form, headers={"origin": origin}).is_error
+    assert run.refresh().waiting
 
 
 def test_scripts_and_remote_images_stay_inert(page, site, docs):

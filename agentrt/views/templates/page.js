@@ -77,6 +77,22 @@ document.addEventListener("click", (event) => {
   }
 });
 
+// A card that is on the page keeps its place and its size, so that no other slides under the pointer.
+function keepCards(cards, fresh) {
+  for (const card of [...cards.children].filter((card) => !card.matches(".answered"))) {
+    const twin = [...fresh.children].find((other) => other.id === card.id);
+    if (twin && !twin.matches(".answered")) continue;
+    card.style.minHeight = `${card.getBoundingClientRect().height}px`;
+    card.classList.add("answered");
+    const typed = card.querySelector("textarea")?.value;
+    card.querySelector("form")?.remove();
+    card.append(twin?.querySelector(".verdict") ?? add(card, "p", "This no longer waits."));
+    if (typed && !card.dataset.sent) add(card, "p", `Not sent, as it was answered elsewhere: ${typed}`);
+  }
+  const known = new Set([...cards.children].map((card) => card.id));
+  cards.append(...[...fresh.children].filter((card) => !known.has(card.id)));
+}
+
 // Served live: redraw when the run changes, keeping what the reader has opened, typed and focused.
 async function refresh() {
   const main = document.querySelector("main");
@@ -86,15 +102,46 @@ async function refresh() {
   if (response.status !== 200) return;
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   if (main.querySelector("dialog[open]")) return;
-  const [kept, focused] = [main.querySelectorAll("details[id][open], textarea"), document.activeElement.id];
-  main.replaceWith(fresh);
-  data = undefined;
-  for (const old of kept) {
-    const twin = document.getElementById(old.id);
-    if (twin) Object.assign(twin, old.open ? { open: true } : { value: old.value });
+  const [opened, focused] = [main.querySelectorAll("details[id][open]"), document.activeElement.id];
+  const [cards, freshCards] = [main, fresh].map((one) => one.querySelector("#cards"));
+  if (cards) {
+    const top = cards.getBoundingClientRect().top;
+    keepCards(cards, freshCards);
+    const parts = [...fresh.children];
+    for (const old of [...main.children]) if (old !== cards) old.remove();
+    cards.before(...parts.slice(0, parts.indexOf(freshCards)));
+    cards.after(...parts.slice(parts.indexOf(freshCards) + 1));
+    if (cards.offsetHeight) scrollBy(0, cards.getBoundingClientRect().top - top);
+  } else {
+    main.replaceChildren(...fresh.children);
   }
+  main.dataset.version = fresh.dataset.version;
+  data = undefined;
+  for (const old of opened) document.getElementById(old.id)?.setAttribute("open", "");
   document.getElementById(focused)?.focus({ preventScroll: true });
 }
+
+// The second click of a double click is never an answer, whatever it lands on.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest(".card button")) event.preventDefault();
+});
+
+document.addEventListener("submit", async (event) => {
+  const [form, card] = [event.target, event.target.closest(".card")];
+  if (!card) return;
+  event.preventDefault();
+  const body = new URLSearchParams(new FormData(form, event.submitter));
+  card.dataset.sent = "yes";
+  try {
+    const response = await fetch(location.pathname, { method: "POST", body });
+    if (!response.ok) throw new Error(await response.text());
+  } catch (error) {
+    delete card.dataset.sent;
+    form.querySelector(".refusal").textContent = error.message;
+    return;
+  }
+  await refresh();
+});
 
 if (document.querySelector("main").dataset.version) {
   const again = () => setTimeout(() => refresh().catch(() => {}).then(again), 1000);
