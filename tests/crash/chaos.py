@@ -2,6 +2,9 @@
 
 Workers are forked from a server that has done the slow imports, so that a kill lands in a run's
 work and not in start-up. It counts only kills of a process that owned a run at the time.
+
+Meanwhile tools read every file of the folder, tools fork children that drive runs of their own or
+outlive their parent, and other programs open, read, checkpoint and close the database.
 """
 
 import asyncio
@@ -9,16 +12,19 @@ import json
 import multiprocessing
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from agentrt import Agent, AgentrtError, open_run, research, tool
+from agentrt.core.errors import NotOwner
 from agentrt.store.opening import open_store
-from agentrt.testing import use
+from agentrt.testing import ScriptedModel, use
 from tests.support import library
 from tests.support.provider import Provider
 
@@ -35,18 +41,68 @@ async def send(key: str) -> str:
     return "sent"
 
 
-mailer = Agent([send], max_tokens=8000)
+@tool(idempotent=True)
+def grep(word: str) -> str:
+    for path in Path().rglob("*"):
+        with suppress(OSError):
+            path.read_bytes()
+    tally("folder reads")
+    return "Not found."
+
+
+@tool(idempotent=True)
+def fork(name: str) -> str:
+    if not os.fork():
+        try:
+            tally("forked children")
+            if errand.run(name, id=f"errand-{name}").status == "done":
+                tally(f"errand-{name}")
+            time.sleep(0.5)  # so that it often outlives its parent
+        except NotOwner:  # an earlier child has it
+            pass
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    return "Started."
+
+
+def tally(what):
+    with open("tally", "a") as file:
+        file.write(what + "\n")
+
+
+mailer = Agent([send, grep, fork], max_tokens=8000)
+errand = Agent(
+    [send],
+    name="errand",
+    model=ScriptedModel(
+        lambda request: (
+            "Sent." if request.messages[1:] else use(send, key=f"errand {request.messages[0].text}")
+        )
+    ),
+)
+OUTSIDER = """
+import os, random, sqlite3, time
+while not os.path.exists("over"):
+    db = sqlite3.connect("runs/agentrt.db", timeout=30)
+    db.execute("SELECT count(*), max(length(request)) FROM calls WHERE step = 2").fetchall()
+    db.execute("PRAGMA busy_timeout=20")
+    db.execute(f"PRAGMA wal_checkpoint({random.choice(['PASSIVE', 'TRUNCATE'])})").fetchall()
+    db.close()
+    open("tally", "a").write("outside reads\\n")
+    time.sleep(random.random() / 5)
+"""
 
 
 def script(request):
     if library.role(request):
         return library.researcher(request)
-    turn = len(request.messages) // 2
-    return (
-        [use(send, key=f"{request.messages[0].text} {turn}{n}") for n in "ab"]
-        if turn < TURNS
-        else "All sent."
-    )
+    name, turn = request.messages[0].text, len(request.messages) // 2
+    if turn >= TURNS:
+        return "All sent."
+    beside = use(fork, name=name) if turn == 1 else use(grep, word=str(turn))
+    return [beside, *(use(send, key=f"{name} {turn}{n}") for n in "ab")]
 
 
 def work(folder, url, names):
@@ -59,7 +115,7 @@ def work(folder, url, names):
             "model": "claude-sonnet-5-6",
             "budget": cap(name),
         }
-        with suppress(AgentrtError):  # another worker was given the same run, on purpose
+        with suppress(NotOwner):  # another worker was given the same run, on purpose
             await (
                 research.arun(library.QUESTION, docs="library", **options)
                 if "research" in name
@@ -183,10 +239,16 @@ class Chaos:
         whole = [run.output == "All sent." or len(run.citations) == 2 for run in runs]
         shorter = [len(run.citations) == 1 and "budget ran out" in run.output for run in runs]
         lost = [run for run, *fine in zip(runs, whole, shorter, strict=True) if not any(fine)]
+        tallied = Counter(Path("tally").read_text().splitlines())
+        errands = [name for name in tallied if name.startswith("errand-")]
+        lost += [name for name in errands if getattr(self.store.get(name), "status", "") != "done"]
         for run in lost:
-            print(run, run.output, file=sys.stderr)
+            print(run, getattr(run, "output", ""), file=sys.stderr)
         return dict(self.counts) | {
-            "runs": len(self.caps),
+            **{
+                what: tallied[what] for what in ("folder reads", "forked children", "outside reads")
+            },
+            "runs": len(self.caps) + len(errands),
             "runs lost": len(lost),
             "reports shortened by the budget": sum(shorter),
             "side effects": effects.total(),
@@ -212,7 +274,13 @@ def main(kills):
             time.sleep(dice.random() / 30) or (dice.choice(FAULTS) if dice.random() < 0.1 else None)
         )
         chaos = Chaos(provider, dice)
-        chaos.run(kills)
+        outsider = subprocess.Popen([sys.executable, "-c", OUTSIDER])
+        try:
+            chaos.run(kills)
+        finally:
+            Path("over").touch()
+            outsider.wait()
+        time.sleep(1)  # for the last forked children
         verdict = chaos.verdict()
     print(json.dumps(verdict, indent=2))
     bad = (

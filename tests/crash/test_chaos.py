@@ -13,4 +13,6 @@ def test_a_short_chaos_run():
         timeout=900,
     )
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
-    assert json.loads(done.stdout)["kills"] >= 30
+    verdict = json.loads(done.stdout)
+    assert verdict["kills"] >= 30
+    assert min(verdict[what] for what in ("folder reads", "forked children", "outside reads")) > 0
