@@ -16,15 +16,21 @@ class Settings:
     effort: str = ""
     context_window: int = 0
     model_timeout: float = 300  # seconds of silence
+    temperature: float | None = None
+    extra_body: dict[str, Any] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    price: dict[str, tuple[float, ...]] = field(default_factory=dict)  # by model; "" is the run's
 
     budget: float = 5.0
     token_budget: int = 5_000_000
+    tokens_capped: bool = False  # whether the user chose that
     time_limit: float = 0  # seconds of running time; 0 is none
     max_parallel: int = 8
 
     docs: tuple[str, ...] = ()
     web: bool = True
     searxng: str = ""
+    proxy: str = ""
     allow_hosts: tuple[str, ...] = ()
     fresh: bool = False
     max_tasks: int = 0  # 0 leaves it to the limits of each round

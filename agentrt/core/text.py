@@ -34,3 +34,11 @@ def clip(text: str, limit: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_local_name(host: str) -> bool:
+    """Whether a host's name is of a kind that only a private network can resolve."""
+    name = host.lower().removesuffix(".")
+    return "." not in name or name.endswith(
+        (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".svc", ".ts.net")
+    )

@@ -1,5 +1,6 @@
 """Web search, behind a protocol of one method."""
 
+import random
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -21,15 +22,21 @@ class Ddgs:
 
     seconds_apart = 1.5
 
-    def __init__(self, backend: str = "auto") -> None:
-        self._backend = backend
+    def __init__(self, backend: str = "", proxy: str = "") -> None:
+        self._backend, self._proxy = backend, proxy
 
     def search(self, query: str, limit: int) -> Sequence[Link]:
         from ddgs import DDGS
+        from ddgs.engines import ENGINES
         from ddgs.exceptions import DDGSException
 
+        # An encyclopedia's one match by title would hide that every real engine had refused.
+        engines = [name for name in ENGINES["text"] if name not in ("wikipedia", "grokipedia")]
+        backend = self._backend or ",".join(random.sample(engines, len(engines)))
         try:
-            hits = DDGS(timeout=10).text(query, max_results=limit, backend=self._backend)
+            hits = DDGS(self._proxy or None, timeout=10).text(
+                query, max_results=limit, backend=backend
+            )
         except DDGSException as error:
             if "No results" in str(error):  # also its word for HTTP 403, 429 and 500
                 raise ToolError(

@@ -58,8 +58,10 @@ def read_document(source: str, context: ToolContext, part: int = 1, about: str =
 @tool(idempotent=True, repeats=False, reads=True, retries=2, timeout=90)
 async def search_web(query: str, context: ToolContext) -> Reading:
     """Search the web. The snippets are only leads: read a page before you rely on it."""
-    searxng = context.settings.searxng
-    backend = context.resources.get("search") or (Searxng(searxng) if searxng else Ddgs())
+    searxng, proxy = context.settings.searxng, context.settings.proxy
+    backend = context.resources.get("search") or (
+        Searxng(searxng) if searxng else Ddgs(proxy=proxy)
+    )
     await take_turn(type(backend).__name__, getattr(backend, "seconds_apart", 1.0))
     links = tuple(
         Link(hit.url, one_line(hit.label, 150), one_line(hit.snippet, 300))
@@ -80,7 +82,7 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
     """
     settings, runs_dir = context.settings, context.runs_dir
     # A page from an allowed private host must not reach a run that does not allow it.
-    key = json.dumps([url.partition("#")[0], sorted(settings.allow_hosts)])
+    key = json.dumps([url.partition("#")[0], sorted(settings.allow_hosts), bool(settings.proxy)])
     cached = await in_thread(
         memory.cached_page, runs_dir, key, context.started if settings.fresh else 0
     )
@@ -90,7 +92,7 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
         from agentrt.sources.fetch import Fetcher
 
         if Fetcher not in context.resources:
-            context.resources[Fetcher] = Fetcher(settings.allow_hosts)
+            context.resources[Fetcher] = Fetcher(settings.allow_hosts, settings.proxy)
             context.cleanup.push_async_callback(context.resources[Fetcher].aclose)
         document = await context.resources[Fetcher].read(url)
         await in_thread(memory.cache_page, runs_dir, context.run_id, key, readers.to_json(document))

@@ -1,6 +1,8 @@
 import asyncio
 import gzip
+import socket
 import time
+from contextlib import suppress
 
 import ddgs.engines
 import pytest
@@ -16,9 +18,9 @@ from tests.support.documents import LEGACY, pdf
 from tests.support.site import Site
 
 
-def read(url, *allowed):
+def read(url, *allowed, proxy=""):
     async def once():
-        fetcher = Fetcher(allowed)
+        fetcher = Fetcher(allowed, proxy)
         try:
             return await fetcher.read(url)
         finally:
@@ -181,6 +183,96 @@ def test_ddgs_cannot_tell_a_block_from_nothing_and_says_so(site, engine, status)
     site.page("/html", "<p></p>", status=status)
     with pytest.raises(ToolError, match="Either nothing matches, or the engines are blocking"):
         engine.search("orla", 5)
+
+
+def test_an_encyclopedias_match_does_not_hide_that_every_engine_refused(site, engine, monkeypatch):
+    wiki = type("Wiki", (Duckduckgo,), {"name": "wikipedia", "search_url": site.url + "/wiki"})
+    monkeypatch.setitem(ddgs.engines.ENGINES["text"], "wikipedia", wiki)
+    site.page("/wiki", '<div class="body"><h2>Orla</h2><a href="https://w.test/">A tower</a></div>')
+    site.page("/html", "", status=429)
+    with pytest.raises(ToolError, match="blocking"):
+        Ddgs().search("orla", 5)
+
+
+@pytest.fixture
+def names(monkeypatch):
+    """What each name resolves to. No other is found, but for 127.0.0.1."""
+    table, real = {}, socket.getaddrinfo
+
+    def resolve(host, port, family=0, type=0, proto=0, flags=0):
+        host = host.decode() if isinstance(host, bytes) else host
+        return real(table.get(host, host), port, family, type, proto, socket.AI_NUMERICHOST)
+
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
+    return table
+
+
+def test_fake_ip_dns_and_an_unused_proxy_are_named_as_the_cause(names, monkeypatch):
+    names["news.example"] = "198.18.0.7"
+    with pytest.raises(ToolError, match=r"fake-IP.*--proxy.*--allow-host 198\.18\.0\.0/15"):
+        read("http://news.example/")
+    monkeypatch.setenv("HTTPS_PROXY", "http://127.0.0.1:9")
+    with pytest.raises(ToolError, match=r"could not be found.*HTTPS_PROXY.*--proxy"):
+        read("http://other.example/")
+
+
+def test_a_range_can_be_allowed(site):
+    url = site.page("/", "Text.", "text/plain")
+    assert read(url, "127.0.0.0/8").passages[0].text == "Text."
+    with pytest.raises(ToolError, match="private address"):
+        read(url, "10.0.0.0/8")
+
+
+def test_a_proxy_is_used_only_for_what_is_not_plainly_private(site, names):
+    names |= {"news.example": "198.18.0.7", "wiki.example": "10.0.0.7"}
+    site.page("/a", "Text.", "text/plain")  # the site plays the proxy, and serves any host
+    for host in ("news.example", "unresolved.example"):
+        assert read(f"http://{host}/a", proxy=site.url).passages[0].text == "Text."
+    site.page("/go", "", status=302, location="http://wiki.example/a")
+    site.seen.clear()
+    for url in ("wiki.example/a", "intranet/a", "10.0.0.7/a", "198.18.0.7/a", "news.example/go"):
+        with pytest.raises(ToolError, match="private address"):
+            read(f"http://{url}", proxy=site.url)
+    assert site.visits("/a") == 0
+
+
+@pytest.mark.parametrize(
+    ("head", "text"),
+    [
+        ("<META HTTP-EQUIV='Refresh' CONTENT='0; URL=/new'>", "New."),
+        ('<meta http-equiv="refresh" content="600; url=/new">', "Old."),
+        ('<noscript><meta http-equiv="refresh" content="0; url=/new"></noscript>', "Old."),
+        ('<meta http-equiv="refresh" content="1; url=/old#top">', "Old."),
+    ],
+    ids=["at once", "much later", "noscript", "itself"],
+)
+def test_a_meta_refresh_is_followed_as_a_redirect_is(site, head, text):
+    site.page("/new", "<p>New.</p>")
+    assert read(site.page("/old", f"{head}<p>Old.</p>"), site.host).passages[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding", "text"),
+    [
+        ("iso-8859-1", "utf-8-sig", "Été"),
+        ("utf-8", "utf-16", "Été"),
+        ("x-sjis", "cp932", "①東京"),
+        ("ks_c_5601-1987", "cp949", "똠방"),
+        ("iso-8859-9", "cp1254", "“İş”"),
+        ("base64", "utf-8", "Plain"),
+    ],
+)
+def test_charsets_are_read_as_browsers_read_them(site, label, encoding, text):
+    url = site.page("/", text.encode(encoding), f"text/plain; charset={label}")
+    assert read(url, site.host).passages[0].text == text
+
+
+@pytest.mark.parametrize(("group", "obeyed"), [("agent", False), ("AgentRT/2", True)])
+def test_a_robots_group_must_name_the_whole_product(site, group, obeyed):
+    site.page("/robots.txt", f"User-agent: {group}\nDisallow: /", "text/plain")
+    with suppress(ToolError):
+        read(site.page("/a", "Text.", "text/plain"), site.host)
+    assert site.visits("/a") == (not obeyed)
 
 
 def test_searxng_can_tell(site):
