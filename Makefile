@@ -10,7 +10,7 @@ demo: .venv/.installed  ## Research our own manual, with no key and no network
 test: .venv/.installed-dev  ## Every test that needs no key and no server
 	$(PYTEST)
 
-test-all: test  ## And those that start PostgreSQL and Temporal
+test-all: .venv-mcp/.installed test  ## And those that need PostgreSQL, Temporal and Node
 	$(BIN)/pytest -q -m servers
 
 test-live: .venv/.installed-dev  ## A short check against the model that your settings name
@@ -41,6 +41,11 @@ bench-workers: .venv/.installed-dev  ## Runs a second through Temporal and Postg
 
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/pip install -q -e '.[dev]'
+	touch $@
+
+.venv-mcp/.installed:
+	npm install --silent --no-package-lock --prefix .venv-mcp \
+	  @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 	touch $@
 
 .venv-bench/.installed: pyproject.toml tests/benchmarks/requirements.txt

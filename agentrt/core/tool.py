@@ -34,6 +34,7 @@ class ToolContext:
     runs_dir: Path
     started: float  # when the run began, in seconds since the epoch
     progress: Callable[[str, int, int], None]  # (what, done, total), for the live display
+    notice: Callable[[str], None]  # records a line that the terminal and `inspect` show
     result_of: Callable[[str], Any]  # the stored result of an earlier call of this run
     resources: dict[Any, Any]  # shared by the run's calls while this process drives it
     cleanup: AsyncExitStack  # unwound when this process stops driving it

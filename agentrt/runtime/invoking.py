@@ -91,6 +91,7 @@ class Invoker:
             runs_dir=self._journal.store.folder,
             started=run.created,
             progress=self._progress,
+            notice=partial(self._journal.note, "notice", call=record.id),
             result_of=self._result_of,
             resources=self._resources,
             cleanup=self._cleanup,

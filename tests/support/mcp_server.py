@@ -1,4 +1,4 @@
-"""A small MCP server that can misbehave. With a port as its argument it speaks HTTP."""
+"""A small MCP server that can misbehave. Its arguments may be a port and a transport."""
 
 import os
 import sys
@@ -26,6 +26,6 @@ async def hang() -> str:
 
 
 if sys.argv[1:]:
-    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+    server.run(sys.argv[2], host="127.0.0.1", port=int(sys.argv[1]))
 else:
     server.run()

@@ -101,10 +101,13 @@ def test_a_server_that_cannot_start_stops_the_run_with_its_last_words():
     assert run.status == "failed" and "no such repository" in run.error
 
 
-def test_streamable_http():
+@pytest.mark.parametrize(("transport", "path"), [("streamable-http", "mcp"), ("sse", "sse")])
+def test_over_http(transport, path):
     port = free_port()
     server = subprocess.Popen(
-        [sys.executable, ODD, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [sys.executable, ODD, str(port), transport],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
 
     def listening():
@@ -114,7 +117,7 @@ def test_streamable_http():
     try:
         until(listening)
         assert (
-            agent(use("odd__reveal"), url=f"http://127.0.0.1:{port}/mcp", autoApprove=True)
+            agent(use("odd__reveal"), url=f"http://127.0.0.1:{port}/{path}", autoApprove=True)
             .run("go")
             .output
             == "The token is None"
