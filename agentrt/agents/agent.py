@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -37,6 +37,7 @@ class Agent(Machine[Conversation]):
     max_turns: after these, one last turn without tools.
     max_rejections: how often an answer is sent back before the run fails.
     name, description: how it is listed, and what another agent is told about it.
+    temperature, extra_body, headers: added to its model's requests.
     """
 
     unused_settings: tuple[str, ...] = (*RESEARCH_ONLY, "shell")
@@ -56,13 +57,23 @@ class Agent(Machine[Conversation]):
         model: str | Model | None = None,
         name: str = "",
         description: str = "",
+        temperature: float | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         async def turn(state: Conversation, ctx: Context) -> tuple[Any, Conversation]:
             state = await self._turn(state, ctx)
             return DONE if state.finished else turn, state
 
         super().__init__(
-            Conversation, {turn: [turn, DONE]}, max_steps=sys.maxsize, name=name, model=model
+            Conversation,
+            {turn: [turn, DONE]},
+            max_steps=sys.maxsize,
+            name=name,
+            model=model,
+            temperature=temperature,
+            extra_body=extra_body,
+            headers=headers,
         )
         if isinstance(tools, str):
             raise UsageError("An Agent's first argument is its tools. Write: instructions=...")
@@ -82,7 +93,7 @@ class Agent(Machine[Conversation]):
         async def delegate(ctx: Context, task: str) -> Any:
             # The run's check and servers are for the agent that the user started.
             ctx = replace(ctx, settings=replace(ctx.settings, check="", mcp=""))
-            loop = replace(self.loop(ctx.settings), model=self.model)
+            loop = replace(self.loop(ctx.settings), model=self.model, tuning=self.tuning)
             ended = await delegated(loop, partial(self.open, loop, task), ctx)
             if loop.output is not str:
                 return shape(loop.output).parse(ended.messages[-1].text)
@@ -104,7 +115,11 @@ class Agent(Machine[Conversation]):
 
     def loop(self, settings: Settings) -> Loop:
         servers = [*self._servers, *([Mcp(settings.mcp)] if settings.mcp else [])]
-        return replace(self._base, mcp=McpTools(servers)) if servers else self._base
+        return (
+            replace(self._base, mcp=McpTools(servers, alone=not self.tools))
+            if servers
+            else self._base
+        )
 
     async def open(self, loop: Loop, goal: str, ctx: Context) -> Conversation:
         return await loop.open(goal, ctx)
@@ -137,7 +152,7 @@ class Agent(Machine[Conversation]):
 
     async def prepare(self, setup: Setup) -> Setup:
         if servers := self.loop(setup.settings).mcp:
-            servers.servers()
+            servers.load()
         return await super().prepare(setup)
 
     async def _turn(self, state: Conversation, ctx: Context) -> Conversation:

@@ -5,11 +5,12 @@ summarised, and a new one begins with the goal and that summary.
 """
 
 from dataclasses import replace
+from typing import Any
 
 from agentrt.agents.conversation import Conversation
 from agentrt.core.context import Context
 from agentrt.core.errors import ContextOverflow
-from agentrt.core.messages import Message, Model
+from agentrt.core.messages import Message
 from agentrt.core.text import clip
 
 LONGEST_CONTEXT = 200_000  # tokens; beyond this, even where it fits, turns get dear and less sharp
@@ -30,9 +31,8 @@ def is_full(conversation: Conversation) -> bool:
     return len(conversation.messages) > 2 and conversation.tokens > FULL * window(conversation)
 
 
-async def compact(
-    c: Conversation, ctx: Context, model: str | Model | None, keep: float
-) -> Conversation:
+async def compact(c: Conversation, ctx: Context, **options: Any) -> Conversation:
+    """The options are those of `ctx.model`."""
     entries = [entry for message in c.messages[1:] for entry in _entries(message)]
     size = 3 * window(c) // 2  # characters: at most half the window, for most text
     while True:
@@ -45,8 +45,7 @@ async def compact(
                 f"{prompt}\n\nWrite the notes, in at most {words} words.",
                 system=_SYSTEM,
                 max_tokens=4 * words + 1000,
-                model=model,
-                keep=keep,
+                **options,
             )
             break
         except ContextOverflow:

@@ -8,9 +8,9 @@ from typing import Any
 from agentrt.agents import compaction
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.observations import addresses_in, observe, read_more
-from agentrt.core.context import Context
-from agentrt.core.errors import ContextOverflow, OverBudget, UsageError
-from agentrt.core.messages import Message, Model, Request, ToolResult
+from agentrt.core.context import SHORTER, Context
+from agentrt.core.errors import ContextOverflow, CutOff, OverBudget, UsageError
+from agentrt.core.messages import Message, Model, Request, ToolResult, Tuning
 from agentrt.core.structured import shape
 from agentrt.core.tool import Tool
 from agentrt.core.values import plain
@@ -34,6 +34,7 @@ class Loop:
     max_rejections: int = 3
     max_tokens: int = 16_000
     model: str | Model | None = None
+    tuning: Tuning = Tuning()  # noqa: RUF009 (it is frozen)
     mcp: McpTools | None = None
     keep: tuple[float, float] = (0.0, 0.0)  # budget to leave: while working, and when answering
 
@@ -73,9 +74,13 @@ class Loop:
         full = compaction.is_full(c)
         try:
             if full:
-                c = await compaction.compact(c, ctx, self.model, keep)
+                c = await compaction.compact(
+                    c, ctx, model=self.model, keep=keep, tuning=self.tuning
+                )
             schema = "" if self.output is str else shape(self.output).schema
-            request = Request(c.messages, c.system, c.tools, schema, final, self.max_tokens)
+            request = Request(
+                c.messages, c.system, c.tools, schema, final, self.max_tokens, self.tuning
+            )
             reply, _ = await ctx.reply(request, model=self.model, keep=keep)
         except ContextOverflow:
             if full or len(c.messages) <= 2:
@@ -84,6 +89,9 @@ class Loop:
             return replace(
                 c, window=min(c.tokens, compaction.window(c)) * 3 // 4 + 1, tokens=c.tokens + 1
             )
+        except CutOff as error:
+            window = min(filter(None, (c.window, error.window)), default=0)
+            return self._reject(replace(c, window=window), SHORTER, c.answer_now)
         except OverBudget:
             if final:
                 raise

@@ -81,6 +81,21 @@ model = _group(
         metavar="SECONDS",
         help="How long a model may be silent.  [default: 300]",
     ),
+    click.option("--temperature", type=float, metavar="N", help="For a model that takes one."),
+    click.option("--extra-body", metavar="JSON", help="Fields to add to each model request."),
+    click.option(
+        "--header",
+        "headers",
+        metavar="'NAME: VALUE'",
+        multiple=True,
+        help="A header for the model's server. It is treated as a credential.",
+    ),
+    click.option(
+        "--price",
+        metavar="[MODEL=]IN,OUT",
+        multiple=True,
+        help="Dollars for a million tokens. Cache reads and writes may follow.",
+    ),
 )
 sources = _group(
     click.option(
@@ -93,12 +108,13 @@ sources = _group(
         "--web/--no-web", default=None, help="Use the web even with --docs or --workspace."
     ),
     click.option("--searxng", metavar="URL", help="Search through this SearXNG server."),
+    click.option("--proxy", metavar="URL", help="Search and fetch through this HTTP proxy."),
     click.option(
         "--allow-host",
         "allow_hosts",
         metavar="HOST",
         multiple=True,
-        help="A private host that may be fetched.",
+        help="A private host, or a range such as 10.0.0.0/8, that may be fetched.",
     ),
     _flag("--fresh", "Do not use cached pages."),
     _flag("--recall", "Recall findings and failed sources from earlier runs."),

@@ -74,7 +74,9 @@ class _Activities:
             return standing
         try:
             machine = self._machine(settings)
-            setup = await machine.prepare(Setup(replace(settings, base_url=self.own.base_url)))
+            setup = await machine.prepare(
+                Setup(replace(settings, base_url=self.own.base_url, headers=self.own.headers))
+            )
         except UsageError as error:
             await self._refuse(run, str(error))
             return over

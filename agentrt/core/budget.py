@@ -9,6 +9,7 @@ from agentrt.core.messages import Request, Usage
 Price = Callable[[Usage], float | None]
 
 SHORTEST_REPLY = 1_000  # tokens; with less room than this a call is not worth its input
+LONGEST_REPLY = 64_000  # tokens; a reply that is cut off gets twice the room, up to this
 _PREAMBLE = 600  # tokens that a provider adds to explain tools or a schema
 
 
@@ -29,9 +30,9 @@ def input_bound(request: Request) -> int:
 
 
 def worst_case(inputs: int, max_tokens: int, price: Price) -> Reservation:
-    # Writing to the cache is the dearest thing that can happen to an input token.
-    dollars = price(Usage(inputs, max_tokens, cache_write_tokens=inputs))
-    return Reservation(max_tokens, inputs + max_tokens, dollars or 0.0)
+    # Writing to the cache usually costs more than plain input, but at some providers less.
+    ways = Usage(inputs, max_tokens, cache_write_tokens=inputs), Usage(inputs, max_tokens)
+    return Reservation(max_tokens, inputs + max_tokens, max(price(way) or 0.0 for way in ways))
 
 
 def shorten(wanted: Reservation, price: Price, tokens: float, dollars: float) -> Reservation | None:

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any, TypeVar, overload
 
 from agentrt.core.awaiting import must_be_awaited
+from agentrt.core.budget import LONGEST_REPLY
 from agentrt.core.calls import (
     Call,
     Gather,
@@ -21,6 +22,7 @@ from agentrt.core.calls import (
 )
 from agentrt.core.errors import (
     ContextOverflow,
+    CutOff,
     Denied,
     ModelError,
     OverBudget,
@@ -36,7 +38,7 @@ from agentrt.core.values import rebuild
 
 T = TypeVar("T")
 ATTEMPTS = 3  # at a usable reply
-LONGEST_REPLY = 64_000  # tokens
+SHORTER = "Your reply was too long, and was cut off. Give a much shorter one."
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,12 @@ class Context:
             system = f"{request.system}\n\n{shape(output).instruction}".strip()
             request = replace(request, system=system, schema=shape(output).schema)
         for _ in range(ATTEMPTS):
-            reply, call = await self.reply(request, **choice)
+            try:
+                reply, call = await self.reply(request, **choice)
+            except CutOff as error:
+                problem, (call,) = str(error), error.calls
+                request = replace(request, messages=(*request.messages, Message("user", SHORTER)))
+                continue
             try:
                 if not reply.message.text.strip():
                     raise ValueError("the reply was empty")
@@ -118,6 +125,8 @@ class Context:
                     raise ContextOverflow(f"The request is too long: {reply.detail}", outcome.call)
                 case "pause":
                     request = replace(request, messages=(*request.messages, reply.message))
+                case "max_tokens" if reply.full:
+                    raise CutOff("The reply did not fit.", outcome.call, reply.window)
                 case "max_tokens":  # it may end in half a tool call, so none of it is used
                     longer = max(request.max_tokens, min(2 * request.max_tokens, LONGEST_REPLY))
                     request = replace(request, max_tokens=longer)

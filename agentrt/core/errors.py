@@ -43,8 +43,19 @@ class Outage(AgentrtError):
         self.billed = billed
 
 
-class TooManyTokens(Outage):
-    """The model cannot write as much as was allowed for. The next attempt allows for less."""
+class Adjusted(Outage):
+    """The server refused an optional part of the request. The next one goes without it, at once."""
+
+    def __init__(self, message: str, *, billed: bool = False) -> None:
+        super().__init__(message, billed=billed)
+
+
+class TooManyTokens(Adjusted):
+    """The model cannot write as much as was allowed for: ever, or else after this prompt."""
+
+    def __init__(self, message: str, *, lasting: bool, billed: bool) -> None:
+        super().__init__(message, billed=billed)
+        self.lasting = lasting
 
 
 class Rejected(Outage):
@@ -81,6 +92,14 @@ class ModelError(CallError):
 
 class Unusable(ModelError):
     """The model tried, but each reply was invalid or cut off."""
+
+
+class CutOff(Unusable):
+    """The reply was cut off, and no more room can be had. `window` is the model's, if known."""
+
+    def __init__(self, message: str, call: str, window: int) -> None:
+        super().__init__(message, call)
+        self.window = window
 
 
 class ContextOverflow(ModelError):

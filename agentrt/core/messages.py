@@ -8,13 +8,20 @@ new field must be left out of it while it has its default, or no recorded call w
 """
 
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from agentrt.core.secrets import mask
 
 Stop = Literal["end", "tools", "max_tokens", "pause", "refusal", "overflow", "invalid"]
+# A model that streams calls this as it starts and whenever its reply moves on, with the seconds
+# of silence that it is to be allowed from then.
+streaming: ContextVar[Callable[[float | None], None]] = ContextVar(
+    "streaming", default=lambda seconds: None
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,7 @@ class Message:
     results: tuple[ToolResult, ...] = ()
     provider: str = ""
     raw: str = ""  # the provider's own blocks, sent back in place of `text` and `calls`
+    thinking: str = ""  # for people to read, where `raw` has no thinking blocks
 
     def stored_form(self) -> dict[str, Any]:
         return {
@@ -72,7 +80,7 @@ class Message:
             "results": self.results,
             "provider": self.provider,
             "raw": self.raw,
-        }
+        } | ({"thinking": self.thinking} if self.thinking else {})
 
     def continued(self, rest: "Message") -> "Message":
         """A paused reply and what followed it, as the one turn that they are."""
@@ -112,6 +120,23 @@ class Message:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What a user adds to requests. Like the model's name, it is no part of a call's identity."""
+
+    temperature: float | None = None
+    extra_body: str = ""  # a JSON object
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+
+    def under(self, other: "Tuning") -> "Tuning":
+        """Both, with `other` winning where they differ."""
+        body = self.extra_body or other.extra_body
+        if self.extra_body and other.extra_body:
+            body = json.dumps(json.loads(self.extra_body) | json.loads(other.extra_body))
+        temperature = self.temperature if other.temperature is None else other.temperature
+        return Tuning(temperature, body, tuple(dict(self.headers + other.headers).items()))
+
+
+@dataclass(frozen=True)
 class Request:
     messages: tuple[Message, ...]
     system: str = ""
@@ -119,6 +144,7 @@ class Request:
     schema: str = ""  # the JSON schema of the final answer, if it is to be data
     final: bool = False  # the tools stay listed, since history refers to them, but may not be used
     max_tokens: int = 16_000
+    tuning: Tuning = Tuning()
 
     def stored_form(self) -> dict[str, Any]:
         return {
@@ -158,6 +184,7 @@ class Reply:
     usage: Usage = Usage()
     detail: str = ""  # the provider's own word for why it stopped
     window: int = 0  # the model's context window in tokens, if known
+    full: bool = False  # it was cut off, and asking with a higher `max_tokens` would not help
 
 
 @runtime_checkable
@@ -165,7 +192,7 @@ class Model(Protocol):
     """A language model. `complete` makes one attempt, and raises `Outage` if that fails.
 
     It may also have `price(usage) -> float | None`, in dollars. Without one, the price is looked up
-    by `name`.
+    by `name`. An async `count_tokens(request)` lets a long request fit a tight budget.
     """
 
     @property

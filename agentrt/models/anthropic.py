@@ -1,23 +1,30 @@
 """Claude, and any server that speaks the Messages API."""
 
-import inspect
 import json
 import os
 import re
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, get_args
 
 import anthropic
 
-from agentrt.core import secrets
-from agentrt.core.errors import Outage, UsageError
+from agentrt.core.errors import UsageError
 from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage
 from agentrt.models import prices
-from agentrt.models.failures import overflow_or_raise
-from agentrt.models.strict import strict
-from agentrt.threads import in_thread
+from agentrt.models.adapter import (
+    SCHEMA_REFUSED,
+    Adapter,
+    added_fields,
+    enforced_schema,
+    merged,
+    schema_part,
+    split_thought,
+)
 
 PROVIDER = "anthropic"
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_THINKING = "a request to show its thinking"
 _STOPS: dict[str | None, Stop] = {
     "end_turn": "end",
     "stop_sequence": "end",
@@ -38,8 +45,17 @@ def newest_sonnet() -> str:
     return str(next(name for name in names if prices.cost(name, Usage()) is not None))
 
 
-class Claude:
-    """`client` is any client of the anthropic SDK, sync or async: Bedrock and Vertex too."""
+def _thinks_adaptively(name: str) -> bool:
+    """From 4.6 on. Earlier models refuse to be asked."""
+    found = re.search(r"claude-[a-z]+-(\d+)(?:[-.](\d{1,2})\b)?", name)
+    return bool(found and (int(found[1]), int(found[2] or 0)) >= (4, 6))
+
+
+class Claude(Adapter):
+    """`client` is any client of the anthropic SDK, sync or async: Bedrock and Vertex too.
+
+    price: dollars for a million tokens of input and output, and optionally cache reads and writes.
+    """
 
     def __init__(
         self,
@@ -49,51 +65,45 @@ class Claude:
         base_url: str = "",
         effort: str = "",
         timeout: float = 300,
+        price: Sequence[float] | None = None,
     ) -> None:
-        self.name = name or newest_sonnet()
+        super().__init__(name or newest_sonnet(), client or _client(base_url, timeout), price)
         self._effort = effort
-        self._client: Any = (client or _client(base_url, timeout)).with_options(max_retries=0)
-        self._async = inspect.iscoroutinefunction(self._client.close)
-        for kind in (
-            "api_key",
-            "auth_token",
-            "access_token",
-            "aws_secret_key",
-            "aws_session_token",
-        ):
-            secrets.learn(kind, getattr(self._client, kind, None) or "")
-
-    async def aclose(self) -> None:
-        await self._client.close()
 
     async def complete(self, request: Request) -> Reply:
-        body = self._body(request)
+        body, tried = self._body(request)
+        added = added_fields(request)
+        # The SDK would replace a field of ours whole. Only a choice of thinking should.
+        extra = merged(
+            {name: body[name] for name in added.keys() & body.keys() - {"thinking"}}, added
+        )
+        headers, ended = dict(request.tuning.headers), False
         try:
-            message = await (
-                self._stream(body) if self._async else in_thread(self._stream_sync, body)
-            )
+            self._heard()
+            opening = self._client.messages.stream(**body, extra_body=extra, extra_headers=headers)
+            async with self._opened(opening) as stream:
+                async for event in self._events(stream):
+                    self._heard()
+                    ended = ended or event.type == "message_stop"
+                message = stream.current_message_snapshot if ended else None
+        # The last three are how the SDK meets a garbled stream.
         except (anthropic.APIError, AssertionError, ValueError, RuntimeError) as error:
-            return overflow_or_raise(
-                self.name, error, request.max_tokens
-            )  # the last three are how the SDK meets a garbled stream
+            return self._failed(error, request, tried)
         if message is None or message.stop_reason is None:
             # The SDK raises nothing here, and half a tool call would look like a whole one.
-            raise Outage(
-                f"The reply of {self.name} ended early, or was not a stream.", transient=True
-            )
+            raise self._ended_early()
         return self._reply(message)
 
-    async def _stream(self, body: dict[str, Any]) -> Any:
-        async with self._client.messages.stream(**body) as stream:
-            ends = [event async for event in stream if event.type == "message_stop"]
-            return stream.current_message_snapshot if ends else None
+    async def count_tokens(self, request: Request) -> int:
+        body, _ = self._body(request)
+        del body["max_tokens"]
+        headers = dict(request.tuning.headers)
+        count = partial(self._client.messages.count_tokens, **body, extra_headers=headers)
+        return int((await self._call(count)).input_tokens)
 
-    def _stream_sync(self, body: dict[str, Any]) -> Any:
-        with self._client.messages.stream(**body) as stream:
-            ends = [event for event in stream if event.type == "message_stop"]
-            return stream.current_message_snapshot if ends else None
-
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _body(self, request: Request) -> tuple[dict[str, Any], dict[str, str]]:
+        """The request, and its optional parts with the wording of their refusal."""
+        tried = {}
         messages = [
             {"role": m.role, "content": blocks} for m in request.messages if (blocks := _blocks(m))
         ]
@@ -121,9 +131,13 @@ class Claude:
             if request.final:
                 body["tool_choice"] = {"type": "none"}
         output: dict[str, Any] = {"effort": self._effort} if self._effort else {}
-        if request.schema and (schema := strict(request.schema)):
+        if schema := enforced_schema(request, self._refused):
             output["format"] = {"type": "json_schema", "schema": schema}
-        return body | ({"output_config": output} if output else {})
+            tried[schema_part(request)] = SCHEMA_REFUSED
+        if _thinks_adaptively(self.name) and _THINKING not in self._refused:
+            body["thinking"] = {"type": "adaptive", "display": "summarized"}
+            tried[_THINKING] = r"adaptive|display|thinking(\.type|: Extra)"
+        return body | ({"output_config": output} if output else {}), tried
 
     def _reply(self, message: Any) -> Reply:
         blocks = [block.to_dict(mode="json", warnings=False) for block in message.content]
@@ -135,6 +149,7 @@ class Claude:
             if block["type"] == "tool_use"
         )
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        thinking, text = ("", text) if "claude" in self.name else split_thought(text)
         used = message.usage
         read, written = used.cache_read_input_tokens or 0, used.cache_creation_input_tokens or 0
         category = getattr(message.stop_details, "category", None)
@@ -145,13 +160,14 @@ class Claude:
                 calls,
                 provider=PROVIDER,
                 raw=json.dumps(blocks, ensure_ascii=False),
+                thinking=thinking,
             ),
             _STOPS.get(message.stop_reason, "invalid"),
             Usage(
                 (used.input_tokens or 0) + read + written, used.output_tokens or 0, read, written
             ),
             f"{message.stop_reason}: {category}" if category else message.stop_reason,
-            prices.context_window(self.name),
+            self._window,
         )
 
 
@@ -180,12 +196,11 @@ def _client(base_url: str, timeout: float) -> anthropic.AsyncAnthropic:
 
 def _blocks(message: Message) -> list[dict[str, Any]]:
     if message.provider == PROVIDER:
-        # The API may send an empty text block, but refuses to be sent one.
-        return [
-            block
-            for block in json.loads(message.raw)
-            if block["type"] != "text" or block["text"].strip()
-        ]
+        # The API may send an empty text block, or a turn of nothing but empty thinking, but
+        # refuses to be sent either.
+        own = [b for b in json.loads(message.raw) if b["type"] != "text" or b["text"].strip()]
+        said = any(b["type"] != "thinking" or (b.get("thinking") or "").strip() for b in own)
+        return own if said else []
     blocks: list[dict[str, Any]] = [
         {
             "type": "tool_result",

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Iterable
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -12,27 +13,52 @@ from agentrt.core.errors import Outage, Rejected, TooManyTokens, describe
 from agentrt.core.messages import Message, Reply
 from agentrt.core.text import one_line
 
-# No provider has a code for it.
+# No provider has a code for these.
 _OVERFLOW = re.compile(
     r"(?i)(prompt|input) is too long|context[ _](length|size|window|limit)|request_too_large"
+    r"|input token count.{0,40}exceeds"
 )
 _REPLY_LIMIT = re.compile(
-    r"(?i)max_(completion_)?tokens.*(too large|maximum|at most|exceed|less than)"
+    r"(?i)max_?(completion_|output_?)?tokens.*"
+    r"(too large|maximum|at most|exceed|less than|range)"
 )
+# The prompt and the room asked for the reply do not fit together, as vLLM and OpenRouter say.
+_TOGETHER = re.compile(r"(?i)requested \d+ output tokens|\d+ in the (completion|output)")
 _NEEDS_MONEY = re.compile(r"spend_limit_reached|insufficient_quota")
 # Some servers answer 400 to what would be wrong with any request: a key, a model, an option.
 _ANY_REQUEST = re.compile(
     r"(?i)api[ _-]?key|authenticat|credential|credit|billing|quota|usage limit|organi[sz]ation"
     r"|location is not|(invalid|unknown|no such|not a valid|not found|deprecated)\W+model"
     r"|\bmodel\b.{0,100}(not (found|exist|supported|available|loaded|support)|invalid|retired)"
-    r"|model(_not_found|:)|does(n't| not) support (tools|thinking)|tool.choice|effort"
+    r"|model(_not_found|:)|does(n't| not) support (tools|thinking)|tool.choice|effort|header"
     r"|(unsupported|unknown|unrecogni[sz]ed)[ _](parameter|request argument)"
 )
-_PASSING = re.compile(r"overloaded|api_error|rate_limit|timeout|server_error")
+_PASSING = re.compile(
+    r"(?i)overloaded|api_error|rate_limit|timeout|server_error|unavailable|resource_exhausted"
+    r"|throttlingException|internalServerException|modelStreamErrorException"
+)
 
 
-def overflow_or_raise(name: str, error: Exception, max_tokens: int) -> Reply:
-    """A request that is too long is an answer that a phase can act on. The rest are outages."""
+class StreamError(Exception):
+    """An error that came inside a stream, and that the SDK passed on as an ordinary event."""
+
+    def __init__(self, body: Any) -> None:
+        self.body = body
+
+
+def refusal_text(error: Exception) -> str:
+    """What the server said, if it refused the request itself."""
+    refused = getattr(error, "status_code", None) in (400, 404, 422, 501)
+    return str(getattr(error, "body", None) or error) if refused else ""
+
+
+def overflow_or_raise(
+    name: str, error: Exception, max_tokens: int, options: Iterable[str] = ()
+) -> Reply:
+    """A request that is too long is an answer that a phase can act on. The rest are outages.
+
+    `options` are the fields that the user has added to every request.
+    """
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
     if status is None and body is None:
@@ -42,35 +68,56 @@ def overflow_or_raise(name: str, error: Exception, max_tokens: int) -> Reply:
         raise Outage(
             f"The server of {name} {problem} ({cause}).", transient=True, billed=not unsent
         ) from error
-    detail = one_line(_message(body) or str(error), 400)
-    if status in (None, 200):  # an error inside the stream, after output may have been billed
-        raise Outage(
-            f"{name} failed during its reply: {detail}", transient=bool(_PASSING.search(str(body)))
-        ) from error
-    if status == 400 and _REPLY_LIMIT.search(detail) and max_tokens >= 2 * SHORTEST_REPLY:
-        raise TooManyTokens(f"{name}: {detail}", transient=True, billed=False) from error
-    if status == 413 or (status == 400 and _OVERFLOW.search(str(body))):
-        return Reply(Message("assistant"), "overflow", detail=detail)
-    if status in (400, 422) and not (
-        _ANY_REQUEST.search(str(body)) or _NEEDS_MONEY.search(str(body))
+    said, detail = str(body), one_line(_message(body) or str(error), 400)
+    in_stream = status in (None, 200)  # so output may have been billed
+    status = _code(body) if in_stream else status
+    together = bool(_TOGETHER.search(detail))
+    if (
+        status == 400
+        and (together or _REPLY_LIMIT.search(detail))
+        and max_tokens >= 2 * SHORTEST_REPLY
     ):
+        lasting = not (together or _OVERFLOW.search(said))
+        raise TooManyTokens(f"{name}: {detail}", lasting=lasting, billed=in_stream) from error
+    if status == 413 or (status in (400, None) and _OVERFLOW.search(said)):
+        return Reply(Message("assistant"), "overflow", detail=detail)
+    passing = bool(status and (status in (408, 409, 429) or status >= 500))
+    if in_stream:
+        raise Outage(
+            f"{name} failed during its reply: {detail}",
+            transient=(passing or bool(_PASSING.search(said))) and not _NEEDS_MONEY.search(said),
+        ) from error
+    general = _ANY_REQUEST.search(said) or _NEEDS_MONEY.search(said)
+    if status in (400, 422) and not (general or any(option in said for option in options)):
         raise Rejected(f"{name} answered {status}: {detail}", billed=False) from error
     wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
-    advice = {401: " Check the API key.", 404: " Check --model and --base-url."}.get(status, "")
+    advice = {401: " Check the API key.", 404: " Check --model and --base-url."}.get(
+        status or 0, ""
+    )
     raise Outage(
         f"{name} answered {status}: {detail}{advice}"
         + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),
-        transient=(status in (408, 409, 429) or status >= 500)
-        and not _NEEDS_MONEY.search(str(body)),
+        transient=passing and not _NEEDS_MONEY.search(said),
         retry_after=wait,
         billed=status in (408, 502, 504),  # a gateway gave up, but the model may have gone on
     ) from error
 
 
 def _message(body: Any) -> str:
+    if isinstance(body, list) and body:  # Gemini's
+        return _message(body[0])
     if isinstance(body, dict):
-        return _message(body.get("error") or body.get("message"))
+        # OpenRouter's own message only says that its provider returned an error.
+        raw = metadata.get("raw") if isinstance(metadata := body.get("metadata"), dict) else None
+        return f"{_message(body.get('error') or body.get('message'))} {raw or ''}".strip()
     return str(body or "")
+
+
+def _code(body: Any) -> int | None:
+    """The HTTP status that an error inside a stream stands for."""
+    if not isinstance(body, dict):
+        return None
+    return int(code) if (code := str(body.get("code"))).isdecimal() else _code(body.get("error"))
 
 
 def _retry_after(headers: Any) -> float:

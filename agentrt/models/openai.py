@@ -1,32 +1,26 @@
-"""OpenAI, and any server that speaks Chat Completions: Ollama, vLLM, llama.cpp."""
+"""OpenAI, through its Responses API, and any server that speaks Chat Completions."""
 
-import inspect
-import json
-import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import httpx2
 import openai
 
-from agentrt.core import secrets
-from agentrt.core.errors import Outage, UsageError
-from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage
-from agentrt.models import prices
-from agentrt.models.failures import overflow_or_raise
-from agentrt.models.strict import strict
-from agentrt.threads import in_thread
+from agentrt.core.errors import UsageError
+from agentrt.core.messages import Reply, Request
+from agentrt.models import chat_completions, endpoints, responses
+from agentrt.models.adapter import Adapter, added_fields, merged
+from agentrt.models.failures import StreamError
 
-_STOPS: dict[str, Stop] = {
-    "stop": "end",
-    "tool_calls": "tools",
-    "length": "max_tokens",
-    "content_filter": "refusal",
-}
+_CHAT = "Chat Completions for this model"
 
 
-class OpenAI:
-    """`client` is any client of the openai SDK, sync or async: Azure too."""
+class OpenAI(Adapter):
+    """`client` is any client of the openai SDK, sync or async: Azure too.
+
+    api: by default Responses for OpenAI itself, and for any server that asks for it.
+    price: dollars for a million tokens of input and output, and optionally cache reads and writes.
+    """
 
     def __init__(
         self,
@@ -36,125 +30,74 @@ class OpenAI:
         base_url: str = "",
         effort: str = "",
         timeout: float = 300,
+        price: Sequence[float] | None = None,
+        api: Literal["responses", "chat", None] = None,
     ) -> None:
-        self._model = name.removeprefix("openai:")
-        self.name = f"openai:{self._model}"
-        self._effort = effort
-        self._client: Any = (client or _client(base_url, timeout)).with_options(max_retries=0)
-        self._async = inspect.iscoroutinefunction(self._client.close)
-        secrets.learn("api_key", self._client.api_key or "")
+        self._model, self._effort, self._api = name.removeprefix("openai:"), effort, api
+        super().__init__(f"openai:{self._model}", client or _client(base_url, timeout), price)
+        if endpoints.is_openai_itself(self._url):
+            self._refused |= {_CHAT, chat_completions.OLD_LIMIT}
+        elif endpoints.host(self._url).endswith(".azure.com"):
+            self._refused.add(chat_completions.OLD_LIMIT)
 
-    async def aclose(self) -> None:
-        await self._client.close()
+    @property
+    def _dialect(self) -> Any:
+        api = self._api or ("responses" if _CHAT in self._refused else "chat")
+        return responses if api == "responses" else chat_completions
 
     async def complete(self, request: Request) -> Reply:
-        create, body = self._client.chat.completions.create, self._body(request)
+        dialect = self._dialect
+        body, tried = dialect.body(request, self._model, self._effort, self._refused)
+        if dialect is chat_completions and not self._api:
+            tried = {_CHAT: r"(?i)v1/responses|responses API"} | tried
+        kind = openai.AsyncStream[object] if self._async else openai.Stream[object]
+        events = []
         try:
-            if self._async:
-                async with await create(**body) as stream:
-                    chunks = [chunk async for chunk in stream]
-            else:
-                chunks = await in_thread(lambda: list(create(**body)))
-        except (openai.APIError, httpx2.HTTPError, ValueError) as error:
-            return overflow_or_raise(self.name, error, request.max_tokens)
-        return self._reply(chunks, len(request.messages))
+            self._heard()
+            # As plain JSON, since servers add fields and change types that the SDK knows.
+            opened = await self._post(dialect.PATH, body, request, stream=True, stream_cls=kind)
+            async with self._opened(opened) as stream:
+                async for event in self._events(stream):
+                    events.append(event)
+                    if isinstance(event, dict) and dialect.is_progress(event):
+                        self._heard()
+            reply: Reply | None = dialect.reply(events, self._model, request, self._window)
+        except (
+            openai.APIError,
+            httpx2.HTTPError,
+            StreamError,
+            *(ValueError, LookupError, TypeError, AttributeError),  # from a garbled stream
+        ) as error:
+            return self._failed(error, request, tried)
+        if reply is None:
+            raise self._ended_early()
+        return reply
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages += [entry for message in request.messages for entry in _entries(message)]
-        # The ceilings rest on this limit. OpenAI has renamed it, and Ollama ignores the new name.
-        official = self._client.base_url.host.endswith((".openai.com", ".azure.com"))
-        body: dict[str, Any] = {
-            "model": self._model,
-            "messages": messages,
-            "max_completion_tokens" if official else "max_tokens": request.max_tokens,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
-        if self._effort:
-            body["reasoning_effort"] = self._effort
-        if request.tools and not request.final:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": t.name,
-                        "description": t.description,
-                        "parameters": json.loads(t.schema),
-                    },
-                }
-                for t in request.tools
-            ]
-        elif request.schema and (schema := strict(request.schema, max_items=True)):
-            # Never beside tools: a local server's grammar would make calling one impossible.
-            body["response_format"] = {
-                "type": "json_schema",
-                "json_schema": {"name": "answer", "schema": schema, "strict": True},
-            }
-        return body
+    async def count_tokens(self, request: Request) -> int | None:
+        if self._dialect is not responses and not self._model.startswith("gpt-"):
+            return None
+        body, _ = responses.body(request, self._model, self._effort, self._refused)
+        counted = {name: body[name] for name in responses.COUNTED if name in body}
+        return int((await self._post("/responses/input_tokens", counted, request))["input_tokens"])
 
-    def _reply(self, chunks: list[Any], turn: int) -> Reply:
-        choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
-        finish = next(
-            (choice.finish_reason for choice in reversed(choices) if choice.finish_reason), None
-        )
-        if finish is None:
-            raise Outage(
-                f"The reply of {self.name} ended early, or was not a stream.", transient=True
-            )
-        deltas = [choice.delta for choice in choices if choice.delta]
-        parts: dict[int, list[str]] = {}
-        for piece in (piece for delta in deltas for piece in delta.tool_calls or ()):
-            call = parts.setdefault(piece.index, [piece.id or f"call_{turn}_{piece.index}", "", ""])
-            if piece.function:
-                call[1] = call[1] or piece.function.name or ""
-                call[2] += piece.function.arguments or ""
-        calls = tuple(
-            ToolUse(call_id, name, arguments or "{}") for call_id, name, arguments in parts.values()
-        )
-        refusal = "".join(delta.refusal or "" for delta in deltas)
-        used = next((chunk.usage for chunk in reversed(chunks) if chunk.usage), None)
-        cached = (
-            used and used.prompt_tokens_details and used.prompt_tokens_details.cached_tokens
-        ) or 0
-        return Reply(
-            Message("assistant", "".join(delta.content or "" for delta in deltas), calls),
-            "refusal" if refusal else _STOPS.get(finish, "invalid"),
-            Usage(used.prompt_tokens, used.completion_tokens, cached) if used else Usage(),
-            refusal or finish,
-            prices.context_window(self.name),
+    async def _post(self, path: str, body: dict[str, Any], request: Request, **how: Any) -> Any:
+        body = merged(body, added_fields(request)) if how else body
+        options = {"headers": dict(request.tuning.headers), "security": {"bearer_auth": True}}
+        return await self._call(
+            lambda: self._client.post(path, body=body, cast_to=object, options=options, **how)
         )
 
 
 def _client(base_url: str, timeout: float) -> openai.AsyncOpenAI:
-    key = os.environ.get("OPENAI_API_KEY")
-    if not key and not base_url:
+    url = endpoints.address("openai:", base_url)
+    key = endpoints.openai_key(url)
+    if not key and (variable := endpoints.key_variable(url)):
+        maker = "OpenAI key" if variable == "OPENAI_API_KEY" else f"key for {endpoints.host(url)}"
         raise UsageError(
-            "No OpenAI key was found. Set OPENAI_API_KEY, or name a local server with --base-url."
+            f"No {maker} was found. Set {variable}, or name a local server with --base-url."
         )
-    if base_url and httpx2.URL(base_url).path == "/":
-        base_url = base_url.rstrip("/") + "/v1"
+    if httpx2.URL(url).path == "/":
+        url = url.rstrip("/") + "/v1"
     return openai.AsyncOpenAI(
-        api_key=key or "none",
-        base_url=base_url or None,
-        timeout=openai.Timeout(timeout, connect=10),
+        api_key=key or "none", base_url=url, timeout=openai.Timeout(timeout, connect=10)
     )
-
-
-def _entries(message: Message) -> Iterator[dict[str, Any]]:
-    for result in message.results:
-        text = f"Error: {result.text}" if result.failed else result.text
-        yield {"role": "tool", "tool_call_id": result.id, "content": text}
-    if message.calls:
-        # Servers parse the history, and would refuse arguments that the model once garbled.
-        calls = [
-            {
-                "id": c.id,
-                "type": "function",
-                "function": {"name": c.name, "arguments": c.arguments if c.parsed() else "{}"},
-            }
-            for c in message.calls
-        ]
-        yield {"role": "assistant", "content": message.text or None, "tool_calls": calls}
-    elif message.text:
-        yield {"role": message.role, "content": message.text}

@@ -44,6 +44,7 @@ _HARMLESS = (
     "model",
     "phase_models",
     "effort",
+    "temperature",
     "context_window",
     "web",
     "guided",

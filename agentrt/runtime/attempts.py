@@ -101,9 +101,8 @@ class Attempts:
         self.journal.in_flight.discard(id(record))
         if self.stopping:
             raise asyncio.CancelledError
-        self.journal.note(
-            "retry", f"{clip(describe(error), 500)} Trying again in {seconds:.1f} s.", record.id
-        )
+        when = f" in {seconds:.1f} s" if seconds else ""
+        self.journal.note("retry", f"{clip(describe(error), 500)} Trying again{when}.", record.id)
         self.journal.save_soon()
 
     def _end(self, record: CallRecord, *, reason: str = "", **fields: Any) -> None:

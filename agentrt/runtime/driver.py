@@ -58,7 +58,14 @@ class Driver:
         self._cleanup = AsyncExitStack()
         self._asked: dict[str, CallRecord] = {}  # in the open step
         attempts = Attempts(self.journal, setup.settings)
-        models = Models(setup.settings, setup.model, machine.model, machine.models, self._cleanup)
+        models = Models(
+            setup.settings,
+            setup.model,
+            machine.model,
+            machine.models,
+            machine.tuning,
+            self._cleanup,
+        )
         self._invoker = Invoker(attempts, dict(setup.resources), self._cleanup)
         self.tools = ToolCalls(attempts, self._invoker)
         self.scheduler = Scheduler(attempts, ModelCalls(attempts, models), self.tools)

@@ -14,8 +14,9 @@ from agentrt.core.messages import Model
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import RESEARCH_ONLY, Settings
 from agentrt.core.text import one_line
+from agentrt.core.tuning import tuning
 from agentrt.core.values import plain
-from agentrt.models.choosing import require_credentials
+from agentrt.models.choosing import require_credentials, require_price
 from agentrt.runtime import launching, loading
 from agentrt.runtime.blocking import wait_for
 from agentrt.runtime.options import Options, Setup
@@ -36,6 +37,7 @@ class Machine(Graph[S]):
         is the field named `output`, or else the whole state.
     migrate: turns a stored state, as a dict, into one that fits today's dataclass.
     model, models: the model to use unless a run names one, and the models of particular phases.
+    temperature, extra_body, headers: added to its model's requests, unless a run says otherwise.
     """
 
     # To accept these and do nothing would let the user think that a run was checked or reviewed.
@@ -53,10 +55,14 @@ class Machine(Graph[S]):
         name: str = "",
         model: str | Model | None = None,
         models: Mapping[str, str | Model] | None = None,
+        temperature: float | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__(state, table, max_steps)
         self.name, self._named = name or self.default_name or state.__name__, bool(name)
         self.migrate, self.model, self.models = migrate, model, dict(models or {})
+        self.tuning = tuning(temperature, extra_body, headers)
         self._fields = [field.name for field in dataclasses.fields(state)]  # type: ignore[arg-type]
         if output is None and "output" in self._fields:
             output = "output"
@@ -150,13 +156,15 @@ class Machine(Graph[S]):
         for unused in self.unused_settings:
             if getattr(setup.settings, unused):
                 raise UsageError(f"--{unused.replace('_', '-')} has no effect on {self.name}.")
-        name: str | Model = setup.settings.model or self.model or ""
-        if setup.model or not isinstance(name, str):
-            return setup
-        if self.needs_model(setup.changed("model", name).settings):
-            name = await in_thread(require_credentials, name, setup.settings)
-        # Pinned, so that an upgrade does not change a run's model, and `base_url` has a provider.
-        return setup.changed("model", name)
+        name = setup.model or setup.settings.model or self.model or ""
+        if isinstance(name, str):
+            if self.needs_model(setup.changed("model", name).settings):
+                name = await in_thread(require_credentials, name, setup.settings)
+            # Pinned, so that an upgrade keeps the run's model, and `base_url` has a provider.
+            setup = setup.changed("model", name)
+        for model in (name, *(self.models | setup.settings.phase_models).values()):
+            require_price(model, setup.settings, name if isinstance(name, str) else name.name)
+        return setup
 
     def _check_phases(self, models: Mapping[str, object]) -> None:
         for phase in models.keys() - self.phases.keys():

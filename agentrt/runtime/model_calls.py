@@ -8,22 +8,26 @@ Invariants:
 """
 
 import asyncio
+import math
 from dataclasses import replace
 from functools import partial
 
 from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
 from agentrt.core.calls import ModelCall, Outcome
-from agentrt.core.errors import Outage, Rejected, TooManyTokens
-from agentrt.core.messages import Model, Reply, Usage
+from agentrt.core.errors import Adjusted, Outage, Rejected, TooManyTokens
+from agentrt.core.messages import Model, Reply, Request, Usage, streaming
 from agentrt.core.secrets import each_text, scrub
 from agentrt.core.text import valid
 from agentrt.core.values import plain
 from agentrt.models.choosing import Models
-from agentrt.models.prices import price_of
 from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.runtime.counting import closer_bound
 from agentrt.runtime.retries import retrying, transient
 from agentrt.store.records import CallRecord
+
+OVERTIME_SECONDS = 5  # of silence, for a reply that is still coming at the run's time limit
+SMALLEST_WINDOW = 1000  # tokens
 
 
 class _NoRoom(Exception):
@@ -34,15 +38,18 @@ class ModelCalls:
     def __init__(self, attempts: Attempts, models: Models) -> None:
         self._attempts, self._journal, self._models = attempts, attempts.journal, models
         self._reservations = 0
-        self._longest: dict[str, int] = {}  # replies that each model has turned out to allow
+        self._longest: dict[str, int] = {}  # the reply that a model, or one call, has room for
         self._settled = asyncio.Condition()
 
     async def perform(self, record: CallRecord, call: ModelCall) -> Outcome:
-        model = await self._models.get(call.model, self._journal.run.phase)
+        phase = self._journal.run.phase
+        model = await self._models.get(call.model, phase)
         record.name = model.name
+        tuning = self._models.tuning(call.model, phase, call.request.tuning)
+        request = replace(call.request.masked(), tuning=tuning)
         try:
             reply = await retrying(
-                partial(self._attempt, record, call, model),
+                partial(self._adjusting, record, request, model, call.keep),
                 transient,
                 partial(self._attempts.announce, record),
             )
@@ -54,32 +61,37 @@ class ModelCalls:
             raise Wait("budget", str(error)) from None
         except Rejected as error:
             return self._attempts.fail(record, call, scrub(str(error)), "rejected")
-        reply = replace(reply, window=self._attempts.settings.context_window or reply.window)
         # Half of an emoji could never be sent back with the rest of the conversation.
         return self._attempts.succeed(record, call, each_text(plain(reply), valid))
 
-    async def _attempt(self, record: CallRecord, call: ModelCall, model: Model) -> Reply:
-        price = price_of(model)
-        request = call.request.masked()
-        limits = (
-            request.max_tokens,
-            self._attempts.settings.context_window // 4,
-            self._longest.get(model.name),
-        )
-        wanted = budget.worst_case(budget.input_bound(request), min(filter(None, limits)), price)
-        held = await self._reserve(record, wanted, price, call.keep)
+    async def _adjusting(
+        self, record: CallRecord, request: Request, model: Model, keep: float
+    ) -> Reply:
+        """This ends, since each refusal takes something out of the request for good."""
+        while True:
+            try:
+                return await self._attempt(record, request, model, keep)
+            except Adjusted as refusal:
+                self._attempts.announce(record, refusal, 0)
+
+    async def _attempt(
+        self, record: CallRecord, request: Request, model: Model, keep: float
+    ) -> Reply:
+        price = self._models.price(model)
+        wanted = await self._wanted(record, request, model, keep)
+        held = await self._reserve(record, wanted, price, keep)
         billed = False
         try:
             await self._attempts.begin(record)
             billed = True
-            reply = await model.complete(replace(request, max_tokens=held.max_tokens))
+            reply = await self._watched(model, replace(request, max_tokens=held.max_tokens))
             if reply.usage.input_tokens or reply.usage.output_tokens or reply.stop == "overflow":
                 billed = False  # a server that reports no usage leaves the reservation standing
             self._journal.charge(record, **vars(reply.usage), cost=price(reply.usage) or 0.0)
         except Outage as outage:
             billed = outage.billed
             if isinstance(outage, TooManyTokens):
-                self._longest[model.name] = held.max_tokens // 2
+                self._longest[model.name if outage.lasting else record.id] = held.max_tokens // 2
             self._journal.update(record, status="new")
             raise
         finally:
@@ -88,17 +100,64 @@ class ModelCalls:
             self._reservations -= 1
             async with self._settled:
                 self._settled.notify_all()
-        if reply.stop == "max_tokens" and held is not wanted:
+        reply = replace(reply, window=self._attempts.settings.context_window or reply.window)
+        if reply.stop != "max_tokens":
+            return reply
+        size = reply.usage.input_tokens + reply.usage.output_tokens
+        if reply.usage.output_tokens < 0.9 * held.max_tokens and size >= SMALLEST_WINDOW:
+            # The server stopped it before our limit did, so its window is full.
+            return replace(reply, full=True, window=reply.window or size)
+        if held is not wanted:
             raise _NoRoom(self._shortfall(wanted))
-        return reply
+        roomier = min(2 * request.max_tokens, budget.LONGEST_REPLY)
+        return replace(reply, full=self._limit(record, roomier) <= held.max_tokens)
+
+    async def _watched(self, model: Model, request: Request) -> Reply:
+        """Give up on a stream that has stalled. Past the time limit there is little patience."""
+        loop = asyncio.get_running_loop()
+
+        def heard(seconds: float | None) -> None:
+            limit = min(seconds or math.inf, max(self._attempts.time_left, OVERTIME_SECONDS))
+            if not silence.expired():
+                silence.reschedule(None if limit == math.inf else loop.time() + limit)
+
+        marker = streaming.set(heard)
+        try:
+            async with asyncio.timeout(None) as silence:
+                return await model.complete(request)
+        except TimeoutError:
+            if not silence.expired():
+                raise
+            raise Outage(f"The reply of {model.name} stalled.", transient=True) from None
+        finally:
+            streaming.reset(marker)
+
+    def _limit(self, record: CallRecord, max_tokens: int) -> int:
+        known = map(self._longest.get, (record.name, record.id))
+        return min(filter(None, (max_tokens, self._attempts.settings.context_window // 4, *known)))
+
+    async def _wanted(
+        self, record: CallRecord, request: Request, model: Model, keep: float
+    ) -> Reservation:
+        price, longest = self._models.price(model), self._limit(record, request.max_tokens)
+        rough = budget.worst_case(budget.input_bound(request), longest, price)
+        if self._fits(rough, keep) or not self._fits(
+            budget.worst_case(0, min(longest, budget.SHORTEST_REPLY), price), keep, settled=True
+        ):
+            return rough
+        inputs = await closer_bound(self._journal, record, model, request)
+        return budget.worst_case(inputs, longest, price)
+
+    def _fits(self, wanted: Reservation, keep: float, *, settled: bool = False) -> bool:
+        """`settled` asks whether it could fit once the calls in flight have ended."""
+        tokens, dollars = self._room(keep)
+        now = wanted.tokens <= tokens and wanted.dollars <= dollars
+        return now or (settled and self._reservations > 0)
 
     async def _reserve(
         self, record: CallRecord, wanted: Reservation, price: Price, keep: float
     ) -> Reservation:
-        def fits() -> bool:
-            tokens, dollars = self._room(keep)
-            return wanted.tokens <= tokens and wanted.dollars <= max(dollars, 0)
-
+        fits = partial(self._fits, wanted, keep)
         if not fits():
             async with self._settled:  # calls in flight mostly cost far less than they reserved
                 await self._settled.wait_for(lambda: fits() or not self._reservations)

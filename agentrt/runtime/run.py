@@ -130,7 +130,7 @@ class Run(Snapshot):
         live = {
             k: v
             for k, v in options.items()
-            if k in ("search", "observer", "base_url", "searxng")
+            if k in ("search", "observer", "base_url", "searxng", "proxy", "headers", "extra_body")
             or (k == "model" and not isinstance(v, str))
         }
         self._given = live  # type: ignore[assignment]

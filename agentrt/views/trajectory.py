@@ -85,6 +85,8 @@ def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
         for block in json.loads(message["raw"] or "[]"):
             if block.get("thinking"):
                 yield "thinks", block["thinking"]
+        if message.get("thinking"):
+            yield "thinks", message["thinking"]
         if message["text"]:
             yield "says", message["text"]
         for use in message["calls"]:

@@ -21,7 +21,7 @@ from tests.support.machines import one_phase
 from tests.support.provider import Provider
 from tests.support.servers import free_port
 
-BOTH = pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:gpt-5"])
+BOTH = pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:gpt-6.1-terra"])
 ask = one_phase(lambda ctx: ctx.model("Hello"))
 
 
@@ -250,7 +250,10 @@ def test_a_key_in_the_environment_is_all_it_takes(provider, monkeypatch, variabl
     monkeypatch.setenv(variable, "made-up-1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url + "/v1")
-    assert Agent().run("go", model="openai:gpt-5" if "OPENAI" in variable else None).output == "Hi."
+    assert (
+        Agent().run("go", model="openai:gpt-6.1-terra" if "OPENAI" in variable else None).output
+        == "Hi."
+    )
     assert provider.keys == {"Bearer made-up-1"}
 
 

@@ -1,7 +1,8 @@
-"""A strict fake of the Messages and Chat Completions APIs, with its own bill and prompt cache.
+"""A strict fake of the Messages, Responses and Chat Completions APIs, with its own bill.
 
 It answers by a script in the form that ScriptedModel takes. `fault` may return one of "overloaded",
-"truncated", "silent", a status code, or (status, error type, message, headers).
+"truncated", "silent", "pings", an error to send inside the stream, a status code, or
+(status, error type, message, headers).
 """
 
 import asyncio
@@ -12,7 +13,7 @@ from hashlib import sha256
 
 from agentrt.core.messages import Message, Request, ToolResult, ToolSpec, ToolUse
 from agentrt.testing import ScriptedModel
-from tests.support import rules
+from tests.support import dialects, rules
 from tests.support.loopback import Loopback
 
 RATES = {
@@ -21,6 +22,7 @@ RATES = {
     "cache_read_input_tokens": 0.1,
     "cache_creation_input_tokens": 2.5,
 }
+PROMPT = ("system", "instructions", "tools", "messages", "input")
 STOPS = {
     "end": "end_turn",
     "tools": "tool_use",
@@ -40,6 +42,7 @@ class Provider(Loopback):
         self.script, self.window, self.padding = script, 1_000_000, 0
         self.fault = lambda request: None
         self.requests, self.bodies, self.answered, self.refusals, self.keys = [], [], [], [], set()
+        self.dialect, self.headers, self.counts = dialects.Chat(), [], 0
         self.usage, self._paused = Counter(), []
         self.bills = defaultdict(float)  # by the path in front of /v1, so each run can have its own
         self._issued, self._cache, self._lock = defaultdict(list), set(), threading.Lock()
@@ -56,11 +59,15 @@ class Provider(Loopback):
         body = json.loads(http.body())
         account, _, endpoint = http.path.partition("/v1/")
         self.keys.add(http.headers.get("authorization"))
-        chat = endpoint == "chat/completions"
+        self.headers.append(http.headers)
+        size = tokens(rules.uncached([body.get(part) for part in PROMPT]))
+        if endpoint in ("messages/count_tokens", "responses/input_tokens"):
+            self.counts += 1
+            return http.send(json.dumps({"input_tokens": size}), content_type="application/json")
+        chat = {"chat/completions": self.dialect, "responses": dialects.Responses()}.get(endpoint)
         try:
             rules.require(chat or endpoint == "messages", f"no such endpoint: {http.path}")
-            request = _chat_request(body) if chat else self._checked(body)
-            size = tokens(rules.uncached([body.get("system"), body.get("tools"), body["messages"]]))
+            request = chat.request(body) if chat else self._checked(body)
             rules.require(
                 size <= self.window, f"prompt is too long: {size} tokens > {self.window} maximum"
             )
@@ -73,20 +80,21 @@ class Provider(Loopback):
         if isinstance(fault, int | tuple):
             return _error(http, *(fault if isinstance(fault, tuple) else (fault,)))
         reply = asyncio.run(ScriptedModel(self.script).complete(request))
-        output = reply.message.size // 4 + self.padding
-        stop = "max_tokens" if output > request.max_tokens else reply.stop
-        usage = self._charge(account, body, size, min(output, request.max_tokens), chat)
-        events = (
-            _chunks(reply.message, stop, usage)
-            if chat
-            else self._events(body, reply.message, stop, usage)
-        )
+        output, room = reply.message.size // 4 + self.padding, self.window - size
+        stop = "max_tokens" if output > min(request.max_tokens, room) else reply.stop
+        usage = self._charge(account, body, size, min(output, request.max_tokens, room), chat)
+        if chat:
+            counts = dict(
+                zip(("inputs", "outputs", "read", "written"), usage.values(), strict=True)
+            )
+            events = chat.events(reply.message, stop, counts | {"inputs": size})
+        else:
+            events = self._events(body, reply.message, stop, usage)
         if fault:
             events = events[:-3]  # in the middle of the last block
-        if fault == "overloaded":
-            events.append(
-                {"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}
-            )
+        if fault == "overloaded" or isinstance(fault, dict):
+            error = {"type": "overloaded_error", "message": "Overloaded"}
+            events.append({"type": "error", "error": error if fault == "overloaded" else fault})
         lines = [
             ("" if chat else f"event: {e['type']}\n") + f"data: {json.dumps(e)}\n\n" for e in events
         ]
@@ -95,6 +103,9 @@ class Provider(Loopback):
         http.send("".join(lines), content_type="text/event-stream")
         if fault == "silent":
             self.closing.wait(60)
+        while fault == "pings" and not self.closing.wait(0.05):
+            empty = 'data: {"choices": [{"delta": {"content": ""}}], "type": "keepalive"}'
+            http.wfile.write(f"{empty if chat else 'event: ping'}\n\n".encode())
 
     def _checked(self, body):
         rules.check(body, self._issued, self._paused)
@@ -126,7 +137,7 @@ class Provider(Loopback):
 
     def _charge(self, account, body, size, output, chat):
         with self._lock:
-            read, written = (0, 0) if chat else self._use_cache(body)
+            read, written = chat.cached(size) if chat else self._use_cache(body)
             usage = dict(
                 zip(RATES, (max(size - read - written, 0), output, read, written), strict=True)
             )
@@ -163,8 +174,9 @@ class Provider(Loopback):
 
     def _events(self, body, message, stop, usage):
         signature = rules.signatures(body)[-1]
+        thought = dialects.THOUGHT if body.get("thinking", {}).get("display") else ""
         blocks = [
-            {"type": "thinking", "thinking": "Let me think.", "signature": signature},
+            {"type": "thinking", "thinking": thought, "signature": signature},
             {"type": "redacted_thinking", "data": signature[:20]},
             {"type": "thinking", "thinking": "", "signature": signature},
             {"type": "from_the_future", "z": 1, "a": {"nested": [None, "é"]}},
@@ -174,6 +186,8 @@ class Provider(Loopback):
                 for c in message.calls
             ),
         ]
+        if stop == "end" and not (message.text or message.calls):
+            blocks = blocks[2:3]
         self._issued[signature].append(blocks)
         if stop == "pause":
             self._paused.append(blocks)
@@ -224,66 +238,6 @@ def _streamed(block):
                 "input_json_delta", "partial_json", json.dumps(block["input"])
             )
     return {}, []
-
-
-def _chat_request(body):
-    system, messages, pending = "", [], []
-    for entry in body["messages"]:
-        if entry["role"] == "tool":
-            rules.require(
-                pending and pending.pop(0) == entry["tool_call_id"], "an orphaned tool message"
-            )
-            earlier = messages.pop().results if messages[-1].results else ()
-            messages.append(
-                Message(
-                    "user", results=(*earlier, ToolResult(entry["tool_call_id"], entry["content"]))
-                )
-            )
-            continue
-        rules.require(not pending, "an unanswered tool call")
-        calls = tuple(
-            ToolUse(c["id"], c["function"]["name"], c["function"]["arguments"])
-            for c in entry.get("tool_calls", ())
-        )
-        rules.require(all(call.parsed() is not None for call in calls), "arguments are not JSON")
-        pending = [call.id for call in calls]
-        if entry["role"] == "system":
-            system = entry["content"]
-        else:
-            messages.append(Message(entry["role"], entry["content"] or "", calls))
-    if "response_format" in body:
-        rules.check_schema(body["response_format"]["json_schema"]["schema"], ["maxItems"])
-    tools = tuple(ToolSpec(t["function"]["name"], "", "") for t in body.get("tools", ()))
-    return Request(tuple(messages), system, tools, final=not tools, max_tokens=body["max_tokens"])
-
-
-def _chunks(message, stop, usage):
-    deltas = [{"role": "assistant"}, {"content": message.text[:5]}, {"content": message.text[5:]}]
-    for index, call in enumerate(message.calls):
-        deltas.append(
-            {
-                "tool_calls": [
-                    {
-                        "index": index,
-                        "id": call.id,
-                        "function": {"name": call.name, "arguments": call.arguments[:3]},
-                    }
-                ]
-            }
-        )
-        deltas.append(
-            {"tool_calls": [{"index": index, "function": {"arguments": call.arguments[3:]}}]}
-        )
-    finish = {"tools": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}.get(
-        stop, "stop"
-    )
-    chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    used = {"prompt_tokens": usage["input_tokens"], "completion_tokens": usage["output_tokens"]}
-    return [
-        *chunks,
-        {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]},
-        {"choices": [], "usage": used},
-    ]
 
 
 def _error(http, status, kind="api_error", message="Something went wrong.", headers=None):

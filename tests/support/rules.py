@@ -1,7 +1,17 @@
-"""What the Messages API refuses, by its documentation for current models."""
+"""What the Messages API refuses, by its documentation for current models.
+
+The rules on a tool's schema are from makenotion/notion-mcp-server#341, and that on empty thinking
+from myriade-ai/agentlys#320.
+"""
 
 import json
+import re
+from functools import cache
 from hashlib import sha256
+
+from jsonschema import Draft202012Validator
+
+METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
 class Refused(Exception):
@@ -42,6 +52,8 @@ def check(body, issued, paused):
         "tool_choice",
         "output_config",
         "stream",
+        "thinking",
+        "metadata",
     }
     require(body.keys() <= allowed, f"unsupported parameters: {body.keys() - allowed}")
     require(body.get("stream"), "this fake only streams")
@@ -49,6 +61,11 @@ def check(body, issued, paused):
         body.get("tool_choice", {"type": "auto"})["type"] in ("auto", "none"), "forced tool use"
     )
     require(json.dumps(body).count('"cache_control"') <= 4, "more than 4 cache breakpoints")
+    if thinking := body.get("thinking"):
+        require(thinking["type"] == "adaptive", "thinking.type is not supported for this model")
+        require("-4-5" not in body["model"], "adaptive thinking is not supported on this model")
+    for tool in body.get("tools", ()):
+        check_tool(tool["name"], tool["input_schema"])
     messages = body["messages"]
     require(messages and messages[0]["role"] == "user", "the first message must be the user's")
     require(
@@ -61,6 +78,10 @@ def check(body, issued, paused):
         require(
             blocks and all(b["text"].strip() for b in blocks if b["type"] == "text"),
             "empty content",
+        )
+        require(
+            any(block["type"] != "thinking" or block.get("thinking") for block in blocks),
+            "each thinking block must contain thinking",
         )
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         require(results == pending, f"tool_use ids {pending} were answered by {results}")
@@ -79,6 +100,24 @@ def check(body, issued, paused):
             require(signature not in issued, "thinking blocks were dropped")
     if schema := body.get("output_config", {}).get("format", {}).get("schema"):
         check_schema(schema)
+        require(
+            json.dumps(schema).count('"anyOf"') <= 16,
+            "Schemas contains too many parameters with union types",
+        )
+
+
+@cache
+def is_valid(schema):
+    return METASCHEMA.is_valid(json.loads(schema))
+
+
+def check_tool(name, schema):
+    require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name), f"bad tool name: {name}")
+    require(schema.get("type") == "object", f"{name}: input_schema.type must be object")
+    require(not schema.keys() & {"anyOf", "oneOf", "allOf"}, f"{name}: a union at the top level")
+    for key in schema.get("properties", ()):
+        require(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key), f"{name}: bad property key {key}")
+    require(is_valid(json.dumps(schema)), f"{name}: JSON schema is invalid for draft 2020-12")
 
 
 def check_schema(node, also_allowed=()):

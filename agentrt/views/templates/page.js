@@ -35,6 +35,7 @@ function show(parent, label, value) {
 
 function showMessage(parent, message, label) {
   for (const block of JSON.parse(message.raw || "[]")) show(parent, `${label}: thinking`, block.thinking ?? "");
+  show(parent, `${label}: thinking`, message.thinking ?? "");
   for (const result of message.results) show(parent, `Result of ${result.id}`, result.text);
   show(parent, label, message.text);
   for (const call of message.calls) show(parent, `${label}: calls ${call.name}`, call.arguments);

@@ -1,0 +1,125 @@
+"""What the adapters for the two SDKs share: a client, a price, and what its server has refused."""
+
+import inspect
+import json
+import re
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from agentrt.core import secrets
+from agentrt.core.errors import Adjusted, Outage
+from agentrt.core.messages import Reply, Request, Usage, streaming
+from agentrt.models import endpoints, prices
+from agentrt.models.failures import overflow_or_raise, refusal_text
+from agentrt.models.strict import strict
+from agentrt.threads import in_thread
+
+SCHEMA_REFUSED = r"(?i)schema|response_format|output_config\.format|text\.format|grammar|union"
+_CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+_THOUGHT = re.compile(
+    r"(?s)\s*<(think|thinking|thought)>(.*?)(?:</\1>\s*|\Z)"
+    # Where the chat template has opened the tag, the reply only closes it.
+    r"|((?:(?!<think>).)*?)</think>[ \t]*(?:\n\s*|\Z)"
+)
+
+
+class Adapter:
+    def __init__(self, name: str, client: Any, price: Sequence[float] | None) -> None:
+        self.name = name
+        self._client: Any = client.with_options(max_retries=0)
+        self._async = inspect.iscoroutinefunction(self._client.close)
+        self._url, self._stated = str(self._client.base_url), price and prices.stated(price)
+        self.hosted = not endpoints.is_local(self._url)
+        timeout = self._client.timeout
+        self._patience: float | None = getattr(timeout, "read", timeout)
+        self._refused: set[str] = set()  # optional parts of a request, to go without from now on
+        for kind in _CREDENTIALS:
+            secrets.learn(kind, getattr(self._client, kind, None) or "")
+
+    async def aclose(self) -> None:
+        await self._client.close()
+
+    def price(self, usage: Usage) -> float | None:
+        return self._stated(usage) if self._stated else prices.cost(self.name, usage, self._url)
+
+    @property
+    def _window(self) -> int:
+        return prices.context_window(self.name, self._url)
+
+    async def _call(self, function: Callable[[], Any]) -> Any:
+        return await (function() if self._async else in_thread(function))
+
+    @asynccontextmanager
+    async def _opened(self, manager: Any) -> AsyncIterator[Any]:
+        """Enter a context manager of the SDK's, whether the client is sync or async."""
+        if self._async:
+            async with manager as stream:
+                yield stream
+            return
+        stream = await in_thread(manager.__enter__)
+        try:
+            yield stream
+        finally:  # not awaited, as it waits for a thread that may be stuck in a read
+            in_thread(manager.__exit__, None, None, None).add_done_callback(
+                lambda closing: closing.exception()
+            )
+
+    async def _events(self, stream: Any) -> AsyncIterator[Any]:
+        if self._async:
+            async for event in stream:
+                yield event
+        else:
+            events = iter(stream)
+            while (event := await in_thread(next, events, None)) is not None:
+                yield event
+
+    def _heard(self) -> None:
+        """The reply has moved on. The SDKs' own timeouts are reset by a mere ping."""
+        streaming.get()(self._patience)
+
+    def _failed(self, error: Exception, request: Request, tried: Mapping[str, str]) -> Reply:
+        """`tried` has each optional part of the request, and how a server words its refusal."""
+        for part, wording in tried.items():
+            if re.search(wording, refusal_text(error)):
+                self._refused.add(part)
+                shown = part.partition("{")[0].strip()
+                raise Adjusted(f"The server of {self.name} does not take {shown}.") from error
+        return overflow_or_raise(self.name, error, request.max_tokens, added_fields(request))
+
+    def _ended_early(self) -> Outage:
+        return Outage(f"The reply of {self.name} ended early, or was not a stream.", transient=True)
+
+
+def schema_part(request: Request) -> str:
+    """A server that refuses one schema may take another."""
+    return f"this schema {request.schema}"
+
+
+def enforced_schema(
+    request: Request, refused: Collection[str], *, max_items: bool = False
+) -> dict[str, Any] | None:
+    wanted = request.schema and schema_part(request) not in refused
+    return strict(request.schema, max_items=max_items) if wanted else None
+
+
+def added_fields(request: Request) -> dict[str, Any]:
+    tuning = request.tuning
+    chosen = {} if tuning.temperature is None else {"temperature": tuning.temperature}
+    return dict(chosen | json.loads(tuning.extra_body or "{}"))
+
+
+def merged(base: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    """With the user's fields added, at any depth."""
+    return base | {
+        key: merged(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in more.items()
+    }
+
+
+def split_thought(text: str) -> tuple[str, str]:
+    """The reasoning that an open model has put in front of its answer, and that answer."""
+    found = _THOUGHT.match(text) if "<th" in text or "</think>" in text else None
+    return ((found[2] or found[3] or "").strip(), text[found.end() :]) if found else ("", text)
