@@ -129,7 +129,7 @@ def test_links_commands_and_named_tests_exist(page):
     ] == []
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert [name for name in re.findall(r"`(test_\w+)`", text) if f"def {name}(" not in tests] == []
-    for line in re.findall(r"(?m)^agentrt (.*)", "\n".join(blocks(page, "sh"))):
+    for line in re.findall(r"(?m)^agentrt (.*)", "\n".join(blocks(page, "sh")).replace("\\\n", "")):
         name, *words = shlex.split(line, comments=True)
         command = main.commands[name]
         if isinstance(command, click.Group):

@@ -1,11 +1,13 @@
 """`Agent`: the tool loop as a machine of one phase, so that every turn is a checkpoint."""
 
 import inspect
+import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from agentrt.agents.conversation import Conversation
@@ -92,7 +94,9 @@ class Agent(Machine[Conversation]):
 
         async def delegate(ctx: Context, task: str) -> Any:
             # The run's check and servers are for the agent that the user started.
-            ctx = replace(ctx, settings=replace(ctx.settings, check="", mcp=""))
+            settings = replace(ctx.settings, check="", mcp="")
+            asked = sha256(json.dumps([name or self.name, task]).encode()).hexdigest()[:12]
+            ctx = replace(ctx, settings=settings, delegation=asked)
             loop = replace(self.loop(ctx.settings), model=self.model, tuning=self.tuning)
             ended = await delegated(loop, partial(self.open, loop, task), ctx)
             if loop.output is not str:

@@ -31,7 +31,8 @@ async def delegated(
     done = []
     for call, outcome in _in_order(trail):
         if isinstance(call, ToolCall) and call.tool.has_effects and outcome.error is None:
-            await Note("orphaned", "Its sub-agent failed after this side effect.", outcome.call)
+            said = f"It was done before a sub-agent failed, for the task {call.delegation}"
+            await Note("orphaned", said, outcome.call)
             arguments, result = (one_line(as_text(v), 200) for v in (call.arguments, outcome.value))
             done.append(f"\n- {call.name} {arguments} gave: {result}")
     report = f"\nThese calls were completed first, and stay done:{''.join(done)}" if done else ""

@@ -21,18 +21,17 @@ class Watch:
     def __init__(self, is_context: Callable[[object], bool]) -> None:
         self.is_context = is_context
         self.open: dict[int, str] = {}
+        self.used: set[int] = set()  # as if they were results, since the last check
         self.forgotten: list[str] = []
 
     def check(self, *, ended: bool) -> None:
-        for name in (*self.forgotten, *(self.open.values() if ended else ())):
-            raise _never_awaited(name)
+        late = self.open.keys() if ended else self.used & self.open.keys()
+        for name in (*self.forgotten, *(self.open[one] for one in late)):
+            raise AgentrtError(f"The phase never awaited {name}(...). Write: await {name}(...)")
+        self.used.clear()
 
 
 in_phase: ContextVar[Watch | None] = ContextVar("in_phase", default=None)
-
-
-def _never_awaited(name: str) -> AgentrtError:
-    return AgentrtError(f"The phase never awaited {name}(...). Write: await {name}(...)")
 
 
 class _Awaitable(Coroutine[Any, Any, Any]):
@@ -44,6 +43,7 @@ class _Awaitable(Coroutine[Any, Any, Any]):
 
     def __await__(self) -> Generator[Any, Any, Any]:
         self._watch.open.pop(id(self), None)
+        self._watch.used.discard(id(self))
         return self._coroutine.__await__()
 
     def close(self) -> None:
@@ -58,11 +58,22 @@ class _Awaitable(Coroutine[Any, Any, Any]):
         self._watch.forgotten.append(self._name)
         self.close()
 
-    def _misused(self, *_: object) -> NoReturn:
-        self._forget()  # so that the step fails even if the phase catches this
-        raise _never_awaited(self._name)
+    def _use(self) -> None:
+        """As in `if call:`, which is harmless only if the call is then awaited at once."""
+        self._watch.used.add(id(self))
 
-    __bool__ = __eq__ = __format__ = __str__ = _misused
+    def __bool__(self) -> bool:
+        self._use()
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        self._use()
+        return self is other
+
+    def __str__(self) -> str:
+        self._use()
+        return repr(self)
+
     __hash__ = object.__hash__
 
     def send(self, *_: object) -> NoReturn:

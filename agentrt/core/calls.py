@@ -66,6 +66,7 @@ class ToolCall(Call):
     tool: "Tool[..., Any]"
     arguments: dict[str, Any]
     repeats: str = ""  # the earlier call that this may be repeating, for a person to decide
+    delegation: str = ""  # as in `Context`
 
     @property
     def name(self) -> str:

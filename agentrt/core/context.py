@@ -46,6 +46,7 @@ class Context:
     goal: str = ""
     settings: Settings = field(default_factory=Settings)
     label: str = ""
+    delegation: str = ""  # inside a sub-agent, a digest of its name and its task
     # Each model or tool call is added to all of these, one for each sub-agent that it is inside.
     trails: tuple[list[tuple[Call, Outcome]], ...] = ()
 
@@ -168,7 +169,9 @@ class Context:
             arguments = tool.validate(arguments)
         except ToolError as error:
             return Outcome(error=str(error))
-        call = ToolCall(tool, arguments, repeats, task=self.label, by_model=by_model)
+        call = ToolCall(
+            tool, arguments, repeats, self.delegation, task=self.label, by_model=by_model
+        )
         outcome = await self._make(call)
         if outcome.error is not None:
             return outcome

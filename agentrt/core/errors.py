@@ -110,15 +110,20 @@ class OverBudget(CallError):
     """A call made with `keep=` would have spent the share that it was told to leave."""
 
 
+def direct_causes(error: BaseException) -> list[BaseException]:
+    """Those that it wraps, or was raised while handling."""
+    grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    return [one for one in (error.__cause__, error.__context__, *grouped) if one is not None]
+
+
 def causes(
-    error: BaseException, also: Callable[[BaseException], Iterable[BaseException]] = lambda _: ()
+    error: BaseException, of: Callable[[BaseException], Iterable[BaseException]] = direct_causes
 ) -> list[BaseException]:
-    """The error, and every one that it wraps or was raised while handling."""
+    """The error, and every one behind it."""
     found, seen = [error], {id(error)}
     for one in found:
-        grouped = one.exceptions if isinstance(one, BaseExceptionGroup) else ()
-        for inner in (one.__cause__, one.__context__, *grouped, *also(one)):
-            if inner is not None and id(inner) not in seen:
+        for inner in of(one):
+            if id(inner) not in seen:
                 seen.add(id(inner))
                 found.append(inner)
     return found

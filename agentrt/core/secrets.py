@@ -2,9 +2,9 @@
 
 Text has three forms:
 - true: what phases and tools get, live and after a resume.
-- sealed: what is stored. A known credential is `[redacted:NAME#fingerprint]`. A character that
+- sealed: what is stored. A known credential is `[redacted:$NAME#fingerprint]`. A character that
   databases reject, or that would look like the start of a marker, is U+FFFD and `{hex}`.
-- masked: what people and models see. A credential is `[redacted:NAME]`, which nothing expands.
+- masked: what people and models see. A credential is `[redacted:$NAME]`, which nothing expands.
 
 `reveal` undoes `seal` exactly. Guessing by pattern, in `scrub`, is only for messages to people.
 """
@@ -20,16 +20,21 @@ from agentrt.core.errors import MissingSecret
 from agentrt.core.text import valid
 
 MASK = "[redacted]"
-MARKER = re.compile(r"\[redacted:([\w.-]+)(?:#[0-9a-f]{8})?\]")
+MARKER = re.compile(r"\[redacted:\$([\w.-]+)(?:#[0-9a-f]{8})?\]")
 _NAME = re.compile(r"(?i)(key|token|secret|password|passwd|authorization|cookie)$")
+_PASSWORD = r"(?i)(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)"
+# In a setting, any such parameter is taken for a credential. In free text, `projectKey` is not.
+_IN_SETTING = re.compile(
+    _PASSWORD + r"|([?&][\w-]{0,30}(?:key|token|secret|password|signature)=)([^\s&#'\"]+)"
+)
 _IN_URL = re.compile(
-    r"(?i)(://[^\s/:@]{0,200}:)([^\s/]{1,500})(?=@)"
-    r"|([?&](?:key|token|(?:[\w-]{0,20}(?:api|access|auth|private|subscription)[_-]?(?:key|token))"
-    r"|[\w-]{0,30}(?:secret|password|signature))=)([^\s&#'\"]+)"
+    _PASSWORD + r"|([?&](?:key|token|[\w-]{0,30}(?:secret|password|signature)"
+    r"|[\w-]{0,20}(?:api|app|access|auth|private|refresh|subscription)[_-]?(?:key|token))=)"
+    r"([^\s&#'\"]{6,})"
 )
 _KEY = re.compile(r"\bsk-(?=[\w-]{0,200}[A-Za-z0-9]{20})[\w-]+")
-_TO_ESCAPE = r"[\x00\ud800-\udfff]|\ufffd(?=\{)|\[(?=redacted:[\w.-]+#)"
-_SEALED = re.compile(r"\[redacted:([\w.-]+)#([0-9a-f]{8})\]|\ufffd\{([0-9a-f]{4})\}")
+_TO_ESCAPE = r"[\x00\ud800-\udfff]|\ufffd(?=\{)|\[(?=redacted:\$[\w.-]+#)"
+_SEALED = re.compile(r"\[redacted:\$([\w.-]+)#([0-9a-f]{8})\]|\ufffd\{([0-9a-f]{4})\}")
 
 
 class _Known:
@@ -64,7 +69,7 @@ def learn_from(
         if _NAME.search(name) and not is_file(value):
             learn(name, value.removeprefix("Bearer ").strip())
         if "://" in value:
-            for found in _IN_URL.finditer(value):
+            for found in _IN_SETTING.finditer(value):
                 learn(name, found[2] or found[4])
                 learn(name, unquote(found[2] or found[4]))
 
@@ -93,7 +98,7 @@ def seal(text: str, salt: str) -> str:
 
     def marker(found: re.Match[str]) -> str:
         if name := known.names.get(found[0]):
-            return f"[redacted:{name}#{_fingerprint(found[0], salt)}]"
+            return f"[redacted:${name}#{_fingerprint(found[0], salt)}]"
         return f"\ufffd{{{ord(found[0]):04x}}}"
 
     return known.pattern.sub(marker, text)
@@ -118,7 +123,7 @@ def reveal(sealed: str, salt: str, *, strict: bool = True) -> str:
                 f"The run holds the value of {found[1]}, which is never stored. That is not set "
                 "here, or has changed, or the run was imported. Set it as it was, and try again."
             )
-        return f"[redacted:{found[1]}]"
+        return f"[redacted:${found[1]}]"
 
     return _SEALED.sub(true, sealed) if is_sealed(sealed) else sealed
 
@@ -128,7 +133,7 @@ def masked(sealed: str) -> str:
     if not is_sealed(sealed):
         return sealed
     return _SEALED.sub(
-        lambda found: valid(chr(int(found[3], 16))) if found[3] else f"[redacted:{found[1]}]",
+        lambda found: valid(chr(int(found[3], 16))) if found[3] else f"[redacted:${found[1]}]",
         sealed,
     )
 
@@ -148,9 +153,21 @@ def guesses(text: str) -> list[str]:
     return [found[2] or found[4] for found in _IN_URL.finditer(text)] + _KEY.findall(text)
 
 
-def scrub(text: str) -> str:
+def scrub(text: str, *, setting: bool = False) -> str:
     """`clean`, and also without anything shaped like a credential."""
-    return _KEY.sub(MASK, _IN_URL.sub(lambda found: (found[1] or found[3]) + MASK, clean(text)))
+    return _unguessed(clean(text), _IN_SETTING if setting else _IN_URL)
+
+
+def without_guesses(text: str) -> str:
+    """True text, but for what is shaped like a credential and is not known as one."""
+    return reveal(_unguessed(seal(text, ""), _IN_URL), "")
+
+
+def _unguessed(text: str, in_url: re.Pattern[str]) -> str:
+    def hidden(found: re.Match[str]) -> str:
+        return found[0] if "[redacted:" in found[0] else (found[1] or found[3]) + MASK
+
+    return _KEY.sub(MASK, in_url.sub(hidden, text))
 
 
 def each_text(data: Any, change: Callable[[str], str]) -> Any:

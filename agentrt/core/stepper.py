@@ -15,7 +15,7 @@ from typing import Any
 
 from agentrt.core.awaiting import Watch, in_phase
 from agentrt.core.calls import Call, Gather, Note, Outcome
-from agentrt.core.errors import AgentrtError, CallError, causes
+from agentrt.core.errors import AgentrtError, CallError, causes, direct_causes
 
 
 @dataclass(slots=True, eq=False)
@@ -83,7 +83,13 @@ class Stepper:
 
     def failed_calls(self, error: BaseException) -> list[str]:
         """The calls whose failures led to an error, however the phase wrapped or gathered them."""
-        errors = causes(error, lambda one: self._siblings.get(id(one), ()))
+
+        def behind(one: BaseException) -> list[BaseException]:
+            # A call that failed while another's failure was being handled is at fault alone.
+            wrapped = [] if isinstance(one, CallError) and any(one.calls) else direct_causes(one)
+            return [*wrapped, *self._siblings.get(id(one), ())]
+
+        errors = causes(error, behind)
         return [call for one in errors if isinstance(one, CallError) for call in one.calls]
 
     def _advance(self) -> list[tuple[str, Call]]:

@@ -27,10 +27,12 @@ _TOGETHER = re.compile(r"(?i)requested \d+ output tokens|\d+ in the (completion|
 _NEEDS_MONEY = re.compile(r"spend_limit_reached|insufficient_quota")
 # Some servers answer 400 to what would be wrong with any request: a key, a model, an option.
 _ANY_REQUEST = re.compile(
-    r"(?i)api[ _-]?key|authenticat|credential|credit|billing|quota|usage limit|organi[sz]ation"
-    r"|location is not|(invalid|unknown|no such|not a valid|not found|deprecated)\W+model"
+    r"(?i)api[ _-]?key|authentication|credit balance|insufficient (credits|balance)|usage limit"
+    r"|billing[ _](details|error|hard)|your (current )?quota|location is not supported"
+    r"|organization (has|must|is)|(invalid|unknown|no such|not a valid|deprecated)\W+model"
     r"|\bmodel\b.{0,100}(not (found|exist|supported|available|loaded|support)|invalid|retired)"
-    r"|model(_not_found|:)|does(n't| not) support (tools|thinking)|tool.choice|effort|header"
+    r"|model(_not_found|:)|does(n't| not) support (tools|thinking)|tool.choice|[._]effort"
+    r"|effort (parameter|level)|-beta.? header"
     r"|(unsupported|unknown|unrecogni[sz]ed)[ _](parameter|request argument)"
 )
 _PASSING = re.compile(

@@ -57,7 +57,7 @@ class Approvals:
         if blind:
             self._journal.void(answer, "There is a preview now, so it needs approval again.")
             raise Wait("approval", self._journal.seal(shown))
-        if shown not in (seen, approved):
+        if shown not in (seen, approved) and (shown or seen != _arguments(call)):
             raise NotRun(STALE)
 
     async def _preview(self, record: CallRecord, call: ToolCall) -> str:

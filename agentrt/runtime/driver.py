@@ -161,7 +161,7 @@ class Driver:
                 held += self._replay(stepper)
                 for note in stepper.notes[noted:]:
                     if note.kind == "orphaned":
-                        self.journal.orphans.add(self._asked[note.call])
+                        self.journal.orphans.add(self._asked[note.call], note.text.split()[-1])
                 noted = len(stepper.notes)
                 if stepper.done:
                     returned = self._result(stepper)

@@ -71,7 +71,7 @@ class Journal(Saver):
         self.packer = sealing_packer(run.family)
         self.seal = partial(secrets.seal, salt=run.family)
         self.reveal = partial(secrets.reveal, salt=run.family)
-        self.orphans = Orphans(store, run)
+        self.orphans = Orphans()
         self.cancelled = False
         self.unasked: dict[tuple[str, str], CallRecord] = {}  # recorded, but not yet met again
         self._recorded_ids: set[str] = set()
@@ -100,7 +100,7 @@ class Journal(Saver):
         self._unpacker.load([checkpoint.state, *(call.result for call in calls)])
         self.packer.known.update(self._unpacker.rows)
         self.read_answers()
-        self.orphans.load()
+        self.orphans.load(self.store, self.run)
         state: dict[str, Any] = self._unpacker.unpack(checkpoint.state, self.reveal)
         return state
 
@@ -187,6 +187,7 @@ class Journal(Saver):
             self.forget_unasked()
             self.unasked, self._recorded_ids = {}, set()
         self._unpacker.rows.clear()
+        self.orphans.end_step()
         self._steps.append(step)
         self.run.step, self.run.phase = step.step, step.next
 

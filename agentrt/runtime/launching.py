@@ -175,7 +175,7 @@ def _first_rows(machine: "Machine[Any]", goal: Any, run_id: str | None) -> tuple
         uid=uid,
         family=uid,
         agent=machine.name,
-        goal=seal(text, uid),
+        goal=seal(text, uid) if isinstance(goal, str) else one_line(seal(text, uid), 2000),
         settings="",
         edges=json.dumps(machine.edges),
         created=now,

@@ -11,9 +11,7 @@ from typing import Any, TypeVar, Unpack
 from agentrt.core.errors import UsageError
 from agentrt.core.graph import End, Graph, Phase
 from agentrt.core.messages import Model
-from agentrt.core.secrets import scrub
 from agentrt.core.settings import RESEARCH_ONLY, Settings
-from agentrt.core.text import one_line
 from agentrt.core.tuning import tuning
 from agentrt.core.values import plain
 from agentrt.models.choosing import require_credentials, require_price
@@ -122,10 +120,8 @@ class Machine(Graph[S]):
             ) from None
 
     def goal_of(self, state: S) -> str:
-        """How a run that began from a whole state is listed."""
-        return scrub(
-            one_line(str(getattr(state, self._fields[0]) if self._fields else state), 2000)
-        )
+        """The goal of a run that began from a whole state."""
+        return str(getattr(state, self._fields[0]) if self._fields else state)
 
     def result(self, state: S) -> dict[str, Any]:
         return {"output": self._output(state) if self._output else state}

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 from urllib.parse import urlsplit
@@ -169,7 +170,7 @@ def configure(options: Options, stored: str | None = None) -> Setup:
 def _masked(name: str, value: Any) -> Any:
     if name == "headers":
         return {key: secrets.MASK if is_credential(key) else text for key, text in value.items()}
-    return secrets.each_text(value, secrets.scrub)
+    return secrets.each_text(value, partial(secrets.scrub, setting=True))
 
 
 def _environment() -> dict[str, Any]:

@@ -49,7 +49,7 @@ def _without(found: set[str], copy: Shareable, run: Snapshot) -> Shareable:
     packer = Packer()
 
     def hide(text: str) -> str:
-        return pattern.sub("[redacted:goal]", text)
+        return pattern.sub("[redacted:$goal]", text)
 
     def changed(row: Any, texts: str, packed: str = "") -> Any:
         values = {name: text for name in texts.split() if (text := getattr(row, name))}

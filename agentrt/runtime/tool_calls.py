@@ -16,7 +16,7 @@ from pydantic import ValidationError
 
 from agentrt.core.calls import Outcome, ToolCall
 from agentrt.core.errors import AgentrtError, Outage, StoreError, describe
-from agentrt.core.secrets import MARKER, scrub
+from agentrt.core.secrets import MARKER, scrub, without_guesses
 from agentrt.core.structured import problems
 from agentrt.core.text import clip
 from agentrt.core.values import Unstorable, as_declared, plain, rebuild
@@ -26,7 +26,6 @@ from agentrt.runtime.doubt import leaves_doubt
 from agentrt.runtime.invoking import Invoker
 from agentrt.runtime.retries import ATTEMPTS, retrying, transient
 from agentrt.store.records import AnswerRecord, CallRecord
-from agentrt.threads import in_thread
 
 LARGEST_RESULT = 100_000_000  # characters
 
@@ -73,14 +72,12 @@ class ToolCalls:
         """Ask a person if the call needs one. Gives an outcome if it has already been made."""
         journal, repeats = self._journal, call.repeats
         untried = call.by_model and record.status == "new" and not record.attempts
-        if untried and (orphan := journal.orphans.claim(record)):
-            await journal.save()
-            is_latest = await in_thread(journal.orphans.is_latest, orphan, record)
-            journal.note("claimed", f"Asked for again as call {record.id}.", orphan.id)
-            repeats = f"call {orphan.id}, which a sub-agent made before it failed"
-            if is_latest:
+        if untried and (orphan := journal.orphans.claim(record, call.delegation)):
+            journal.note("claimed", f"It asks again for call {orphan.record.id}", record.id)
+            repeats = f"call {orphan.record.id}, which a sub-agent made before it failed"
+            if journal.orphans.is_retry(orphan, record, call.delegation):
                 journal.note("notice", f"Not run: it repeats {repeats}.", record.id)
-                return self._attempts.succeed(record, call, journal.result(orphan))
+                return self._attempts.succeed(record, call, journal.result(orphan.record))
         if call.tool.approval or repeats or record.reason == "approval":
             raise await self._approvals.request(record, call, repeats)
         return None
@@ -102,6 +99,8 @@ class ToolCalls:
         tool = call.tool
         record.idempotent = int(tool.idempotent)
         await self._attempts.begin(record)
+        if not tool.idempotent:
+            self._journal.orphans.add_effect(record.id)
         try:
             return await self._invoker.invoke(tool.function, record, call)
         except Outage:
@@ -111,7 +110,9 @@ class ToolCalls:
             raise
         except (Exception, SystemExit) as error:
             # A library's message may quote a URL with a key that we were never told of.
-            said = str(error) if isinstance(error, AgentrtError) else scrub(describe(error))
+            said = (
+                str(error) if isinstance(error, AgentrtError) else without_guesses(describe(error))
+            )
             if not tool.idempotent and leaves_doubt(error):
                 raise self._doubt(said) from None
             raise _Failed(said) from None
@@ -187,6 +188,6 @@ def _refuse_markers(call: ToolCall) -> None:
     """A marker is never expanded, since a page could have the model ask for that."""
     if not call.tool.takes_markers and (found := MARKER.search(repr(plain(call.arguments)))):
         raise NotRun(
-            f"its arguments hold {found[0]}, which only stands for the value of {found[1]}. A "
-            "tool that needs that value has to read it itself."
+            f"its arguments hold a marker that only stands for the value of {found[1]}. A tool "
+            "that needs that value has to read it itself."
         )

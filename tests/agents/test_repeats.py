@@ -1,5 +1,6 @@
 """A model's repeats: a stutter is not run, and what may be meant goes to a person."""
 
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ from agentrt import DONE, Agent, Machine, ToolError, tool
 from agentrt.models import Message, Reply
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
-from tests.support.machines import Box
+from tests.support.machines import Box, one_phase
 from tests.support.processes import cli
 
 a, b, c = (use("email", to=name) for name in "abc")
@@ -88,18 +89,17 @@ def test_any_other_sub_agent_is_guarded_as_a_tool_is():
 
 
 def clerk(*turns):
-    """Makes these calls. If it is the first time of asking, it then fails."""
+    """Makes these calls. It then fails, the first time that it gets so far."""
+    failures = [REFUSAL]
 
     def script(request):
         turn = len(request.messages) // 2
-        if turn < len(turns):
-            return turns[turn]
-        return REFUSAL if request.messages[0].text == "First." else "All done."
+        return turns[turn] if turn < len(turns) else failures.pop() if failures else "All done."
 
     return Agent(shop.TOOLS, name="clerk", model=ScriptedModel(script))
 
 
-FIRST, AGAIN = use("clerk", task="First."), use("clerk", task="Again.")
+FIRST = AGAIN = use("clerk", task="Mail them.")
 
 
 def test_a_failed_sub_agent_reports_its_effects_and_does_not_repeat_them():
@@ -110,18 +110,57 @@ def test_a_failed_sub_agent_reports_its_effects_and_does_not_repeat_them():
     assert run.output.endswith("All done.")
 
 
-def test_after_another_effect_a_person_decides_whether_it_is_repeated():
-    run = Agent([clerk(a), shop.email], model=shop.scripted(FIRST, b, AGAIN)).run("go")
+@pytest.mark.parametrize(
+    ("turns", "effects"),
+    [([b, AGAIN], "aba"), ([use("clerk", task="Mail them too.")], "aa"), ([a], "aa")],
+    ids=["another effect came between", "another task", "the parent itself"],
+)
+def test_otherwise_a_person_decides_whether_it_is_repeated(turns, effects):
+    run = Agent([clerk(a), shop.email], model=shop.scripted(FIRST, *turns)).run("go")
     assert "which a sub-agent made before it failed" in approving(run)[0]
-    assert sent() == "aba"
+    assert sent() == effects
+
+
+def test_a_stop_while_that_question_is_prepared_does_not_lose_it():
+    async def preview(to: str) -> str:
+        await asyncio.sleep(0.3)
+        return to
+
+    email = replace(shop.email, preview=preview)
+    helper = Agent([email], name="clerk", model=ScriptedModel([a, REFUSAL])).as_tool()
+
+    async def stop(ctx):
+        await ctx.sleep(0.1)
+        await ctx.halt("Stop.")
+
+    async def body(ctx):
+        await ctx.attempt(helper, {"task": "One."})
+        await ctx.gather(ctx.attempt(helper, {"task": "Two."}), stop(ctx))
+
+    run = one_phase(body).run("go").resume()
+    assert ([waiting.reason for waiting in run.waiting], sent()) == (["approval"], "a")
+
+
+def test_each_branch_finds_its_own_earlier_effect():
+    helper = Agent(shop.TOOLS, name="clerk", model=ScriptedModel([a, REFUSAL])).as_tool()
+
+    async def twice(ctx, *pauses):
+        for pause in pauses:
+            await ctx.sleep(pause)
+            await ctx.attempt(helper, {"task": "Mail."})
+
+    run = one_phase(lambda ctx: ctx.gather(twice(ctx, 0, 0.4), twice(ctx, 0.1, 0))).run("go")
+    assert (run.status, sent()) == ("done", "aa")
 
 
 def test_a_phase_that_asks_again_in_a_later_process_repeats_nothing(database):
+    helper = clerk(a).as_tool()
+
     async def trying(state, ctx):
         try:
-            return DONE, replace(state, output=await ctx.call(clerk(a).as_tool(), task=state.goal))
+            return DONE, replace(state, output=await ctx.call(helper, task=state.goal))
         except ToolError:
-            return pausing, replace(state, goal="Again.")
+            return pausing, state
 
     async def pausing(state, ctx):
         await ctx.halt("Try later.")

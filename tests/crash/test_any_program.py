@@ -152,7 +152,7 @@ def test_a_machine_has_the_same_effects_and_output_wherever_it_is_stopped(progra
 
 calls = st.sampled_from(
     [use(name, text=text) for name in ("send", "pay", "bounce") for text in ("a", "b")]
-    + [use("pay", text="deny"), use("send", text="[redacted:SHOP_TOKEN]"), use("send", wrong=1)]
+    + [use("pay", text="deny"), use("send", text="[redacted:$SHOP_TOKEN]"), use("send", wrong=1)]
     + [use(f"fetch_{number}") for number in range(len(VALUES))]
 )
 errands = st.sampled_from([use("helper", task=task) for task in ("Fail.", "Finish.")])

@@ -61,6 +61,14 @@ def test_a_call_may_be_awaited_later_or_closed():
     assert one_phase(body).run("go").output == ["did email a", "did email b"]
 
 
+def test_a_list_of_optional_calls_may_be_filtered():
+    async def body(ctx):
+        calls = [None, ctx.call(shop.email, to="a")]
+        return await ctx.gather(call for call in calls if call)
+
+    assert one_phase(body).run("go").output == ["did email a"]
+
+
 @pytest.fixture
 def world():
     class World:
@@ -125,6 +133,23 @@ def test_a_wrapped_failure_is_tried_again(world, how):
     assert "No price." in run.error
     world.up = True
     assert set(run.resume().output) == {"$39"}
+
+
+def test_a_failure_that_was_handled_is_not_blamed_for_the_next(world):
+    @tool
+    def charge() -> None:
+        raise ToolError("Declined.")
+
+    async def body(ctx):
+        try:
+            await ctx.call(charge)
+        except ToolError:
+            return await ctx.call(tool(world.show, idempotent=True))
+
+    world.up = False
+    run = one_phase(body).run("go")
+    world.up = True
+    assert (run.resume().output, run.calls[0].status) == ("$39", "failed")
 
 
 @pytest.mark.parametrize("mended", ["check", "model"])

@@ -53,8 +53,8 @@ user = Machine(Box, {reading: [using], using: [DONE]})
 pieces = st.sampled_from(
     [
         TOKEN,
-        "[redacted:SHOP_TOKEN]",
-        "[redacted:A#",
+        "[redacted:$SHOP_TOKEN]",
+        "[redacted:$A#",
         "0123abcd]",
         "\ufffd",
         "{0000}",
@@ -75,7 +75,7 @@ def test_revealing_undoes_sealing_whatever_the_text_imitates(text):
 
 def test_phases_and_tools_get_true_values_live_and_after_a_resume(database):
     run = user.run(f"order {TOKEN}")
-    assert run.waiting[0].arguments == {"order": "order [redacted:SHOP_TOKEN]"}
+    assert run.waiting[0].arguments == {"order": "order [redacted:$SHOP_TOKEN]"}
     assert run.approve().resume().output == [
         f"did email token={TOKEN}",
         f"did refund order {TOKEN}",
@@ -120,15 +120,15 @@ def test_a_model_sees_a_marker_and_cannot_spend_it(monkeypatch):
     forget(monkeypatch)
     monkeypatch.delenv("SHOP_TOKEN")  # only the model read it, so the run does not need it
     shown, refusal, _ = json.loads(run.resume().output)
-    assert shown == "token=[redacted:SHOP_TOKEN]"
-    assert refusal.startswith("Not run: its arguments hold [redacted:SHOP_TOKEN]")
+    assert shown == "token=[redacted:$SHOP_TOKEN]"
+    assert refusal.startswith("Not run: its arguments hold a marker")
     assert (shop.ledger(), TOKEN in "".join(seen)) == (["refund 7"], False)
 
 
 def test_a_prompt_is_masked_on_its_way_to_the_model():
     echo = ScriptedModel(lambda request: request.system + request.messages[0].text)
     run = one_phase(lambda ctx: ctx.model(TOKEN, system=TOKEN)).run("go", model=echo)
-    assert run.output == "[redacted:SHOP_TOKEN]" * 2
+    assert run.output == "[redacted:$SHOP_TOKEN]" * 2
 
 
 @pytest.mark.parametrize(
@@ -144,6 +144,28 @@ def test_a_goal_and_a_tools_own_error_arrive_as_they_were_written(goal):
         return (await ctx.attempt(refuse, {"text": ctx.goal})).error
 
     assert one_phase(body).run(goal).resolve(result="yes").resume().output == goal
+
+
+def test_a_first_state_an_error_and_a_programs_own_marker_reach_a_tool_as_they_are():
+    @tool(idempotent=True)
+    def broken() -> None:
+        raise OSError(f"http://h/?token={TOKEN}&key=OPS")
+
+    async def body(ctx):
+        for text in (ctx.goal, (await ctx.attempt(broken, {})).error, "[redacted:name]"):
+            await ctx.call(shop.email, to=text)
+
+    one_phase(body).run(Box(TOKEN))
+    assert shop.ledger() == [
+        f"email {TOKEN}",
+        f"email OSError: http://h/?token={TOKEN}&key=OPS",
+        "email [redacted:name]",
+    ]
+
+
+def test_any_key_in_a_variables_address_is_a_credential():
+    learn_environment({"HOOK_URL": "https://h/?partner_key=made-up-41ab07&page=2"})
+    assert secrets.mask("made-up-41ab07") == "[redacted:$HOOK_URL]"
 
 
 def test_a_password_in_the_goal_is_not_listed_exported_or_put_on_a_page():
@@ -176,7 +198,7 @@ def test_words_and_paths_are_not_credentials(tmp_path):
 def test_the_index_holds_no_credential(docs):
     (docs / "setup.md").write_text(f"The service key is {TOKEN} for now.")
     model = shop.scripted(use("search_documents", query="service key"))
-    assert "[redacted:SHOP_TOKEN]" in assistant.run("go", docs=docs, model=model).output
+    assert "[redacted:$SHOP_TOKEN]" in assistant.run("go", docs=docs, model=model).output
     assert TOKEN.encode() not in stored_bytes()
 
 
@@ -185,7 +207,7 @@ def test_the_index_holds_no_credential(docs):
     [
         ("a.yml", "5432", "6543", True),
         ("a.yml", "token:", "public:", False),
-        ("a.yml", "port: 5432", "token: [redacted:SHOP_TOKEN]", False),
+        ("a.yml", "port: 5432", "token: [redacted:$SHOP_TOKEN]", False),
         ("b.yml", "5432", "6543", False),
     ],
     ids=["kept", "changed", "copied", "moved"],

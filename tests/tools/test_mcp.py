@@ -79,7 +79,7 @@ def test_a_commit_made_before_a_kill_is_not_made_twice(provider, tmp_path):
 def test_hints_are_only_claims_and_secrets_are_not_stored():
     run = agent(use("odd__reveal"), env={"ODD_TOKEN": "odd-7f3a9c1e55"}).run("go")
     assert (run.waiting[0].reason, run.calls[-1].idempotent) == ("approval", 0)
-    assert run.approve().resume().output == "The token is [redacted:ODD_TOKEN]"
+    assert run.approve().resume().output == "The token is [redacted:$ODD_TOKEN]"
     assert b"odd-7f3a9c1e55" not in stored_bytes()
 
 
