@@ -101,7 +101,7 @@ def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> 
         except BaseException as error:
             # A future cannot carry StopIteration, and sys.exit() in a tool must not end the run.
             carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
-            ending = None, error if carried else RuntimeError(repr(error))
+            ending = None, error if carried else _wrapped(error)
         with _threads.lock:
             _threads.idle += 1
         if block and first.acquire(blocking=False):
@@ -117,6 +117,12 @@ def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> 
             if not first.acquire(blocking=False):
                 _settle(future, direct.get())
     return future
+
+
+def _wrapped(error: BaseException) -> Exception:
+    wrapper = RuntimeError(repr(error))
+    wrapper.__cause__ = error
+    return wrapper
 
 
 async def finished(work: Future[T]) -> T:

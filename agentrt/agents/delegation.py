@@ -33,7 +33,7 @@ async def delegated(
         if isinstance(call, ToolCall) and call.tool.has_effects and outcome.error is None:
             said = f"It was done before a sub-agent failed, for the task {call.delegation}"
             await Note("orphaned", said, outcome.call)
-            arguments, result = (one_line(as_text(v), 200) for v in (call.arguments, outcome.value))
+            arguments, result = (one_line(as_text(v), 200) for v in (call.payload, outcome.value))
             done.append(f"\n- {call.name} {arguments} gave: {result}")
     report = f"\nThese calls were completed first, and stay done:{''.join(done)}" if done else ""
     raise ToolError(problem + report, *blamed)

@@ -8,10 +8,13 @@ import contextlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
+from decimal import Decimal
 from difflib import get_close_matches
 from hashlib import sha256
 from typing import Any
+
+from pydantic import BaseModel
 
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.repeats import Repeat, find_repeats
@@ -21,7 +24,7 @@ from agentrt.core.errors import Denied, ToolError
 from agentrt.core.messages import Message, ToolResult, ToolUse
 from agentrt.core.text import clip, one_line
 from agentrt.core.tool import Tool, ToolContext, tool
-from agentrt.core.values import Unstorable, plain
+from agentrt.core.values import Unstorable, one_level, plain
 from agentrt.sources.passages import Passage, Reading
 
 REMEMBERED_TURNS = 6
@@ -244,8 +247,22 @@ def fingerprint(use: ToolUse, chosen: Tool[..., Any] | None) -> str:
     arguments = _arguments(use)
     if chosen and arguments is not None:
         with contextlib.suppress(ToolError, Unstorable):
-            arguments = plain(chosen.defaults | chosen.validate(arguments))
+            asked = chosen.asked(arguments, _normalised(chosen.validate(arguments)))
+            arguments = plain(chosen.defaults | asked)
     return _hash(use.name, json.dumps(arguments, sort_keys=True))
+
+
+def _normalised(value: Any) -> Any:
+    """With 5.50 as 5.5, which a Decimal's text tells apart."""
+    if isinstance(value, Decimal) and value.is_finite() and -100 < value.adjusted() < 100:
+        return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}")
+    if isinstance(value, list | tuple):
+        return list(map(_normalised, value))
+    if isinstance(value, dict):
+        return {key: _normalised(item) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        return _normalised(value.model_dump(by_alias=True))
+    return _normalised(one_level(value, 0)) if is_dataclass(value) else value
 
 
 def _hash(*parts: str) -> str:

@@ -19,6 +19,7 @@ from agentrt.cluster.workflow import HEARTBEAT_TIMEOUT, RunWorkflow, Standing
 from agentrt.core.errors import UsageError, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
+from agentrt.forks import USUAL, handling
 from agentrt.runtime import launching, loading
 from agentrt.runtime.driver import Driver
 from agentrt.runtime.machine import Machine
@@ -169,4 +170,5 @@ def serve(
             await stop.wait()
             say("Draining.")
 
-    asyncio.run(work())
+    with handling(USUAL):
+        asyncio.run(work())

@@ -23,6 +23,7 @@ class Watch:
         self.open: dict[int, str] = {}
         self.used: set[int] = set()  # as if they were results, since the last check
         self.forgotten: list[str] = []
+        self.running = False  # whether the phase is, as opposed to a task that it has created
 
     def check(self, *, ended: bool) -> None:
         late = self.open.keys() if ended else self.used & self.open.keys()
@@ -42,6 +43,9 @@ class _Awaitable(Coroutine[Any, Any, Any]):
         watch.open[id(self)] = name
 
     def __await__(self) -> Generator[Any, Any, Any]:
+        if not self._watch.running:
+            self._forget()
+            raise AgentrtError(f"{self._name} cannot be used in an asyncio task. Use ctx.gather.")
         self._watch.open.pop(id(self), None)
         self._watch.used.discard(id(self))
         return self._coroutine.__await__()

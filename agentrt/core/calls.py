@@ -65,6 +65,7 @@ class ToolCall(Call):
     kind = "tool"
     tool: "Tool[..., Any]"
     arguments: dict[str, Any]
+    asked: dict[str, Any] | None = None  # the arguments, without defaults that were made up
     repeats: str = ""  # the earlier call that this may be repeating, for a person to decide
     delegation: str = ""  # as in `Context`
 
@@ -78,7 +79,7 @@ class ToolCall(Call):
 
     @property
     def payload(self) -> object:
-        return self.arguments
+        return self.arguments if self.asked is None else self.asked
 
 
 @dataclass(frozen=True)

@@ -166,11 +166,12 @@ class Context:
         try:
             if tool.inline:
                 return Outcome(await self.call(tool, **arguments))
-            arguments = tool.validate(arguments)
+            validated = tool.validate(arguments)
         except ToolError as error:
             return Outcome(error=str(error))
+        asked = tool.asked(arguments, validated)
         call = ToolCall(
-            tool, arguments, repeats, self.delegation, task=self.label, by_model=by_model
+            tool, validated, asked, repeats, self.delegation, task=self.label, by_model=by_model
         )
         outcome = await self._make(call)
         if outcome.error is not None:

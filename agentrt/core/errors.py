@@ -113,7 +113,8 @@ class OverBudget(CallError):
 def direct_causes(error: BaseException) -> list[BaseException]:
     """Those that it wraps, or was raised while handling."""
     grouped = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    return [one for one in (error.__cause__, error.__context__, *grouped) if one is not None]
+    inner = (error.__cause__, error.__context__, *grouped, *error.args)
+    return [one for one in inner if isinstance(one, BaseException)]
 
 
 def causes(

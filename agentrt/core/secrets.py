@@ -85,8 +85,11 @@ def _spellings(value: str) -> Iterator[str]:
     yield from (value, in_json, in_json.replace("/", "\\/"), json.dumps(in_json)[1:-1])
     yield from (json.dumps(value, ensure_ascii=False)[1:-1], repr(value)[1:-1])
     yield from (quote(raw), quote(raw, safe=""), quote_plus(raw), raw.decode("latin-1"))
+    yield repr(raw)[2:-1]
+    if len(value) > 48:
+        yield f"{value[:24]}...{value[-23:]}"  # as pydantic's errors shorten it
     # A search or a range of lines shows only a part of a key file.
-    yield from re.findall(r"(?m)^[A-Za-z0-9+/=]{24,}(?=\r?$)", value)
+    yield from re.findall(r"(?m)^[\w+/=][\w+/=-]{15,}(?=\r?$)", value)
 
 
 def seal(text: str, salt: str) -> str:

@@ -77,6 +77,20 @@ class Signature:
         fields = zip(self._parameters, self.model.model_fields.values(), strict=True)
         return {p.name: f.default for p, f in fields if not (f.is_required() or f.default_factory)}
 
+    @cached_property
+    def made_up(self) -> set[str]:
+        """The names of the fields, at any depth, that a default factory can fill."""
+        names = set()
+        pending: list[tuple[str, Any]] = [("", self.model.__pydantic_core_schema__)]
+        for name, node in pending:
+            if isinstance(node, dict):
+                if isinstance(inner := node.get("schema"), dict) and "default_factory" in inner:
+                    names.add(node.get("serialization_alias") or node.get("name") or name)
+                pending += [pair for pair in node.items() if pair[0] not in ("default", "metadata")]
+            elif isinstance(node, list | tuple):
+                pending += [("", item) for item in node]
+        return names
+
     def completed(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """With the defaults that `Field(...)` gives, since Python would pass the Field itself."""
         return arguments | {

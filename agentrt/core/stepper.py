@@ -72,11 +72,12 @@ class Stepper:
 
     def advance(self) -> list[tuple[str, Call]]:
         """Run every branch that can move, and return the calls they newly ask for."""
-        marker = in_phase.set(self._watch)
+        marker, self._watch.running = in_phase.set(self._watch), True
         try:
             asked = self._advance()
         finally:
             in_phase.reset(marker)
+            self._watch.running = False
         if not self._root.error:  # which would be the better explanation
             self._watch.check(ended=self.done)
         return asked

@@ -3,9 +3,10 @@
 import inspect
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
@@ -16,7 +17,7 @@ from agentrt.core.awaiting import in_phase
 from agentrt.core.errors import ToolError, UsageError
 from agentrt.core.messages import ToolSpec
 from agentrt.core.settings import Settings
-from agentrt.core.signature import Signature, hints, parameter_of, underlying
+from agentrt.core.signature import Signature, container_in, hints, parameter_of, underlying
 from agentrt.core.structured import adapter, problems
 from agentrt.core.values import as_declared, plain, round_trip
 
@@ -127,6 +128,11 @@ class Tool(Generic[P, R]):
         except ValidationError as error:
             raise ToolError(f"Bad arguments for {self.name}: {problems(error)}.") from None
 
+    def asked(self, given: dict[str, Any], validated: dict[str, Any]) -> dict[str, Any]:
+        """What identifies a call. An id or a time that a default made up would differ at resume."""
+        made_up = self.signature.made_up if self.schema is None else ()
+        return dict(_without(made_up, plain(validated), given)) if made_up else validated
+
     def completed(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments if self.schema is not None else self.signature.completed(arguments)
 
@@ -136,7 +142,7 @@ class Tool(Generic[P, R]):
             return None
         if self.returns not in (str, Any):
             with suppress(ValueError):
-                return as_declared(self.returns, json.loads(text))
+                return as_declared(self.returns, json.loads(text, parse_float=_number))
         return as_declared(self.returns, text)
 
     def to_store(self, result: Any) -> Any:
@@ -157,6 +163,23 @@ class Tool(Generic[P, R]):
             return as_declared(self.returns, stored)
         except ValidationError:
             return stored
+
+
+def _without(names: Collection[str], data: Any, given: Any) -> Any:
+    if isinstance(data, list) and isinstance(given, list | tuple) and len(data) == len(given):
+        return [_without(names, *pair) for pair in zip(data, given, strict=True)]
+    if not (isinstance(data, dict) and isinstance(given := container_in(given), dict)):
+        return data
+    return {
+        key: _without(names, item, given.get(key))
+        for key, item in data.items()
+        if key in given or key not in names or not item
+    }
+
+
+def _number(text: str) -> float | Decimal:
+    """A float, unless that would lose digits."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
 
 
 def context_parameter(function: Callable[..., Any]) -> str | None:

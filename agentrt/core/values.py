@@ -16,6 +16,7 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -56,7 +57,7 @@ def one_level(value: Any, depth: int) -> Any:
     if isinstance(value, PINNED):
         return value.stored_form()
     if dataclasses.is_dataclass(kind):
-        return {name: getattr(value, name) for name in field_names(kind)}
+        return _fields(value)
     if isinstance(value, set | frozenset):
         return [plain(item, depth + 1) for item in _in_order(value, depth)]
     if isinstance(value, bytes | bytearray):
@@ -65,7 +66,7 @@ def one_level(value: Any, depth: int) -> Any:
         return one_level(to_jsonable_python(value), depth + 1)
     except (PydanticSerializationError, UnicodeError):
         if isinstance(value, BaseModel):  # pydantic refuses bytes that are not UTF-8
-            return dict(value)
+            return _fields(value)
         raise Unstorable(f"a value of type {kind.__name__} has no JSON form") from None
 
 
@@ -112,9 +113,9 @@ def exact(value: Any, hashable: bool = False) -> Any:
     if isinstance(value, RootModel):
         return exact(value.root)
     if isinstance(value, BaseModel):
-        return {TAG: ["model", _each(dict(value)), _left_at_default(value)]}
-    if dataclasses.is_dataclass(kind := type(value)):
-        return _each({name: getattr(value, name) for name in field_names(kind)})
+        return {TAG: ["model", _each(_fields(value)), _left_at_default(value)]}
+    if dataclasses.is_dataclass(type(value)):
+        return _each(_fields(value))
     if isinstance(value, dict):
         if all(isinstance(key, str) and key != TAG for key in value):
             return _each(value)
@@ -197,7 +198,7 @@ def round_trip(value: Any, restore: Callable[[Any], Any], expected: Any) -> tupl
     except (ValueError, TypeError, LookupError) as error:
         raise Unstorable(f"it would not come back: {error}") from None
     if loss := _loss(expected, back):
-        raise Unstorable(f"{loss}. Declare the type that it holds, or make it plain data")
+        raise Unstorable(f"{loss}. It needs a declared type that reads back what it writes")
     return data, back
 
 
@@ -210,15 +211,19 @@ def _loss(given: Any, back: Any) -> str:
     """The first difference, in words, or nothing."""
     if given is back or (type(given) is str and given == back):
         return ""
+    name, other = type(given).__name__, type(back).__name__
     if parts := _parts(given, back):
         if len(parts[0]) == len(parts[1]):
-            return next(filter(None, map(_loss, *parts)), "")
-    elif given == back or (given != given and back != back):  # NaN equals nothing
-        if _zone(given) == _zone(back):
+            for at, lost in enumerate(map(_loss, *parts)):
+                if lost:
+                    return f"in '{[*given][at // 2]}', {lost}" if isinstance(given, dict) else lost
             return ""
-        return f"a time zone of type {type(given.tzinfo).__name__} would be lost; use ZoneInfo"
-    name, other = type(given).__name__, type(back).__name__
-    return f"a {name} would come back {'changed' if name == other else f'as a {other}'}"
+    elif given == back or (given != given and back != back):  # NaN equals nothing
+        if _zone(given) != _zone(back):
+            return f"a time zone of type {type(given.tzinfo).__name__} would be lost; use ZoneInfo"
+        if isinstance(given, Decimal) == isinstance(back, Decimal) or isinstance(given, int):
+            return ""
+    return f"the {name} would come back {'changed' if name == other else f'as a {other}'}"
 
 
 def _parts(given: Any, back: Any) -> tuple[Any, Any] | None:
@@ -229,21 +234,29 @@ def _parts(given: Any, back: Any) -> tuple[Any, Any] | None:
         both = isinstance(given, defaultdict) and isinstance(back, defaultdict)
         if both and given.default_factory is not back.default_factory:  # type: ignore[attr-defined]
             return _UNLIKE
-        return [*given, *given.values()], [*back, *back.values()]
+        return [*chain(*given.items())], [*chain(*back.items())]
     if isinstance(given, set | frozenset) and isinstance(back, set | frozenset):
         return _in_order(given), _in_order(back)
     if type(given) is not type(back):
         return None
-    if dataclasses.is_dataclass(kind := type(given)):
-        names = field_names(kind)
-        return [getattr(given, name) for name in names], [getattr(back, name) for name in names]
+    if dataclasses.is_dataclass(given):
+        return [_fields(given)], [_fields(back)]
     if isinstance(given, deque):
         return (given, back) if given.maxlen == back.maxlen else _UNLIKE
     if isinstance(given, BaseModel):
         if _left_at_default(given) != _left_at_default(back):
             return _UNLIKE
-        return (dict(given), given.__pydantic_private__), (dict(back), back.__pydantic_private__)
+        return tuple([_fields(one), one.__pydantic_private__] for one in (given, back))  # type: ignore[return-value]
     return None
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Of a model or a dataclass, without what a `cached_property` has added."""
+    kind: Any = type(value)
+    if not isinstance(value, BaseModel):
+        return {name: getattr(value, name) for name in field_names(kind)}
+    declared = {name: getattr(value, name) for name in kind.model_fields}
+    return declared | (value.model_extra or {})
 
 
 def _zone(value: Any) -> object:

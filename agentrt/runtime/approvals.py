@@ -69,6 +69,6 @@ class Approvals:
 def _arguments(call: ToolCall) -> str:
     lines = (
         f"{name} = {json.dumps(value, ensure_ascii=False)}"
-        for name, value in plain(call.arguments).items()
+        for name, value in plain(call.payload).items()
     )
     return "\n".join(lines) or "(no arguments)"

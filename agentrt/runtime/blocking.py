@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from agentrt.forks import USUAL, handling
 from agentrt.threads import own_loop, signals
 
 T = TypeVar("T")
@@ -46,24 +47,19 @@ def wait_for(work: Coroutine[Any, Any, T], cancel_message: str | None = None) ->
         with suppress(RuntimeError):  # the loop has just closed
             loop.call_soon_threadsafe(task.cancel, cancel_message)
 
-    usual: dict[int, Any] = {
-        signal.SIGINT: signal.default_int_handler,
-        signal.SIGTERM: signal.SIG_DFL,
-    }
     main = threading.current_thread() is threading.main_thread()
-    ours = [
-        number for number, handler in usual.items() if main and signal.getsignal(number) == handler
-    ]
-    for number in ours:
-        signal.signal(number, on_signal)
-    try:
-        thread = threading.Thread(target=run_loop, daemon=True)
-        thread.start()
-        while not outcome.done():  # a signal sent to another thread does not end an endless wait
-            thread.join(0.1)
-    finally:
+    ours = [number for number, usual in USUAL.items() if main and signal.getsignal(number) == usual]
+    with handling(ours):
         for number in ours:
-            signal.signal(number, usual[number])
+            signal.signal(number, on_signal)
+        try:
+            thread = threading.Thread(target=run_loop, daemon=True)
+            thread.start()
+            while not outcome.done():  # a signal to another thread does not end an endless wait
+                thread.join(0.1)
+        finally:
+            for number in ours:
+                signal.signal(number, USUAL[number])
     if received:
         raise _usual_effect(received[0])
     return outcome.result()

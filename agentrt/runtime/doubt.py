@@ -9,7 +9,7 @@ from agentrt.core.errors import InDoubt, causes
 _DROPPED = {
     *("ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError"),  # sockets
     *("SSLEOFError", "IncompleteRead", "IncompleteReadError", "BadStatusLine"),  # standard library
-    "SMTPServerDisconnected",
+    *("SMTPServerDisconnected", "CancelledError"),
     *("ProtocolError", "ChunkedEncodingError", "ContentDecodingError", "RetryError"),  # requests
     *("ReadError", "WriteError", "RemoteProtocolError", "DecodingError"),  # httpx
     *("ServerDisconnectedError", "ClientPayloadError", "ClientOSError"),  # aiohttp

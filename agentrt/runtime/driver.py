@@ -164,6 +164,8 @@ class Driver:
                         self.journal.orphans.add(self._asked[note.call], note.text.split()[-1])
                 noted = len(stepper.notes)
                 if stepper.done:
+                    await asyncio.sleep(0)  # a task that the phase created shows itself now
+                    stepper.advance()
                     returned = self._result(stepper)
                     self._refuse_if_owed()
                     return returned, stepper.notes

@@ -126,8 +126,9 @@ class Journal(Saver):
         fresh = intent(self.packer, call_id, call)
         recorded = self.unasked.pop((call_id, fresh.digest), None)
         if not recorded and call_id in self._recorded_ids:
-            # Format 1 took a digest after it had masked credentials.
-            former = digest(call.kind, call.name, Packer(secrets.clean).pack(call.payload))
+            # Format 1 took a digest after it had filled in every default and masked credentials.
+            payload = getattr(call, "arguments", call.payload)
+            former = digest(call.kind, call.name, Packer(secrets.clean).pack(payload))
             recorded = self.unasked.pop((call_id, former), None)
         if recorded:
             if recorded.status == "new":  # an imported file may say anything

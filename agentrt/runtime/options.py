@@ -120,7 +120,7 @@ def checked_id(run_id: str) -> str:
     ):
         raise UsageError(
             f"{run_id!r} cannot be a run id. Use up to 100 letters, digits, dots, "
-            "- and _, and not 'last'."
+            "- and _, and neither 'last' nor the name of the database."
         )
     return run_id
 

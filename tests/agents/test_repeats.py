@@ -2,8 +2,11 @@
 
 import asyncio
 from dataclasses import replace
+from decimal import Decimal
+from uuid import UUID, uuid4
 
 import pytest
+from pydantic import BaseModel, Field
 
 from agentrt import DONE, Agent, Machine, ToolError, tool
 from agentrt.models import Message, Reply
@@ -49,6 +52,24 @@ def test_only_a_stutter_is_dropped(turns, effects, questions):
     run = Agent([shop.email, calm], model=shop.scripted(*turns)).run("go")
     assert (len(approving(run)), "".join(sorted(sent()))) == (questions, effects)
     assert run.replay() is None
+
+
+class Payment(BaseModel):
+    amount: Decimal
+    reference: UUID = Field(default_factory=uuid4)
+
+
+@tool
+def transfer(payment: Payment) -> str:
+    return shop.act("", f"transfer {payment.amount}")
+
+
+def test_a_call_is_the_same_whatever_its_defaults_make_up_or_its_zeros():
+    turns = [use(transfer, payment={"amount": amount}) for amount in (5.5, 5.5, "5.50")]
+    Agent([transfer], model=shop.scripted(*turns)).run("go")
+    assert shop.ledger() == ["transfer 5.5"]
+    gated = Agent([replace(transfer, approval=True)], model=shop.scripted(turns[0]))
+    assert gated.run("go").approve().resume().status == "done"
 
 
 def test_a_repeat_is_shown_as_one_and_can_be_denied():

@@ -273,12 +273,14 @@ def test_bad_options_are_refused_before_a_run_exists(options):
     assert list_runs() == []
 
 
-@pytest.mark.parametrize("wrapping", ["group", "finally", "cause"])
+@pytest.mark.parametrize("wrapping", ["group", "finally", "cause", "argument"])
 def test_a_wrapped_timeout_is_still_in_doubt(wrapping):
     @tool(timeout=0.05)
     async def send() -> None:
         if wrapping == "group":
             raise ExceptionGroup("tasks", [InDoubt("who knows")])
+        if wrapping == "argument":
+            raise RuntimeError(TimeoutError())
         if wrapping == "cause":
             raise ConnectionError from TimeoutError()
         try:

@@ -9,6 +9,7 @@ from urllib.parse import quote, quote_plus
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from agentrt import DONE, Agent, Machine, ToolError, assistant, import_run, open_run, tool
 from agentrt.core import secrets
@@ -187,6 +188,13 @@ def test_a_credential_is_found_however_it_is_spelt(monkeypatch, value, spell):
     run = one_phase(lambda ctx: ctx.call(tool(lambda: spell(value), name="show"))).run("go")
     assert run.output == spell(value)
     assert b"made" not in stored_bytes()
+
+
+def test_a_credential_that_a_validation_error_shortens_is_found(monkeypatch):
+    monkeypatch.setenv("LONG_TOKEN", long := "madeUp0123456789" * 4)
+    check = tool(lambda: TypeAdapter(int).validate_python(long), name="check")
+    assert "redacted" in Agent([check], model=shop.scripted(use(check))).run("go").output
+    assert b"madeUp" not in stored_bytes()
 
 
 def test_words_and_paths_are_not_credentials(tmp_path):

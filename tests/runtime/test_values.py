@@ -6,12 +6,12 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, computed_field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, computed_field
 
 from agentrt import DONE, Agent, Context, Machine, ToolContext, open_run, tool
 from agentrt.core.errors import UsageError
@@ -47,6 +47,10 @@ class Meeting:
     at: datetime
 
 
+class Doubling(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda cents: 2 * cents)]
+
+
 class Seasonal(tzinfo):
     def utcoffset(self, when):
         return when and timedelta(hours=1 + (3 < when.month < 11))
@@ -58,6 +62,7 @@ WHOLE = [
     (deque[int], deque([1, 2], maxlen=2)),
     (bytes, b"%PDF\n\xe2\xe3\0"),
     (bytes, "hi".encode("utf-16-le")),
+    (float | Decimal, Decimal("1.50")),
     (str, "a\0b\udc80"),
     (Strict, Strict(day=date(2027, 1, 1), pair=(1, 2))),
     (Aliased, Aliased(amount=3)),
@@ -67,7 +72,8 @@ WHOLE = [
     (Any, [float("inf"), timedelta(days=1), frozenset({date(2027, 1, 1)})]),
 ]
 REFUSED = [
-    (Any, Meeting(BERLIN), "a Meeting would come back as a dict"),
+    (Doubling, Doubling(cents=1), "cents"),
+    (Any, Meeting(BERLIN), "the Meeting would come back as a dict"),
     (SecretStr, SecretStr("x"), "SecretStr"),
     (datetime, datetime(2027, 1, 1, tzinfo=Seasonal()), "Seasonal"),
     (defaultdict[str, int], defaultdict(lambda: 5), "defaultdict"),

@@ -3,10 +3,12 @@
 import multiprocessing
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -131,6 +133,21 @@ def test_a_fork_in_the_middle_of_writes_leaves_both_sides_working(database):
     thread.join()
     assert [child.exitcode for child in children] == [0] * 4
     assert {run.status for run in store.runs(10_000)} == {"done"}
+
+
+def test_a_tools_child_can_be_ended_while_we_handle_the_signal():
+    @tool(timeout=60)
+    def ending() -> list[int]:
+        children = [
+            multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
+            for _ in range(10)
+        ]
+        for child in children:
+            child.start()
+            child.terminate()
+        return [child.join() or child.exitcode for child in children]
+
+    assert one_phase(lambda ctx: ctx.call(ending)).run("go").output == [-signal.SIGTERM] * 10
 
 
 FORKING = """
