@@ -1,11 +1,15 @@
 """Databases that released versions wrote. Never write them again: add one for each new format."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from agentrt import import_run, list_runs, open_run, research
+from agentrt.store import postgres, schema
 from agentrt.testing import ScriptedModel, assert_replays
 from tests.support import library, released, shop
 from tests.support.processes import cli
@@ -13,20 +17,33 @@ from tests.support.processes import cli
 DATA = Path(__file__).parents[1] / "data"
 
 
-def install(name):
+def install(name, url=""):
+    """With an address, the same rows go into PostgreSQL's tables of format 1."""
     Path("runs").mkdir()
-    shutil.copy(DATA / name, "runs/agentrt.db")
+    copy = shutil.copy(DATA / name, name if url else "runs/agentrt.db")
+    if not url:
+        return
+    with closing(sqlite3.connect(copy)) as source, psycopg.connect(url) as target:
+        target.execute("SET search_path = agentrt")
+        for statement in postgres._format_1():
+            target.execute(statement)
+        for table, columns in schema.TABLES.items():
+            names, places = ", ".join(f'"{c}"' for c in columns), ", ".join(["%s"] * len(columns))
+            target.cursor().executemany(
+                f"INSERT INTO {table} ({names}) OVERRIDING SYSTEM VALUE VALUES ({places})",
+                source.execute(f"SELECT {names} FROM {table}"),
+            )
 
 
 @pytest.mark.parametrize("name", ["format-1.db", "format-1-open.db"])
-def test_every_run_of_format_1_replays(name, monkeypatch):
+def test_every_run_of_format_1_replays(name, monkeypatch, database):
     monkeypatch.setenv("TRIP_TOKEN", released.TOKEN)
-    install(name)
+    install(name, database)
     assert [run.replay() for run in list_runs()] == [None] * 4
 
 
-def test_an_agent_that_was_stopped_in_the_middle_of_a_turn_resumes():
-    install("format-1-open.db")
+def test_an_agent_that_was_stopped_in_the_middle_of_a_turn_resumes(database):
+    install("format-1-open.db", database)
     run = open_run("mid-turn")
     made = [call for call in run.calls if call.finished]
     for waiting in run.waiting:
