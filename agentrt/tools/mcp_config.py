@@ -51,7 +51,8 @@ class Server(BaseModel, coerce_numbers_to_str=True):
         return ("http", "sse")
 
     def offers(self, tool: str) -> bool:
-        return tool not in self.exclude and (self.include is None or tool in self.include)
+        included = [name.partition("(")[0] for name in self.include or ()]  # Gemini's "name(...)"
+        return tool not in self.exclude and (self.include is None or tool in included)
 
     def policy(self, tool: str) -> tuple[bool, bool]:
         """Whether the tool needs approval, and whether it is idempotent."""
@@ -102,7 +103,8 @@ def _enabled(found: Any, name: str) -> dict[str, Any]:
     listed = found.get("mcpServers", found.get("servers", section.get("servers")))
     if not isinstance(listed, Mapping):
         raise UsageError(f'{name} has no "mcpServers" object.')
-    allowed, excluded = section.get("allowed") or listed, section.get("excluded") or ()
+    allowed = section.get("allowed") or found.get("allowMCPServers") or listed
+    excluded = section.get("excluded") or found.get("excludeMCPServers") or ()
     return {
         label: entry
         for label, entry in listed.items()

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import logging
 import tempfile
 from contextlib import AsyncExitStack, suppress
 from typing import IO, Any
@@ -12,10 +13,13 @@ from agentrt.core.secrets import scrub
 from agentrt.core.text import one_line
 from agentrt.tools.mcp_config import Server
 
-# The SDK makes these errors up when an HTTP reply is not the server's own answer. -32001 is also
-# how a proxy says that the server behind it timed out.
-_NO_ANSWER = ("Server returned an error response", "Failed to parse", "Unexpected content type")
+# The SDK makes these errors up when it cannot read a reply. -32001 is also how a proxy says that
+# the server behind it timed out.
+_UNREADABLE = -32700
+_NO_ANSWER = ("Server returned an error response", "Unexpected content type")
 _LOST = (-32000, -32001)
+# Or Python would print the SDK's traceback for each stray line that a server writes.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Connection:
@@ -27,6 +31,7 @@ class Connection:
         self._task: asyncio.Task[None] | None = None
         self._client: Any = None
         self._listed: dict[str, dict[str, Any]] = {}
+        self._statuses: dict[str, list[int]] = {}  # of the HTTP replies to calls in flight
 
     async def tools(self) -> list[dict[str, Any]]:
         """As the server lists them, however odd."""
@@ -39,20 +44,35 @@ class Connection:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> str:
         client = await self._working()
+        statuses = self._statuses.setdefault(key := _key(name, arguments), [])
         try:
             result = await client.call_tool(name, arguments)
         except Exception as error:
-            if not _is_answer(error):
+            # Two equal calls share their statuses, so all must agree that nothing was done.
+            refused = bool(statuses) and all(400 <= s < 500 and s != 408 for s in statuses)
+            status = f" (HTTP {max(statuses)})" if statuses and max(statuses) >= 400 else ""
+            if not refused and (status or not _is_answer(error)):
                 raise InDoubt(
-                    f"The MCP server '{self._label}' gave no result: {scrub(describe(error))}"
+                    f"The MCP server '{self._label}' gave no result{status}: "
+                    f"{scrub(describe(error))}"
                 ) from None
-            data = error.error.data  # type: ignore[attr-defined]
-            problem = f"{error} {json.dumps(data, ensure_ascii=False) if data else ''}".strip()
+            data = getattr(getattr(error, "error", None), "data", None)
+            problem = (
+                f"{error}{status} {json.dumps(data, ensure_ascii=False) if data else ''}".strip()
+            )
         else:
             if not result.is_error:
                 return as_text(result)
             problem = as_text(result)
+        finally:
+            self._statuses.pop(key, None)
         raise ToolError(problem)  # out here, so that nothing in its cause can pass for a doubt
+
+    async def _note_status(self, response: Any) -> None:
+        """The SDK reports an expired token in the same words as a gateway that gave up."""
+        with suppress(ValueError, LookupError, RuntimeError):
+            call = json.loads(response.request.content)["params"]
+            self._statuses[_key(call["name"], call["arguments"])].append(response.status_code)
 
     async def close(self) -> None:
         self._client = None
@@ -124,6 +144,7 @@ class Connection:
             return sse_client(server.url, headers=server.headers)
         if kind == "http":
             http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
+            http.event_hooks["response"].append(self._note_status)
             await stack.enter_async_context(http)
             return streamable_http_client(server.url, http_client=http)
         parameters = mcp.StdioServerParameters(
@@ -141,6 +162,10 @@ class Connection:
         ]
         self._listed |= {tool["name"]: tool for tool in named}
         return result | {"tools": [_acceptable(tool) for tool in named]}
+
+
+def _key(name: str, arguments: dict[str, Any]) -> str:
+    return json.dumps([name, arguments], sort_keys=True)
 
 
 def _acceptable(tool: dict[str, Any]) -> dict[str, Any]:
@@ -170,7 +195,10 @@ def _is_answer(error: Exception) -> bool:
     if not isinstance(error, exceptions.MCPError) or str(error).startswith(_NO_ANSWER):
         return False
     words = str(error).lower()
-    return not (error.code in _LOST and ("timed out" in words or "closed" in words))
+    lost = error.code in _LOST and any(
+        w in words for w in ("timed out", "closed", "request failed")
+    )
+    return not (lost or error.code == _UNREADABLE)
 
 
 def as_text(result: Any) -> str:
@@ -187,7 +215,12 @@ def _is_said(data: Any, texts: list[str]) -> bool:
     for text in texts:
         with suppress(ValueError, RecursionError):
             said.append(json.loads(text))
-    return any(data in (one, {"result": one}) for one in said)
+    wrapped = list(data.values()) if isinstance(data, dict) and len(data) == 1 else []
+    return (
+        data in said
+        or any(isinstance(one, str) and one in said for one in wrapped)
+        or any(data == {"result": one} for one in said)
+    )
 
 
 def _block(block: Any) -> str:

@@ -77,6 +77,8 @@ def _modern(node: Any) -> Any:
         node.setdefault("items", {})
     if not isinstance(node.get("required", []), list):
         del node["required"]
+    if isinstance(node.get("pattern"), str) and not _compiles(node["pattern"]):
+        del node["pattern"]  # JavaScript's syntax has more than Python's
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
             node[flag] = node.pop(bound)
@@ -85,3 +87,10 @@ def _modern(node: Any) -> Any:
     for key in node.keys() & _MAPS:
         node[key] = {name: _modern(part) for name, part in (node[key] or {}).items()}
     return node
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        return bool(re.compile(pattern))
+    except re.error:
+        return False

@@ -53,6 +53,7 @@ def test_odd_schemas_are_mended_and_the_server_gets_its_own_names(provider):
         "names": {"properties": {"$top": TEXT, "ids[]": {"type": "array"}, "top": TEXT}},
         "old": {"properties": {"n": {"minimum": 0, "exclusiveMinimum": True, "required": True}}},
         "none": None,
+        "letters": {"properties": {"name": TEXT | {"pattern": r"^\p{L}+$"}}},
         "hopeless": {"properties": {"n": {"type": "int"}}},
     }
     call = use("s__names", ids='["x"]', top="t")
@@ -62,6 +63,7 @@ def test_odd_schemas_are_mended_and_the_server_gets_its_own_names(provider):
         ["id", "a", "b"],
         ["id"],
     )
+    assert offered["s__letters"]["properties"] == {"name": TEXT}
     assert offered["s__old"]["properties"] == {"n": {"exclusiveMinimum": 0}}
     assert json.loads(finished.output) == ['{"ids[]": ["x"], "top": "t"}', "{}"]
     assert "The tool hopeless of 's'" in notices(finished)
@@ -101,6 +103,35 @@ def test_the_model_gets_all_of_a_result_and_an_answered_error_is_a_failure(provi
         "[Resource: s://b (no type)]\nhi",
         'No stock. {"sku": 7}',
     ]
+
+
+def test_a_result_that_cannot_be_read_is_in_doubt(provider):
+    answers = {"post": {"result": {"content": [{"type": "text", "text": "Half of \ud83d"}]}}}
+    finished = run(provider, {"s": canned({"post": {}}, answers)}, use("s__post"))
+    assert [waiting.reason for waiting in finished.waiting] == ["in_doubt"]
+
+
+@pytest.mark.parametrize(("status", "ending"), [(401, "done"), (429, "done"), (500, "waiting")])
+def test_an_http_refusal_is_a_failure_and_a_server_error_a_doubt(provider, site, status, ending):
+    about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "c", "version": "1"}}
+    results = {
+        "initialize": about | {"protocolVersion": "2025-06-18"},
+        "tools/list": {"tools": [{"name": "post", "inputSchema": {}}]},
+    }
+
+    def serve(request):
+        message = json.loads(request.body())
+        if message["method"] == "tools/call":
+            return request.send("No.", status)
+        result = results.get(message["method"])
+        reply = {"result": result} if result else {"error": {"code": -32601, "message": "No."}}
+        reply |= {"jsonrpc": "2.0", "id": message.get("id")}
+        request.send(json.dumps(reply), content_type="application/json")
+
+    site.pages["/mcp"] = serve
+    finished = run(provider, {"s": {"url": f"{site.url}/mcp", "autoApprove": True}}, use("s__post"))
+    assert finished.status == ending
+    assert f"HTTP {status}" in (finished.output or finished.waiting[0].detail)
 
 
 @pytest.fixture
