@@ -45,4 +45,6 @@ def tuning(
             raise UsageError(f"The value of the header {name} must be one line of ASCII text.")
         if is_credential(name):
             secrets.learn(name, re.sub(r"^(Bearer|Basic) ", "", value))
+            for cookie in re.findall(r"=([^;]+)", value) if name.lower() == "cookie" else ():
+                secrets.learn(name, cookie)
     return Tuning(temperature, body, tuple((headers or {}).items()))

@@ -17,11 +17,9 @@ from agentrt.threads import in_thread
 
 SCHEMA_REFUSED = r"(?i)schema|response_format|output_config\.format|text\.format|grammar|union"
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
-_THOUGHT = re.compile(
-    r"(?s)\s*<(think|thinking|thought)>(.*?)(?:</\1>\s*|\Z)"
-    # Where the chat template has opened the tag, the reply only closes it.
-    r"|((?:(?!<think>).)*?)</think>[ \t]*(?:\n\s*|\Z)"
-)
+_THOUGHT = re.compile(r"(?s)\s*<(think|thinking|thought)>(.*?)(?:</\1>\s*|\Z)")
+# Where the chat template has opened the tag, the reply only closes it.
+_CLOSING = re.compile(r"</think>[ \t]*(?:\n\s*|\Z)")
 
 
 class Adapter:
@@ -106,7 +104,8 @@ def enforced_schema(
 def added_fields(request: Request) -> dict[str, Any]:
     tuning = request.tuning
     chosen = {} if tuning.temperature is None else {"temperature": tuning.temperature}
-    return dict(chosen | json.loads(tuning.extra_body or "{}"))
+    fields = chosen | json.loads(tuning.extra_body or "{}")
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def merged(base: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
@@ -121,5 +120,11 @@ def merged(base: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
 
 def split_thought(text: str) -> tuple[str, str]:
     """The reasoning that an open model has put in front of its answer, and that answer."""
-    found = _THOUGHT.match(text) if "<th" in text or "</think>" in text else None
-    return ((found[2] or found[3] or "").strip(), text[found.end() :]) if found else ("", text)
+    thoughts, start = [], 0
+    if closing := _CLOSING.search(text):
+        before = text[: closing.start()]
+        if "<think>" not in before and before.count("```") % 2 == 0:  # else it is an example
+            thoughts, start = [before], closing.end()
+    while found := _THOUGHT.match(text, start):
+        thoughts, start = [*thoughts, found[2]], found.end()
+    return "\n\n".join(map(str.strip, thoughts)), text[start:]

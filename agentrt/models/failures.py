@@ -1,5 +1,6 @@
 """Sorts the errors of the anthropic and openai SDKs, which have the same shape."""
 
+import json
 import re
 import time
 from collections.abc import Iterable
@@ -96,6 +97,12 @@ def overflow_or_raise(
     advice = {401: " Check the API key.", 404: " Check --model and --base-url."}.get(
         status or 0, ""
     )
+    if status in (400, 422):
+        unwanted = json.dumps({option: None for option in options if option in said})
+        if unwanted != "{}":
+            advice = f" To go without it, resume with --extra-body '{unwanted}'."
+        elif re.search(r"(?i)effort|support thinking", said):
+            advice = " To go without it, resume with --effort ''."
     raise Outage(
         f"{name} answered {status}: {detail}{advice}"
         + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),

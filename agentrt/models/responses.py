@@ -92,6 +92,7 @@ def reply(events: list[Any], model: str, request: Request, window: int) -> Reply
     response = end["response"]
     items = [e["item"] for e in events if e["type"] == "response.output_item.done"]
     items = items or response.get("output") or []
+    items = [item for at, item in enumerate(items) if item not in items[:at]]  # some come twice
     calls = tuple(
         ToolUse(item["call_id"], item["name"], item["arguments"] or "{}")
         for item in items

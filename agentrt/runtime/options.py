@@ -155,6 +155,9 @@ def configure(options: Options, stored: str | None = None) -> Setup:
         if given.get("model", base.model) != base.model and base.model:
             given.setdefault("price", {name: rates for name, rates in base.price.items() if name})
         given = _unmasked(base, given) | given
+        if given.get("headers"):  # only the credentials have to be given again
+            public = {key: text for key, text in base.headers.items() if not is_credential(key)}
+            given["headers"] = public | _checked("headers", given["headers"])
         if not base.private and (given.get("docs") or given.get("workspace")):
             given.setdefault("web", False)
     learn_environment()

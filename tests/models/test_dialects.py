@@ -15,7 +15,7 @@ from pydantic import BaseModel, create_model
 
 from agentrt import Agent, open_run
 from agentrt.cli import main
-from agentrt.models import Message, Reply, Request, Usage, chat_completions
+from agentrt.models import Message, Reply, Request, Usage, chat_completions, responses
 from agentrt.models.adapter import split_thought
 from agentrt.models.openai import OpenAI
 from agentrt.testing import ScriptedModel, use
@@ -192,6 +192,8 @@ def test_an_azure_client_keeps_its_own_paths_and_key(site):
         ("<think>a, cut off", ""),
         ("<thought>a</thought>b", "b"),
         ("Wrap it in <think> and </think>\nas here.", None),
+        ("<think>a</think><think>b</think>c", "c"),
+        ("Write:\n```\n</think>\n```\nas here.", None),
         ("Close it with </think> at the end.", None),
     ],
 )
@@ -298,3 +300,10 @@ def test_a_reply_that_filled_the_window_is_not_asked_for_again_unchanged(
     provider.script = lambda request: "Short." if "shorter" in str(request) else "long " * 9000
     run = subject.run("go", model="openai:local", **provider.options, **options)
     assert (run.output, len(provider.requests)) == ("Short.", 2)
+
+
+def test_an_item_that_is_streamed_twice_counts_once():
+    item = {"id": "m", "type": "message", "content": [{"text": '{"total": 1}'}]}
+    events = [{"type": "response.output_item.done", "item": item}] * 2
+    events.append({"type": "response.completed", "response": {}})
+    assert responses.reply(events, "m", None, 0).message.text == '{"total": 1}'

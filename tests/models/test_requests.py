@@ -97,15 +97,27 @@ def test_an_option_that_the_server_refuses_stops_the_run(provider):
     assert (run.status, run.calls[0].finished, run.events[0].kind) == ("failed", False, "stopped")
 
 
+def test_a_refused_temperature_can_be_taken_back_as_the_error_says(provider):
+    refusal = 400, "invalid_request_error", "Unsupported parameter: 'temperature'"
+    provider.script, provider.fault = (
+        ["Hi."],
+        lambda request: refusal if "temperature" in provider.bodies[-1] else None,
+    )
+    run = Agent().run("go", model="openai:local", temperature=0, **provider.options)
+    assert """--extra-body '{"temperature": null}'""" in run.error
+    assert run.resume(extra_body={"temperature": None}).output == "Hi."
+
+
 def test_a_header_is_a_credential(provider):
     provider.script = [use("refund", order="7"), "Done."]
     header = ["--header", "X-Gateway: gw-51e0c7aa"]
     start = ["start", "go", "--agent", f"{SHOP}:clerk", "--base-url", provider.url, "--id", "r"]
-    cli(*start, *header, status=3)
+    cli(*start, *header, "--header", "X-Title: Shop", status=3)
     cli("approve", "r")
     assert "--header was not stored" in cli("resume", "r", status=2).stderr
     cli("resume", "r", *header)
     assert [sent["x-gateway"] for sent in provider.headers] == ["gw-51e0c7aa"] * 2
+    assert [sent["x-title"] for sent in provider.headers] == ["Shop"] * 2
     assert b"gw-51e0c7aa" not in stored_bytes()
 
 
