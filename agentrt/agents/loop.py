@@ -7,11 +7,12 @@ from typing import Any
 
 from agentrt.agents import compaction
 from agentrt.agents.conversation import Conversation
-from agentrt.agents.observations import addresses_in, observe, read_more
+from agentrt.agents.observations import canonical, observe, read_more
 from agentrt.core.context import SHORTER, Context
 from agentrt.core.errors import ContextOverflow, CutOff, OverBudget, UsageError
 from agentrt.core.messages import Message, Model, Request, ToolResult, Tuning
 from agentrt.core.structured import shape
+from agentrt.core.text import addresses_in
 from agentrt.core.tool import Tool
 from agentrt.core.values import plain
 from agentrt.sources.passages import Reading
@@ -55,7 +56,9 @@ class Loop:
             messages=(Message("user", goal),),
             window=ctx.settings.context_window,
             # The run's goal, not this loop's: a sub-agent's goal was written by a model.
-            openable=addresses_in(f"{ctx.goal} {self.instructions}"),
+            openable=tuple(
+                dict.fromkeys(map(canonical, addresses_in(f"{ctx.goal} {self.instructions}")))
+            ),
         )
 
     async def finish(self, c: Conversation, ctx: Context) -> Conversation:

@@ -28,9 +28,6 @@ from agentrt.core.values import Unstorable, one_level, plain
 from agentrt.sources.passages import Passage, Reading
 
 REMEMBERED_TURNS = 6
-_ADDRESS = re.compile(
-    r"(?i)https?://[^\s<>\"'`]+|\b(?:[a-z0-9-]{1,63}\.){1,8}[a-z]{2,24}\b(?:/[^\s<>\"'`]*)?"
-)
 
 
 @tool(idempotent=True, opens="result", max_output=10**9)
@@ -45,15 +42,6 @@ def read_more(result: str, start: int, context: ToolContext, length: int = 4000)
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)
-
-
-def addresses_in(text: str) -> tuple[str, ...]:
-    """The addresses that a user wrote, with and without the punctuation that may end a sentence."""
-    found = [url if "://" in url else f"https://{url}" for url in _ADDRESS.findall(text)]
-    endings = ("", ".,;:!?。，", ".,;:!?。，)]}")
-    return tuple(
-        dict.fromkeys(canonical(url.rstrip(ending)) for url in found for ending in endings)
-    )
 
 
 def canonical(address: str) -> str:

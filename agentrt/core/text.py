@@ -1,10 +1,19 @@
 """Making text safe to store, send and print."""
 
 import re
+from itertools import islice
 
 # Controls that move the cursor or reorder what is shown, which could disguise an approval.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _INVALID = re.compile("[\x00\ud800-\udfff]")
+_ADDRESS = re.compile(
+    r"(?i)https?://[^\s<>\"`]+|(?<![a-z0-9.-])(?:[a-z0-9-]{1,63}\.){1,8}[a-z]{2,24}(?![a-z0-9])"
+    r"(?:/[^\s<>\"`]*)?"
+)
+# An address may hold these, or end before them: Chinese and Japanese put no space after one.
+_MAY_END_ADDRESS = re.compile(
+    r"['’”»]|\]\(|[\u3000-\u303f\uff00-\uffef]|(?<=[!-~])[\u3040-\ud7af]|$"
+)
 
 
 def valid(text: str) -> str:
@@ -34,6 +43,18 @@ def clip(text: str, limit: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def addresses_in(text: str) -> list[str]:
+    """Each way in which the addresses in a text can be read, since punctuation may be theirs."""
+    found = []
+    for url in _ADDRESS.findall(re.sub(r"(?<=[^/=])(?=https?://)", " ", text)):
+        url = url if "://" in url else f"https://{url}"
+        for end in islice(_MAY_END_ADDRESS.finditer(url), 8):
+            whole = url[: end.start()]
+            bare = whole.rstrip(".,;:!?*_")
+            found += [whole, bare, re.sub(r"[)\]}]$", "", bare), bare.rstrip(".,;:!?*_)]}")]
+    return list(dict.fromkeys(found))
 
 
 def is_local_name(host: str) -> bool:

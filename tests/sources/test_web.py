@@ -9,6 +9,7 @@ import pytest
 from ddgs.engines.duckduckgo import Duckduckgo
 
 from agentrt import ToolError, research
+from agentrt.core.text import addresses_in
 from agentrt.sources import fetch, limits, memory, pacing
 from agentrt.sources.addresses import is_public
 from agentrt.sources.fetch import Fetcher
@@ -294,3 +295,13 @@ def test_a_users_own_back_end(site):
         "Orla is tall."
         in research.run("Orla", model="none", search=Mine(), allow_hosts=[site.host]).output
     )
+
+
+@pytest.mark.parametrize(
+    "url", ["https://a.test/b", "https://a.test/Moore's_law", "https://a.test/(b)"]
+)
+@pytest.mark.parametrize(
+    "goal", ["请阅读{}，然后总结。", "{}を要約して", "Read “{}”.", "**{}**", "[a]({})"]
+)
+def test_an_address_is_found_however_it_is_set_in_a_sentence(url, goal):
+    assert url in addresses_in(goal.format(url))
