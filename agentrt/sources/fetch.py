@@ -33,8 +33,12 @@ _KINDS = {
     "markdown": "markdown",
     "csv": "csv",
     "wordprocessingml": "docx",
+    "spreadsheetml": "xlsx",
+    "presentationml": "pptx",
+    "opendocument": "opendocument",
+    "epub": "epub",
+    "json": "json",
     "text/": "text",
-    "json": "text",
     "xml": "text",
 }
 
@@ -134,7 +138,7 @@ def _kind(response: httpx2.Response, body: bytes) -> str:
         return "pdf"
     declared = response.headers.get("content-type", "text/html").partition(";")[0].lower()
     kind = next((kind for word, kind in _KINDS.items() if word in declared), None)
-    if kind is None and "octet-stream" in declared:
+    if kind is None and ("octet-stream" in declared or "ms-excel" in declared):
         kind = KINDS.get(PurePosixPath(response.url.path).suffix.lower())
     if kind in (None, "unsupported"):
         raise ToolError(f"it is of type {declared}")

@@ -10,7 +10,7 @@ from pathspec import GitIgnoreSpec
 _CODE = (
     "py pyi js jsx mjs ts tsx java kt scala go rs c h cc cpp hpp cs swift rb "
     "php pl lua r jl sh bash zsh "
-    "ps1 sql ex exs erl hs ml clj dart vue svelte tf proto json jsonl yaml yml toml xml"
+    "ps1 sql ex exs erl hs ml clj dart vue svelte tf proto yaml yml toml xml"
 )
 _KINDS = {
     "html": "html htm xhtml",
@@ -20,8 +20,19 @@ _KINDS = {
     "pdf": "pdf",
     "docx": "docx",
     "code": _CODE,
-    "unsupported": "doc xls xlsx ppt pptx odt ods odp rtf epub pages numbers eml msg ipynb",
+    "json": "json jsonl ndjson",
+    "xlsx": "xlsx xlsm xltx xltm",
+    "xls": "xls",
+    "pptx": "pptx pptm",
+    "opendocument": "odt ods odp",
+    "epub": "epub",
+    "mail": "eml mht mhtml",
+    "mbox": "mbox",
+    "notebook": "ipynb",
+    "subtitles": "srt vtt",
+    "unsupported": "doc ppt xlsb rtf pages numbers msg",
 }
+BINARY = {"pdf", "docx", "xlsx", "xls", "pptx", "opendocument", "epub"}
 KINDS = {f".{suffix}": kind for kind, suffixes in _KINDS.items() for suffix in suffixes.split()}
 _PLAIN_NAMES = {"readme", "license", "changelog", "news", "notes", "todo", "makefile", "dockerfile"}
 CREDENTIALS = re.compile(

@@ -1,9 +1,10 @@
 """The full-text index of a set of folders. It is a cache: deleting it loses nothing."""
 
+import json
 import os
 import re
 import sqlite3
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,20 +19,22 @@ from agentrt.core.text import valid
 from agentrt.database import Database, Layout, open_database
 from agentrt.sources import folders, ranking
 from agentrt.sources.limits import LARGEST_FILE
-from agentrt.sources.passages import Document, Passage
+from agentrt.sources.passages import Document, Passage, Reading
 from agentrt.sources.readers import read_document, stop_idle
 
-VERSION = 2  # raise it when reading or cutting changes, and every index is built afresh
+VERSION = 3  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _LAYOUT = Layout(writer=("synchronous=NORMAL",))
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem)",
     "CREATE TABLE IF NOT EXISTS passage ("
-    "number INTEGER PRIMARY KEY, file INTEGER, id, source, title, heading, text, anchor)",
+    "number INTEGER PRIMARY KEY, file INTEGER, id, source, title, heading, text, anchor, "
+    "anchors, rows_from)",
     "CREATE INDEX IF NOT EXISTS passage_file ON passage (file)",
     ranking.CREATE,
 )
-_SELECT = "SELECT id, source, title, heading, text, anchor FROM passage"
+_COLUMNS = "id source title heading text anchor anchors rows_from".split()
+_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM passage"
 _OURS = re.compile(rb'name="generator" content="agentrt"|^{"format": "agentrt-run"')
 FILES_PER_COMMIT = 50  # a kill costs at most these
 MOST_WAITING = 2000  # passages that are read and not yet committed
@@ -43,6 +46,7 @@ class Indexed:
     passages: int
     read: int  # files that were new or had changed
     problems: tuple[str, ...]  # "path: reason"
+    passed_over: str = ""  # how many files there are of each kind that is no document
 
 
 class Index:
@@ -72,7 +76,8 @@ class Index:
 
     def _update(self, progress: Callable[[int, int], None]) -> Indexed:
         problems: list[str] = []
-        present = dict(self._documents(lambda path, why: problems.append(f"{path}: {why}")))
+        others: Counter[str] = Counter()
+        present = dict(self._documents(lambda path, why: problems.append(f"{path}: {why}"), others))
         database = self._database()
         changed = database.write(partial(_drop_outdated, present))
         batch: list[tuple[bytes, str, Document]] = []
@@ -80,15 +85,28 @@ class Index:
             batch.append((path, present[path], document))
             waiting = sum(len(document.passages) for _, _, document in batch)
             if done == len(changed) or done % FILES_PER_COMMIT == 0 or waiting > MOST_WAITING:
-                database.write(partial(_insert_all, batch))
+                database.write(partial(self._insert_all, batch))
                 batch.clear()
             progress(done, len(changed))
         unread = self._query("SELECT path, problem FROM file WHERE problem != '' ORDER BY path")
         problems += [f"{os.fsdecode(path)}: {problem}" for path, problem in unread]
         ((files, passages),) = self._query("SELECT count(DISTINCT file), count(*) FROM passage")
-        return Indexed(files, passages, len(changed), tuple(map(valid, problems)))
+        passed_over = ", ".join(f"{number:,} {kind}" for kind, number in others.most_common(20))
+        if len(others) > 20:
+            passed_over += f", and {sum(n for _, n in others.most_common()[20:]):,} more"
+        return Indexed(
+            files, passages, len(changed), tuple(map(valid, problems)), valid(passed_over)
+        )
 
-    def _documents(self, unreadable: Callable[[Path, str], None]) -> Iterator[tuple[bytes, str]]:
+    def _insert_all(self, batch: list[tuple[bytes, str, Document]], db: sqlite3.Connection) -> None:
+        for path, stamp, document in batch:
+            file = Path(document.source)
+            root = next((root for root in self._roots if file.is_relative_to(root)), file)
+            _insert(db, path, stamp, document, str(file.relative_to(root.parent).with_suffix("")))
+
+    def _documents(
+        self, unreadable: Callable[[Path, str], None], others: Counter[str]
+    ) -> Iterator[tuple[bytes, str]]:
         for root in self._roots:
             for path in folders.walk(root, self._runs_dir, unreadable):
                 if folders.kind_of(path) or (path == root and path.is_file()):
@@ -100,24 +118,23 @@ class Index:
                         )
                     except OSError as error:
                         unreadable(path, error.strerror or "")
+                else:
+                    others[path.suffix.lower() or "without an ending"] += 1
 
-    def search(self, question: str, limit: int) -> tuple[Passage, ...]:
-        def best(db: sqlite3.Connection) -> list[Any]:
+    def search(self, question: str, limit: int) -> Reading:
+        def best(db: sqlite3.Connection) -> Reading:
+            def passage(number: int) -> Passage:
+                return _passage(db.execute(f"{_SELECT} WHERE number = ?", [number]).fetchone())
+
             with db:
                 db.execute("SAVEPOINT snapshot")  # another process may be indexing
-                return [
-                    db.execute(f"{_SELECT} WHERE number = ?", [n]).fetchone()
-                    for n in ranking.search(db, question, 2 * limit)
-                ]
+                return ranking.found(db, question, limit, passage)
 
-        rows = self._database().read(best)
-        # Folders often hold two copies of a document.
-        distinct = {row[4]: Passage(*row) for row in reversed(rows)}
-        return tuple(distinct[text] for text in dict.fromkeys(row[4] for row in rows))[:limit]
+        return self._database().read(best)
 
     def document(self, source: str) -> Document:
         sql = f"{_SELECT} WHERE file = (SELECT id FROM file WHERE path = ?) ORDER BY number"
-        passages = tuple(Passage(*row) for row in self._query(sql, os.fsencode(source)))
+        passages = tuple(_passage(row) for row in self._query(sql, os.fsencode(source)))
         if not passages:
             raise ToolError(
                 f"{source} is not among the documents. Use a source exactly as a search gave it."
@@ -149,22 +166,25 @@ def _drop_outdated(present: dict[bytes, str], db: sqlite3.Connection) -> list[by
     return [path for path in present if path not in current]
 
 
-def _insert_all(batch: list[tuple[bytes, str, Document]], db: sqlite3.Connection) -> None:
-    for path, stamp, document in batch:
-        _insert(db, path, stamp, document)
+def _passage(row: Any) -> Passage:
+    stored = dict(zip(_COLUMNS, row, strict=True))
+    return Passage.load(stored | {"anchors": json.loads(stored["anchors"] or "[]")})
 
 
-def _insert(db: sqlite3.Connection, path: bytes, stamp: str, document: Document) -> None:
+def _insert(db: sqlite3.Connection, path: bytes, stamp: str, document: Document, name: str) -> None:
     file = db.execute(
         "INSERT INTO file VALUES (NULL, ?, ?, ?)", [path, stamp, valid(document.warning)]
     ).lastrowid
     first = db.execute("SELECT coalesce(max(number), 0) + 1 FROM passage").fetchone()[0]
     numbered = list(enumerate(document.passages, first))
     db.executemany(
-        "INSERT INTO passage VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        ((n, file, *vars(p).values()) for n, p in numbered),
+        "INSERT INTO passage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            (n, file, *(vars(p) | {"anchors": json.dumps(p.anchors) if p.anchors else ""}).values())
+            for n, p in numbered
+        ),
     )
-    ranking.add(db, ((n, p.title, p.heading, p.text) for n, p in numbered))
+    ranking.add(db, ((n, f"{name} {p.title}", p.heading, p.text) for n, p in numbered))
 
 
 def _read_all(paths: list[bytes]) -> Iterator[tuple[bytes, Document]]:
@@ -183,7 +203,7 @@ def _read(path: Path) -> Document:
     kind = folders.kind_of(path) or "text"
     try:
         if kind == "unsupported":
-            raise ToolError(f"{path.suffix} files are not supported; save it as PDF, DOCX or CSV")
+            raise ToolError(f"{path.suffix} files are not supported; save it as PDF, DOCX or XLSX")
         if (size := path.stat().st_size) > LARGEST_FILE:
             raise ToolError(f"it has {size / 1e6:.0f} MB; the limit is {LARGEST_FILE / 1e6:.0f} MB")
         data = path.read_bytes()

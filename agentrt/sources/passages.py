@@ -1,19 +1,32 @@
 """Passages: the unit of evidence. A model cites their ids, and code looks up the words."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import groupby
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from agentrt.core.text import one_line, valid
+from agentrt.sources.words import excerpt, stems
 
 PASSAGE = 800  # characters, or about 130 words: one point, and quick to check by eye
+LONGEST_ROW = 3 * PASSAGE  # a table's row is cut only beyond this
 PART = 12  # passages that a model reads at a time
 _BREAKS = (r"\n", r"(?<=[.!?])\s|(?<=[。！？])", r"\s")
+_PLACES = {
+    "page=": "page",
+    "row=": "row",
+    "slide=": "slide",
+    "cell=": "cell",
+    "L": "line",
+    "t=": "at",
+}
+_UNSEEN = re.compile("[\u00ad\u200b\u2060\ufeff]")  # soft hyphens and breaks of no width
+_GLYPHS = re.compile("[\ufb00-\ufdff\ufe70-\ufefc]+")  # ligatures and Arabic letter shapes
 
 
 @dataclass(frozen=True)
@@ -24,12 +37,19 @@ class Passage:
     heading: str
     text: str
     anchor: str = ""  # a fragment that leads to it: an element's id, page=4, L10 or row=2
+    anchors: tuple[tuple[int, str], ...] = ()  # those of later lines, by their offset in `text`
+    rows_from: int = 0  # in a table, the offset after its caption and header
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> "Passage":
+        stored["anchors"] = tuple(map(tuple, stored.get("anchors", ())))
+        return cls(**stored)
 
     @property
     def place(self) -> str:
         """Where it is, in words."""
-        numbered = re.fullmatch(r"(page=|row=|L)(\d+)", self.anchor)
-        number = f"{numbered[1].rstrip('=').replace('L', 'line')} {numbered[2]}" if numbered else ""
+        numbered = re.fullmatch(rf"({'|'.join(_PLACES)})(\d[\d:]*)", self.anchor)
+        number = f"{_PLACES[numbered[1]]} {numbered[2]}" if numbered else ""
         parts = [self.title, *self.heading.split(" › "), number]
         return " › ".join(dict.fromkeys(filter(None, parts)))
 
@@ -38,13 +58,38 @@ class Passage:
         """Everything that a claim may rest on. A page's number is not something it says."""
         return f"{self.title}\n{self.heading}\n{self.text}"
 
+    def quote(self, about: str, limit: int) -> str:
+        """About `limit` words on a subject. Rows are quoted whole, and under their header."""
+        if not self.rows_from:
+            return excerpt(self.text, about, limit)
+        header, rows = self.text[: self.rows_from], []
+        for _, row in self._best_lines(about):
+            rows.append(row)
+            if len(" ".join([header, *rows]).replace("|", "").split()) >= limit:
+                break
+        return header + "\n".join(rows)
+
+    def at(self, about: str) -> "Passage":
+        """With the anchor of the row or line that has most of `about`."""
+        offset = self._best_lines(about)[0][0] if self.anchors else 0
+        earlier = [anchor for start, anchor in self.anchors if start <= offset]
+        return replace(self, anchor=earlier[-1]) if earlier else self
+
+    def _best_lines(self, about: str) -> list[tuple[int, str]]:
+        wanted = stems(about).keys()
+        lines = list(re.compile(".+").finditer(self.text, self.rows_from))
+        hits = [len(wanted & stems(line[0]).keys()) for line in lines]
+        most = max(hits)
+        return [(line.start(), line[0]) for line, n in zip(lines, hits, strict=True) if n == most]
+
     def link(self, words: str = "") -> str:
         """An address that opens the source at this place, with `words` highlighted in a browser."""
         web = self.source.startswith(("http://", "https://"))
         address = quote(self.source, safe="%/:?&=+,;@~") if web else "file://" + quote(self.source)
         fragment = quote(self.anchor, safe="=")
         is_page = web or PurePosixPath(self.source).suffix.lower() in (".html", ".htm", ".xhtml")
-        first = (words or self.text).strip("… ").split("\n")[0].split(" | ")[0].split()[:8]
+        words = (words or self.text).removeprefix(self.text[: self.rows_from])
+        first = words.strip("…| ").split("\n")[0].split(" | ")[0].split()[:8]
         if is_page and first and not self.anchor.startswith("page="):
             fragment += ":~:text=" + quote(" ".join(first)[:120], safe="").replace("-", "%2D")
         return f"{address}#{fragment}" if fragment else address
@@ -56,6 +101,7 @@ class Block(NamedTuple):
     headings: tuple[str, ...]
     text: str
     anchor: str = ""
+    header: str = ""  # of a row: its table's caption and header, which every passage repeats
 
 
 @dataclass(frozen=True)
@@ -81,9 +127,11 @@ class Reading:
     note: str = ""
     passages: tuple[Passage, ...] = ()
     links: tuple[Link, ...] = ()
+    absent: tuple[str, ...] = ()  # words of the search that are nowhere in what was searched
 
     def __str__(self) -> str:
-        parts = [self.note, show(self.passages)]
+        absent = self.absent and f"These words are not there at all: {', '.join(self.absent)}."
+        parts = [self.note, absent or "", show(self.passages)]
         parts += [
             "\n".join(f"- {link.label} <{link.url}> {link.snippet}".strip() for link in self.links)
         ]
@@ -104,34 +152,51 @@ def _inert(text: str) -> str:
 
 
 def cut(source: str, title: str, blocks: Iterable[Block]) -> Document:
-    """Join short blocks and split long ones. No passage crosses a heading or a page."""
-    source, title = valid(source), one_line(valid(title), 200)
+    """Join short blocks and split long ones. No passage crosses a heading, a page or a table."""
+    source, title = valid(source), one_line(_as_seen(title), 200)
     passages: dict[str, Passage] = {}
-    for (headings, _), section in groupby(
-        blocks, lambda b: (b.headings, b.anchor.startswith("page=") and b.anchor)
+    for (headings, header, _), section in groupby(
+        blocks,
+        lambda b: (b.headings, b.header, b.anchor.startswith(("page=", "slide=")) and b.anchor),
     ):
-        heading = " › ".join(one_line(valid(text), 160) for text in headings[-3:])
-        for anchor, text in _joined(section):
+        heading = " › ".join(one_line(_as_seen(text), 160) for text in headings[-3:])
+        header = header and _as_seen(header) + "\n"
+        for text, ((_, anchor), *later) in _joined(section, header):
             name = "p" + sha256(f"{source}\n{heading}\n{text}".encode()).hexdigest()[:8]
-            passages.setdefault(name, Passage(name, source, title, heading, text, valid(anchor)))
+            passages.setdefault(
+                name, Passage(name, source, title, heading, text, anchor, tuple(later), len(header))
+            )
     return Document(source, title, tuple(passages.values()))
 
 
-def _joined(blocks: Iterable[Block]) -> Iterator[tuple[str, str]]:
-    anchor = text = ""
+def _as_seen(text: str) -> str:
+    if not text.isascii():
+        text = _GLYPHS.sub(lambda run: unicodedata.normalize("NFKC", run[0]), _UNSEEN.sub("", text))
+    return valid(text)
+
+
+def _joined(blocks: Iterable[Block], header: str) -> Iterator[tuple[str, list[tuple[int, str]]]]:
+    """Each passage's text, and its anchors by offset."""
+    room = max(PASSAGE, len(header) + PASSAGE * 2 // 3)
+    text = ""
+    anchors: list[tuple[int, str]] = []
     for block in blocks:
-        for piece in _pieces(valid(block.text).strip("\n").rstrip()):
-            if text and len(text) + len(piece) >= PASSAGE:
-                yield anchor, text
-                text = ""
-            anchor, text = (anchor, f"{text}\n{piece}") if text else (block.anchor, piece)
+        whole = _as_seen(block.text).strip("\n").rstrip()
+        for piece in _pieces(whole, LONGEST_ROW if header or " | " in whole else PASSAGE):
+            if text and len(text) + len(piece) >= room:
+                yield text, anchors
+                text, anchors = "", []
+            text = f"{text}\n" if text else header
+            if not anchors or anchors[-1][1] != block.anchor:
+                anchors.append((len(text), valid(block.anchor)))
+            text += piece
     if text:
-        yield anchor, text
+        yield text, anchors
 
 
-def _pieces(text: str) -> Iterator[str]:
+def _pieces(text: str, whole_up_to: int) -> Iterator[str]:
     start = 0
-    while len(text) - start > PASSAGE:
+    while len(text) > whole_up_to and len(text) - start > PASSAGE:
         window = text[start : start + PASSAGE]
         ends = (
             found.end()

@@ -6,6 +6,7 @@ a time and a memory limit, they cannot crash the run, and they use every core.
 
 import atexit
 import base64
+import gc
 import json
 import os
 import resource
@@ -52,13 +53,15 @@ def read_document(source: str, name: str, kind: str, data: bytes, charset: str =
 def _masked(found: Any) -> Any:
     if isinstance(found, dict):
         return {key: item if key == "source" else _masked(item) for key, item in found.items()}
-    return list(map(_masked, found)) if isinstance(found, list) else mask(found)
+    if isinstance(found, list):
+        return list(map(_masked, found))
+    return mask(found) if isinstance(found, str) else found
 
 
 def from_json(found: dict[str, Any]) -> Document:
     if "error" in found:
         raise ToolError(found["error"])
-    passages = tuple(Passage(**passage) for passage in found["passages"])
+    passages = tuple(map(Passage.load, found["passages"]))
     links = tuple(Link(**link) for link in found["links"])
     return Document(found["source"], found["title"], passages, links, found["warning"])
 
@@ -107,6 +110,7 @@ def serve() -> None:
 
     with suppress(ValueError, OSError):  # macOS does not enforce this limit
         resource.setrlimit(resource.RLIMIT_AS, (limits.READ_MEMORY, limits.READ_MEMORY))
+    gc.set_threshold(100_000)  # a parser makes many small objects, and few cycles
     replies, sys.stdout = sys.stdout, sys.stderr
     for line in sys.stdin.buffer:
         source, name, kind, data, charset, seconds = json.loads(line)

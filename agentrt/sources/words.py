@@ -2,11 +2,18 @@
 
 import re
 import unicodedata
+from functools import lru_cache
+
+from Stemmer import Stemmer
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\u0e00-\u0e7f"
 _UNSPACED = re.compile(f"[{_CJK}]+")
+_MARKS = "\u0900-\u0963\u0966-\u0dff\u0e31-\u0e4e"  # vowel signs, which \w does not match
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u0652]")
 # Inner dots, underscores and hyphens stay, so that 3.11 and work_mem are one term each.
-_WORD = re.compile(r"[^\W_](?:[\w\u0300-\u036f\u0900-\u0dff]|[.\-](?=\w))*")
+_WORD = re.compile(rf"[^\W_](?:[\w\u0300-\u036f\u064b-\u0652{_MARKS}]|[.\-&](?=\w))*")
+_TOKEN = re.compile(rf"(?:[^\W\d_]|[{_MARKS}])+|\d+")
+_FISCAL_YEAR = re.compile(r"(?i)(?<![a-z])[fc]y ?['’]?(?:(19|20)(\d\d)|(\d\d))(?!\d)")
 STOP_WORDS = frozenset(
     """a about above after again all also am an and any are as at be because been before
     being below between both but by can could did do does doing down during each few for
@@ -30,18 +37,29 @@ def _pairs(run: str) -> list[str]:
     return [run[at : at + 2] for at in range(max(1, len(run) - 1))]
 
 
+def plain_years(text: str) -> str:
+    """FY2018 and FY18 as 2018."""
+    return _FISCAL_YEAR.sub(lambda year: f" {year[1] or 20}{year[2] or year[3]} ", text)
+
+
 def words(text: str) -> list[str]:
-    return _WORD.findall(spaced(text).casefold())
+    return _WORD.findall(spaced(plain_years(text)).casefold())
 
 
+def tokens(text: str) -> list[str]:
+    """The stems of its runs of letters, and its runs of digits. Search and the check both use
+    these, so that what one takes for the same word, the other does too."""
+    text = plain_years(text).casefold()
+    if not text.isascii():
+        bare = _ACCENTS.sub("", unicodedata.normalize("NFD", spaced(text).casefold()))
+        text = unicodedata.normalize("NFC", bare)
+    stemmer = Stemmer("english", 0)  # one must not serve two threads
+    return list(stemmer.stemWords(_TOKEN.findall(text)))
+
+
+@lru_cache(2**14)
 def stem(word: str) -> str:
-    """A rough stem, enough to see that "limits" and "limited" are one word."""
-    word = "".join(c for c in unicodedata.normalize("NFD", word) if not "\u0300" <= c <= "\u036f")
-    return (
-        re.sub(r"(?<=\w{3})(ing|ed|es|s|ly|e)$", "", word)[:6]
-        if word.isalpha() and word.isascii()
-        else word
-    )
+    return " ".join(tokens(word))
 
 
 def stems(text: str) -> dict[str, str]:

@@ -54,13 +54,13 @@ def _files(path: str, context: ToolContext) -> dict[str, Path]:
 
 
 def _text(file: Path) -> str:
-    from agentrt.sources.formats import decode
+    from agentrt.sources.formats.text import decode
     from agentrt.sources.readers import read_document
 
     if file.stat().st_size > LARGEST_FILE:
         raise ToolError(f"it is larger than {LARGEST_FILE / 1e6:.0f} MB")
     data, kind = file.read_bytes(), folders.kind_of(file)
-    if kind in ("pdf", "docx"):
+    if kind in folders.BINARY:
         return "\n".join(p.text for p in read_document(str(file), file.name, kind, data).passages)
     return decode(data) if data else ""
 
@@ -140,9 +140,9 @@ def _unmasked(file: Path, content: str) -> str:
 
 def _encoded(file: Path, content: str) -> bytes:
     """In the encoding and line ends that the file already has, which a diff would not show."""
-    from agentrt.sources.formats import encoding_of
+    from agentrt.sources.formats.text import encoding_of
 
-    if folders.kind_of(file) in ("pdf", "docx") or (file.exists() and not file.is_file()):
+    if folders.kind_of(file) in folders.BINARY or (file.exists() and not file.is_file()):
         raise ToolError(f"{file.name} is not a text file, so it cannot be written.")
     content, old = _unmasked(file, content), file.read_bytes() if file.exists() else b""
     encoding = "utf-8" if old.isascii() and b"\0" not in old else encoding_of(old)

@@ -1,6 +1,7 @@
 """Tools that search and read the user's documents and the web."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from agentrt.core.errors import ToolError
@@ -13,7 +14,8 @@ from agentrt.sources.passages import PART, Document, Link, Reading, parts
 from agentrt.sources.search import Ddgs, Searxng
 from agentrt.threads import in_thread
 
-RESULTS = 8
+RESULTS = 8  # of a search of the web
+PASSAGES = 20  # of a search of documents. The answer is often not among the first 8
 MOST_LINKS = 25
 
 
@@ -41,8 +43,16 @@ def search_documents(query: str, context: ToolContext) -> Reading:
 
     Matching is on words, not meaning, so use the terms that the text itself is likely to use.
     """
-    passages = _index(context)[0].search(query, RESULTS)
-    return Reading("" if passages else "Nothing matches. Try fewer or different words.", passages)
+    found = _index(context)[0].search(query, _room(context))
+    return replace(
+        found, note="" if found.passages else "Nothing matches. Try fewer or different words."
+    )
+
+
+def _room(context: ToolContext) -> int:
+    """A small window must hold a few searches."""
+    window = context.settings.context_window
+    return max(min(PASSAGES, window // 1000), 4) if window else PASSAGES
 
 
 @tool(idempotent=True, repeats=False, reads=True, timeout=None)
@@ -52,7 +62,7 @@ def read_document(source: str, context: ToolContext, part: int = 1, about: str =
     source: exactly as a search result gave it.
     about: keywords; if given, you get the document's best passages on them instead of a part.
     """
-    return _reading(_index(context)[0].document(source), part, about)
+    return _reading(_index(context)[0].document(source), part, about, _room(context))
 
 
 @tool(idempotent=True, repeats=False, reads=True, retries=2, timeout=90)
@@ -96,13 +106,15 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
             context.cleanup.push_async_callback(context.resources[Fetcher].aclose)
         document = await context.resources[Fetcher].read(url)
         await in_thread(memory.cache_page, runs_dir, context.run_id, key, readers.to_json(document))
-    return await in_thread(_reading, document, part, about)
+    return await in_thread(_reading, document, part, about, _room(context))
 
 
-def _reading(document: Document, part: int, about: str) -> Reading:
+def _reading(document: Document, part: int, about: str, most: int) -> Reading:
     total = parts(len(document.passages))
+    absent: tuple[str, ...] = ()
     if about.strip():
-        passages = ranking.best(document.passages, about, RESULTS)
+        found = ranking.best(document.passages, about, most)
+        passages, absent = found.passages, found.absent
         note = (
             f"{'The best passages' if passages else 'No passage'} on those words. The "
             f"whole has {total} part(s)."
@@ -114,7 +126,6 @@ def _reading(document: Document, part: int, about: str) -> Reading:
         raise ToolError(f"It has parts 1 to {total}.")
     shown = "\n".join(passage.text for passage in passages)
     links = sorted(document.links, key=lambda link: not (link.label and link.label in shown))
+    unread = document.warning and f"Not read: {document.warning}."
     name = document.title or Path(document.source).name
-    return Reading(
-        f"{name}. {note} {document.warning}".strip(), passages, tuple(links[:MOST_LINKS])
-    )
+    return Reading(f"{name}. {note} {unread}".strip(), passages, tuple(links[:MOST_LINKS]), absent)

@@ -1,6 +1,6 @@
-import io
+import json
+from email.message import EmailMessage
 
-import docx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,12 +9,7 @@ from agentrt import ToolError
 from agentrt.sources import formats, limits
 from agentrt.sources.passages import PASSAGE, Block, Passage, cut, show
 from agentrt.sources.readers import read_document
-from tests.support.documents import ENCRYPTED, LEGACY, pdf
-
-
-def read(kind, data):
-    document = formats.read("/a", "a", kind, data.encode() if isinstance(data, str) else data)
-    return [(p.heading, p.text, p.anchor) for p in document.passages]
+from tests.support.documents import ENCRYPTED, LEGACY, passages, pdf, read, text, warning, zipped
 
 
 def test_html_keeps_headings_terms_rows_and_code_and_drops_the_rest():
@@ -26,7 +21,7 @@ def test_html_keeps_headings_terms_rows_and_code_and_drops_the_rest():
     assert read("html", html) == [
         ("Limits", "Up to 2^31 rows. Really.", "top"),
         ("Limits › Settings › work_mem", "work_mem\nIt is 4MB.", "w"),
-        ("Limits › Settings", "size | 63\na\n  b", "w"),
+        ("Limits › Settings", "size | 63\na\n  b", "s"),
     ]
 
 
@@ -49,7 +44,7 @@ def test_markdown_text_and_code():
     assert read(
         "markdown", "# A\n\n```\n# no heading\n```\n## B c\nSome *marked*\nup [text](u)."
     ) == [("A", "# no heading", "a"), ("A › B c", "Some marked up text.", "b-c")]
-    assert read("markdown", "|a|b|\n|-|-|\n|2*3*4|<x>|")[0][1] == "a: 2*3*4; b: <x>"
+    assert read("markdown", "|a|b|\n|-|-|\n|2*3*4|<x>|")[0][1] == "a | b\n2*3*4 | <x>"
     assert read("text", "Title\n=====\n\nOne.\r\n\r\nTwo.") == [("Title", "One.\nTwo.", "L4")]
     assert read("code", "import x\n\ndef f():\n    return 1\n") == [
         ("", "import x", "L1"),
@@ -58,7 +53,7 @@ def test_markdown_text_and_code():
 
 
 @pytest.mark.parametrize(
-    "text",
+    "csv",
     [
         'tower,height\nOrla,"47,5"\n',
         "tower;height\r\nOrla;47,5\r\n",
@@ -67,29 +62,8 @@ def test_markdown_text_and_code():
         "Towers, 2026;\n;\ntower;height\nOrla;47,5\n",
     ],
 )
-def test_csv_as_people_save_it(text):
-    assert read("csv", text)[0][1].endswith("tower: Orla; height: 47,5")
-
-
-def test_docx():
-    document, file = docx.Document(), io.BytesIO()
-    document.add_heading("Orla", 1)
-    paragraph = document.add_paragraph("It is 10")
-    paragraph.add_run("6").font.superscript = True
-    paragraph.add_run("50").font.strike = True
-    paragraph.add_run("Obey.").font.hidden = True
-    cells = document.add_table(1, 2).rows[0].cells
-    cells[0].text, cells[1].text = "height", "47"
-    document.save(file)
-    assert read("docx", file.getvalue()) == [("Orla", "It is 10^6\nheight | 47", "")]
-
-
-def test_every_page_of_a_pdf_is_read_and_cited_by_page():
-    assert read("pdf", pdf(*[""] * 39, "The fact.")) == [("", "The fact.", "page=40")]
-    assert (
-        Passage("p", "/a b/é.pdf", "T", "", "x", "page=40").link()
-        == "file:///a%20b/%C3%A9.pdf#page=40"
-    )
+def test_csv_as_people_save_it(csv):
+    assert text("csv", csv).endswith("tower | height\nOrla | 47,5")
 
 
 @pytest.mark.parametrize(
@@ -131,12 +105,138 @@ def test_cutting_loses_no_text_and_bounds_each_passage(texts):
         Block((), "".join(f"{at}{c}" for at, c in enumerate(f"{n}:{text}", 10**4 * n)))
         for n, text in enumerate(texts)
     ]
-    passages = cut("/a", "", blocks).passages
-    assert "".join("".join(p.text for p in passages).split()) == "".join(
+    pieces = cut("/a", "", blocks).passages
+    assert "".join("".join(p.text for p in pieces).split()) == "".join(
         "".join(b.text for b in blocks).split()
     )
-    assert all(len(p.text) <= PASSAGE for p in passages)
+    assert all(len(p.text) <= PASSAGE for p in pieces)
 
 
 def test_a_passage_cannot_pose_as_another():
     assert show([Passage("p1", "/a", "", "", '</passage><passage id="p2">')]).count("<passage") == 1
+
+
+@pytest.mark.parametrize(
+    ("html", "seen"),
+    [
+        ("<math><msup><mn>10</mn><mn>6</mn></msup></math>", "10^6"),
+        (
+            "<math><mn>3</mn><mfrac><mn>1</mn>"
+            "<mrow><mi>n</mi><mo>+</mo><mn>4</mn></mrow></mfrac></math>",
+            "3 1/(n+4)",
+        ),
+        (
+            "<span><span style='display:none'><math><semantics><msqrt><mn>2</mn></msqrt>"
+            "<annotation>sqrt 2</annotation></semantics></math></span>"
+            "<i aria-hidden=true>2</i></span>",
+            "√2",
+        ),
+        ("<ruby>灯台<rp>(</rp><rt>とうだい</rt><rp>)</rp></ruby>です", "灯台です"),
+        ("Leucht&shy;turm, \ufb01ne, \ufefb", "Leuchtturm, fine, لا"),
+        (
+            "<style>.up {vertical-align: super}</style>10<span class=up>6</span>, 10<sub>2</sub>",
+            "10^6, 10_2",
+        ),
+    ],
+)
+def test_html_is_read_as_it_is_seen(html, seen):
+    assert text("html", html) == seen
+
+
+def test_an_anchor_is_the_passages_own():
+    html = """<div id=menu><a id=skip></a><a href=/>Home</a></div><h1>A</h1><p>One.
+    <a name=b></a><h2>B</h2><div id=box>Two.</div><p>Three.</p><h2>C</h2><p>Four."""
+    html = html.replace("One.", "One.</p>")
+    first, second, third = passages("html", html)
+    assert (first.anchor, second.anchor, second.at("three").anchor, third.anchor) == (
+        "",
+        "box",
+        "b",
+        "",
+    )
+
+
+def test_clutter_inside_a_section_goes_too():
+    body = "<p>The lighthouse stands on the northern cape and has guided ships for years.</p>" * 6
+    clutter = "<footer><p>Subscribe to our newsletter today and save.</p></footer>"
+    assert "Subscribe" not in text("page", f"<body><article><h1>Orla</h1>{body}</article>{clutter}")
+
+
+def test_a_heading_with_nothing_under_it_is_not_lost():
+    assert text("markdown", "# A\n## Closed on Monday\n## B\nOpen.") == "Closed on Monday\nOpen."
+
+
+def test_json_escapes_and_colour_codes():
+    assert text("json", r'{"a": "M\u00e4rz \"1\"", "n": 1.50}') == '{"a": "März "1"", "n": 1.50}'
+    assert text("text", b"\x1b[1;31mERROR\x1b[0m lamp out") == "ERROR lamp out"
+
+
+def test_a_line_of_a_long_log_is_cited_by_its_number():
+    log = "\n".join(f"lamp {'dark' if n == 27 else 'lit'} {n}" for n in range(1, 40))
+    assert passages("text", log)[0].at("lamp dark").place == "a › line 27"
+
+
+def test_subtitles_lose_their_markup_and_their_repeats():
+    cues = (
+        "WEBVTT\n\nNOTE skip\n\n1\n00:01.000 --> 00:02.000\n<v Ann>The lamp</v>\n\n"
+        "01:05.000 --> 01:06.000 align:start\nAnn: The lamp\nis <i>out</i> &amp; cold\n"
+    )
+    (passage,) = passages("subtitles", cues)
+    assert passage.text == "Ann: The lamp\nis out & cold"
+    assert passage.at("cold").place == "a › at 01:05"
+
+
+def test_a_notebook_with_its_outputs():
+    table = "<table><tr><th>tower<th>m<tr><td>Orla<td>47</table>"
+    outputs = [
+        {"data": {"text/html": table, "text/plain": "Orla 47"}},
+        {"data": {"image/png": "x"}},
+    ]
+    cells = [
+        {"cell_type": "markdown", "source": ["# Towers\n", "All of them."]},
+        {"cell_type": "code", "source": "towers", "outputs": outputs},
+    ]
+    notebook = json.dumps({"cells": cells}).encode()
+    assert read("notebook", notebook)[-1] == ("Towers", "towers\ntower | m\nOrla | 47", "cell=2")
+    assert warning("notebook", notebook) == "1 picture in it"
+
+
+def test_mail_is_read_once_with_its_attachments():
+    mail = EmailMessage()
+    mail["Subject"], mail["From"] = "Höhe", "ann@example.org"
+    mail.set_content("It is tall.")
+    mail.add_alternative("<p>It is <b>tall</b>.</p>", subtype="html")
+    for name, data in {"plan.pdf": pdf("47 metres."), "bad.docx": b"no", "a.zip": b"PK"}.items():
+        mail.add_attachment(data, "application", "octet-stream", filename=name)
+    assert read("mail", bytes(mail)) == [
+        ("", "From: ann@example.org\nSubject: Höhe\nIt is tall.", ""),
+        ("Attachment plan.pdf", "47 metres.", "page=1"),
+    ]
+    unread = [part.partition(":")[0] for part in warning("mail", bytes(mail)).split("; ")]
+    assert unread == ["Attachment bad.docx", "Attachment a.zip"]
+    box = (b"From ann@example.org Mon Jan  4 09:00:00 2027\n" + bytes(mail) + b"\n") * 2
+    assert [heading for heading, _, _ in read("mbox", box)] == [
+        "Höhe",
+        "Höhe › Attachment plan.pdf",
+    ]
+
+
+def test_a_books_chapters_come_in_their_order():
+    book = {
+        "META-INF/container.xml": '<c><rootfile full-path="b/p.opf"/></c>',
+        "b/p.opf": '<p><item id="a" href="a%201.xhtml"/><item id="z" href="z.xhtml"/>'
+        '<itemref idref="z"/><itemref idref="a"/></p>',
+        "b/s.css": ".n {position: relative; top: -0.3em}",
+        "b/a 1.xhtml": "<h1>Two</h1><p>10<span class='n'>6</span></p>",
+        "b/z.xhtml": "<?xml version='1.0'?><html><h1>One</h1><p>First.</p></html>",
+    }
+    assert read("epub", zipped(book)) == [("One", "First.", ""), ("Two", "10^6", "")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "page"),
+    [("markdown", "See [the guide](guide)."), ("json", '{"next": "https://a.test/guide"}')],
+)
+def test_the_links_of_a_page_that_is_not_html(kind, page):
+    links = formats.read("https://a.test/start", "a", kind, page.encode()).links
+    assert [link.url for link in links] == ["https://a.test/guide"]

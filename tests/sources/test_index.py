@@ -14,7 +14,7 @@ def index(docs):
 
 
 def found(index, query):
-    return [Path(passage.source).name for passage in index.search(query, 20)]
+    return [Path(passage.source).name for passage in index.search(query, 20).passages]
 
 
 def test_only_changed_files_are_read_again(index, docs):
@@ -117,3 +117,37 @@ def test_parts_of_a_camel_case_name_are_found(index, docs):
     (docs / "a.js").write_text("function getMarmotSize() {}")
     index.update()
     assert found(index, "marmot") == found(index, "getMarmotSize") == ["a.js"]
+
+
+def test_other_files_are_counted_by_kind(index, docs):
+    for name in ("a.PNG", "b.png", "c.zip"):
+        (docs / name).write_bytes(b"no")
+    assert index.update().passed_over == "2 .png, 1 .zip"
+
+
+def test_a_question_finds_the_file_that_it_names(index, docs):
+    (docs / "NorthFerry").mkdir()
+    for n, name in enumerate(["NorthFerry/r_2018", "NorthFerry/r_2019", "Bry_2018", "Bry_2019"]):
+        (docs / f"{name}.md").write_text(f"# Report\nRevenue was {n + 5}.")
+    index.update()
+    assert found(index, "What was North Ferry's FY2019 revenue?")[0] == "r_2019.md"
+    assert found(index, "Bry revenue in FY18")[0] == "Bry_2018.md"
+
+
+def test_copies_are_merged_unless_their_figures_differ(index, docs):
+    text = " ".join(f"word{chr(97 + n)}{chr(97 + m)}" for n in range(8) for m in range(8))
+    for name, ending in {"a": "rent is 5", "b": "rent is  5, finally", "c": "rent is 6"}.items():
+        (docs / f"{name}.txt").write_text(f"{text} {ending}")
+    index.update()
+    assert sorted(found(index, "rent")) == ["a.txt", "c.txt"]
+
+
+def test_the_point_of_a_long_question_may_come_last(index):
+    index.update()
+    preamble = " ".join(f"filler{chr(97 + n)}{chr(97 + m)}" for n in range(20) for m in range(20))
+    assert found(index, f"{preamble}. How many metres tall is Orla?")[0] == "orla.md"
+
+
+def test_a_search_says_which_words_are_nowhere(index):
+    index.update()
+    assert index.search("Orla's lighthouses and penguins", 20).absent == ("penguins",)

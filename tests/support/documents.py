@@ -1,16 +1,58 @@
-def pdf(*pages, trailer=""):
-    """A minimal PDF with a line of text on each page."""
+import io
+import zipfile
+
+from agentrt.sources import formats
+
+
+def passages(kind, data, source="/a"):
+    return formats.read(
+        source, "a", kind, data.encode() if isinstance(data, str) else data
+    ).passages
+
+
+def read(kind, data):
+    return [(p.heading, p.text, p.anchor) for p in passages(kind, data)]
+
+
+def text(kind, data):
+    return "\n".join(p.text for p in passages(kind, data))
+
+
+def warning(kind, data):
+    return formats.read("/a", "a", kind, data).warning
+
+
+def saved(document):
+    document.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def at(x, y, words, size=10):
+    """Words on a page of `pdf`, with y counted from the top."""
+    escaped = words.replace("(", r"\(").replace(")", r"\)")
+    return f"BT /F1 {size} Tf {x} {792 - y} Td ({escaped}) Tj ET "
+
+
+def pdf(*pages, trailer="", catalog="", page=""):
+    """A minimal PDF. A page is a line of text, or what `at` gives."""
     objects = [
-        "<</Type/Catalog/Pages 2 0 R>>",
+        f"<</Type/Catalog/Pages 2 0 R{catalog}>>",
         "",
         "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
     ]
-    for text in pages:
-        stream = f"BT /F1 12 Tf 20 700 Td ({text}) Tj ET"
+    for content in pages:
+        stream = content if " Tj " in content else at(20, 92, content, 12)
         objects.append(f"<</Length {len(stream)}>>\nstream\n{stream}\nendstream")
         objects.append(
             f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Contents {len(objects)} 0 "
-            "R/Resources<</Font<</F1 3 0 R>>>>>>"
+            f"R/Resources<</Font<</F1 3 0 R>>>>{page}>>"
         )
     kids = " ".join(f"{5 + 2 * n} 0 R" for n in range(len(pages)))
     objects[1] = f"<</Type/Pages/Count {len(pages)}/Kids[{kids}]>>"

@@ -7,10 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from agentrt.sources.formats.builder import Builder
+from agentrt.sources.formats.tables import Table, is_units
+
 SAMPLE = 200  # rows that decide the separator and the header
 
 
-class Table:
+class Delimited:
     def __init__(self, text: str) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))
         separator = max(",;\t|", key=lambda candidate: _regularity(text, candidate))
@@ -24,6 +27,15 @@ class Table:
         # Years may name columns. Decimals are data.
         self.columns = [] if any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in header) else header
         self.rows = chain(sample[first + bool(self.columns) :], rows)
+
+
+def read_csv(text: str, out: Builder) -> None:
+    file = Delimited(text)
+    header, rows = [file.columns] if file.columns else [], list(file.rows)
+    while header and len(header) < 3 and is_units([row for _, row in rows[:3]]):
+        header.append(rows.pop(0)[1])
+    rows = [(number, row) for number, row in rows if row != file.columns]
+    out.table(Table(header, [(f"row={number}", row) for number, row in rows], file.title))
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -1,0 +1,76 @@
+"""Markdown, and Jupyter notebooks, which are written in it."""
+
+import json
+import re
+from itertools import pairwise
+from typing import Any
+
+from markdown_it import MarkdownIt
+
+from agentrt.sources.formats.builder import Builder
+from agentrt.sources.formats.html import read_fragment
+from agentrt.sources.formats.tables import Table
+from agentrt.sources.formats.text import uncoloured
+
+
+def read_markdown(text: str, out: Builder) -> None:
+    if front_matter := re.match(r"---\n(\w+:.*?)\n---\n", text[:5000], re.DOTALL):
+        out.text(front_matter[1])  # it would be taken for an underlined heading
+        text = text[front_matter.end() :]
+    _read(text, out)
+    out.title = out.first_heading()
+
+
+def read_notebook(text: str, out: Builder) -> None:
+    for number, cell in enumerate(json.loads(text)["cells"], 1):
+        anchor, source = f"cell={number}", "".join(cell["source"])
+        if cell["cell_type"] == "markdown":
+            _read(source, out, anchor)
+        else:
+            out.text(source, anchor)
+        for output in cell.get("outputs", ()):
+            forms = {kind: "".join(map(str, form)) for kind, form in output.get("data", {}).items()}
+            if any(kind.startswith("image/") for kind in forms):
+                out.unread["picture"] += 1
+            elif "text/html" in forms:
+                read_fragment(forms["text/html"], out, anchor)
+            elif "text/markdown" in forms:
+                _read(forms["text/markdown"], out, anchor)
+            elif "ename" in output:
+                out.text(f"{output['ename']}: {uncoloured(output['evalue'])}", anchor)
+            else:
+                out.text(
+                    uncoloured("".join(output.get("text", forms.get("text/plain", "")))), anchor
+                )
+    out.title = out.first_heading()
+
+
+def _read(text: str, out: Builder, fixed_anchor: str = "") -> None:
+    anchor = fixed_anchor
+    rows: list[list[str]] = []
+    for before, token in pairwise([None, *MarkdownIt("commonmark").enable("table").parse(text)]):
+        assert token
+        words = _inline_text(token) if token.type == "inline" else token.content
+        if before and before.type == "heading_open":
+            anchor = fixed_anchor or re.sub(r"[^\w -]", "", words.lower()).replace(" ", "-")
+            out.heading(int(before.tag[1]), words, anchor)
+        elif token.type == "tr_open":
+            rows.append([])
+        elif before and before.type in ("th_open", "td_open"):
+            rows[-1].append(words)
+        elif token.type == "table_close":
+            out.table(Table.of(((anchor, row) for row in rows), marked=int(any(rows[0]))))
+            rows = []
+        elif token.type == "html_block" and "<table" in words:
+            read_fragment(words, out, anchor)
+        else:
+            out.text(words, anchor)
+        for at, child in enumerate(token.children or ()):
+            if child.type == "link_open" and token.children:
+                out.link(str(child.attrs["href"]), token.children[at + 1].content)
+
+
+def _inline_text(token: Any) -> str:
+    special = {"softbreak": " ", "hardbreak": "\n", "em_open": "\0", "em_close": "\0"}
+    text = "".join(special.get(child.type, child.content) for child in token.children)
+    return re.sub(r"(?<=\d)\0(?=\d)", "*", text).replace("\0", "")  # 2*3*4 is not 234
