@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from agentrt.agents.agent import Agent as Agent
     from agentrt.agents.assistant import assistant as assistant
     from agentrt.agents.research import research as research
-    from agentrt.agents.research.checking import check_claim as check_claim
+    from agentrt.agents.research.citations.check import check_claim as check_claim
     from agentrt.core.context import Context as Context
     from agentrt.core.errors import AgentrtError as AgentrtError
     from agentrt.core.errors import Denied as Denied
@@ -31,7 +31,7 @@ _HOMES = {
     "agents.agent": "Agent",
     "agents.assistant": "assistant",
     "agents.research": "research",
-    "agents.research.checking": "check_claim",
+    "agents.research.citations.check": "check_claim",
     "core.context": "Context",
     "core.errors": "AgentrtError Denied InDoubt ModelError ToolError",
     "core.graph": "DONE",

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from agentrt.core.errors import ToolError, UsageError
-from agentrt.sources.formats import decode
+from agentrt.sources.formats.delimited import Delimited
+from agentrt.sources.formats.text import decode
 from agentrt.sources.limits import LARGEST_FILE
-from agentrt.sources.tables import Table
 
 MOST_CASES = 100_000
 
@@ -55,7 +55,7 @@ def _json_rows(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _csv_rows(text: str) -> Iterator[tuple[int, Any]]:
-    table = Table(text)
+    table = Delimited(text)
     return (
         (number, dict(zip(table.columns, row, strict=False)))
         for number, row in table.rows

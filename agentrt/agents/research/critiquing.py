@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrt.agents.research import guided, prompts
-from agentrt.agents.research.checking import Check, check_claim
+from agentrt.agents.research.citations.check import Check, check_claim
+from agentrt.agents.research.citations.support import unconfirmed
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import (
     MOST_REVISIONS,
@@ -66,9 +67,7 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         for judgement in sorted(found.judgements, key=lambda j: not j.supported):  # "no" wins
             if 1 <= judgement.claim <= len(some):
                 claim = some[judgement.claim - 1]
-                verdicts[claim] = Verdict(
-                    claim, "supported" if judgement.supported else "unsupported", judgement.reason
-                )
+                verdicts[claim] = _verdict(claim, judgement, state)
         return found.gaps
 
     reviews = (
@@ -90,7 +89,8 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         more := gaps[: room_for_tasks(ctx.settings, len(state.plan))]
     ):
         return "tasking", replace(state, plan=more)
-    if (failures or not claims) and state.revisions < MOST_REVISIONS and not state.short:
+    repairable = not claims or any(verdict.needs_repair for verdict in state.critique)
+    if repairable and state.revisions < MOST_REVISIONS and not state.short:
         return "writing", replace(state, revisions=state.revisions + 1)
     if failures == len(claims):
         if not (state.short or state.quotes_only):
@@ -109,9 +109,17 @@ def _check(claim: Claim, state: AgentState) -> Check:
     if unknown := set(claim.passages) - {passage.id for passage in evidence}:
         return Check(vetoes=(f"no stored passage has the id {', '.join(sorted(unknown))}",))
     if state.quotes_only:
-        exact = any(claim.text in passage.text for passage in evidence)
+        exact = any(all(line in p.text for line in claim.text.split("\n")) for p in evidence)
         return Check(vetoes=() if exact else ("these are not the passage's words",))
     return check_claim(claim.text, evidence)
+
+
+def _verdict(claim: Claim, judgement: Judgement, state: AgentState) -> Verdict:
+    if not judgement.supported:
+        return Verdict(claim, "unsupported", judgement.reason)
+    if reason := unconfirmed(claim.text, state.question, state.evidence(claim)):
+        return Verdict(claim, "unconfirmed", reason)
+    return Verdict(claim, "supported", judgement.reason)
 
 
 def _request(state: AgentState, claims: Sequence[Claim], checks: dict[Claim, Check]) -> str:

@@ -12,14 +12,12 @@ from typing import Any, Literal
 from pydantic import Field, create_model
 
 from agentrt.agents.research import prompts, quoting
-from agentrt.agents.research.checking import check_claim
 from agentrt.agents.research.state import AgentState, Claim, Draft, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import Unusable
 from agentrt.core.text import one_line
 from agentrt.sources import ranking
 from agentrt.sources.passages import Passage, show
-from agentrt.sources.words import stems
 
 MOST_PASSAGES = 8
 MOST_CITED = 3
@@ -40,7 +38,7 @@ async def research(
     """The finding, the passages that were read, and what went wrong."""
     # A small model's keywords are often poorer than the question's own words.
     queries = list(dict.fromkeys((task.question, task.search)))
-    passages, trouble = await quoting.find_passages(queries, ctx)
+    passages, trouble, _ = await quoting.find_passages(queries, ctx)
     found = await _answer(task.question, passages, ctx, keep) if passages else ()
     return found, passages, trouble
 
@@ -58,7 +56,9 @@ async def _answer(
 ) -> tuple[Claim, ...]:
     """One claim, or none if the passages do not answer the question."""
     if len(passages) > MOST_PASSAGES:
-        passages = ranking.best(passages, question, MOST_PASSAGES) or passages[:MOST_PASSAGES]
+        passages = (
+            ranking.best(passages, question, MOST_PASSAGES).passages or passages[:MOST_PASSAGES]
+        )
     ids: Any = Literal[tuple(passage.id for passage in passages)]
     form: Any = create_model(
         "Answer",
@@ -74,14 +74,4 @@ async def _answer(
     )
     text = given.answer_sentence.strip()
     cited = [passage for passage in passages if passage.id in given.passage_ids]
-    return (Claim(text, _needed(text, cited)),) if text and cited else ()
-
-
-def _needed(text: str, cited: list[Passage]) -> tuple[str, ...]:
-    """A small model cites as many passages as it may. Drop those that add none of its words."""
-    words = {passage: stems(text).keys() & stems(passage.context).keys() for passage in cited}
-    kept: list[Passage] = []
-    for passage in sorted(cited, key=lambda passage: -len(words[passage])):
-        if words[passage].difference(*(words[other] for other in kept)):
-            kept.append(passage)
-    return tuple(passage.id for passage in (cited if check_claim(text, kept).vetoes else kept))
+    return (Claim(text, tuple(passage.id for passage in cited)),) if text and cited else ()

@@ -12,6 +12,7 @@ from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ModelError, OverBudget
 from agentrt.core.settings import NO_MODEL
 from agentrt.core.text import count, one_line
+from agentrt.sources.index import Indexed
 from agentrt.tools import memory, reading
 
 KEEP = 0.6  # of the budget; on a very tight one, the question itself is the plan
@@ -36,12 +37,10 @@ async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         indexed = await ctx.call(reading.index_documents)
         while not indexed.passages and not ctx.settings.web:
             await ctx.halt(
-                " ".join(["No readable document was found in --docs.", *indexed.problems[:5]])
+                " ".join(["No readable document was found in --docs.", *_unread(indexed)[:5]])
             )
             indexed = await ctx.call(reading.index_documents)
-        state = replace(
-            state, missing=tuple(f"Could not be read: {problem}." for problem in indexed.problems)
-        )
+        state = replace(state, missing=_unread(indexed))
         sources.append(f"the user's own documents ({count(indexed.files, 'file')})")
     request = prompts.joined(
         prompts.brief(state),
@@ -59,6 +58,12 @@ async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
             )
             plan = await _plan(state, request, ctx)
     return "tasking", replace(state, plan=plan)
+
+
+def _unread(indexed: Indexed) -> tuple[str, ...]:
+    passed_over = f"Files of other kinds were passed over: {indexed.passed_over}."
+    unread = (f"Could not be read: {problem}." for problem in indexed.problems)
+    return (passed_over, *unread) if indexed.passed_over else tuple(unread)
 
 
 async def _plan(state: AgentState, request: str, ctx: Context) -> tuple[Task, ...]:

@@ -9,11 +9,11 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentrt.agents.research.checking import check_claim
+from agentrt.agents.research import quoting
+from agentrt.agents.research.citations.check import faults
 from agentrt.agents.research.state import AgentState, Claim
 from agentrt.core.text import count, one_line, printable
 from agentrt.sources.passages import Passage
-from agentrt.sources.words import excerpt
 
 HEADINGS = (
     "Executive Summary",
@@ -24,10 +24,12 @@ HEADINGS = (
 )
 QUOTE_WORDS = 60
 MOST_MISSING = 10
+_NO_MODEL_NAMED = "No language model was used (`--model none`)."
 _NO_MODEL = (
-    "No language model was used (`--model none`). These are the passages that best match the "
-    "question's words, quoted as they stand, best first. Nothing has judged whether they answer it."
+    f"{_NO_MODEL_NAMED} These are the passages that best match the question's words, quoted as "
+    "they stand, best first. Nothing has judged whether they answer it."
 )
+_NEAREST = "These passages match only the question's other words."
 # Code spans stay. So do bare addresses, as code, since many viewers would turn them into links.
 _VERBATIM = re.compile(
     r"(?i)`([^`]+)`|((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|"
@@ -54,8 +56,14 @@ class Report:
         self._state, self._draft = state, state.draft
         self._verdicts = {verdict.claim: verdict for verdict in state.critique}
         self._kept = [verdict for verdict in state.critique if not verdict.failed]
-        self._cited = state.evidence(*(verdict.claim for verdict in self._kept))
-        self._numbers = {passage.id: number for number, passage in enumerate(self._cited, 1)}
+        # Two rows of one passage are two sources, each with its own place.
+        self._evidence = {v.claim: self._located(v.claim) for v in self._kept}
+        self._cited = list(dict.fromkeys(p for found in self._evidence.values() for p in found))
+        self._numbers = {passage: number for number, passage in enumerate(self._cited, 1)}
+
+    def _located(self, claim: Claim) -> list[Passage]:
+        about = self._state.question if self._state.quotes_only else claim.text
+        return [passage.at(about) for passage in self._state.evidence(claim)]
 
     def result(self) -> dict[str, Any]:
         removed = [
@@ -77,7 +85,7 @@ class Report:
                 "source": passage.source,
                 "quote": passage.text,
                 "verdict": verdict.verdict,
-                "number": self._numbers[passage.id],
+                "number": self._numbers[passage],
                 "passage": passage.id,
                 "title": passage.title,
                 "heading": passage.heading,
@@ -85,7 +93,7 @@ class Report:
                 "link": passage.link(self._quote(passage)),
             }
             for verdict in self._kept
-            for passage in self._state.evidence(verdict.claim)
+            for passage in self._evidence[verdict.claim]
         ]
 
     def markdown(self) -> str:
@@ -112,11 +120,18 @@ class Report:
             ),
             "\n".join(map(self._source, self._cited)),
         )
+        if quotes_only and (lacking := quoting.unanswered(self._state)):
+            sections = (
+                f"{as_text(lacking)} They probably do not answer the question. {_NO_MODEL_NAMED}",
+                "None.",
+                f"{_NEAREST}\n\n{sections[2]}",
+                *sections[3:],
+            )
         title = draft.title if self._harmless(draft.title) else one_line(self._state.question, 150)
         return "\n\n".join([
             f"# {as_text(title)}",
             *(f"## {heading}\n\n{body}" for heading, body in zip(headings, sections, strict=True)),
-            "\n".join(f"[{self._numbers[p.id]}]: {p.link(self._quote(p))}" for p in self._cited),
+            "\n".join(f"[{self._numbers[p]}]: {p.link(self._quote(p))}" for p in self._cited),
             f"---\n\n{self._tally()}\n",
         ])  # fmt: skip
 
@@ -124,38 +139,55 @@ class Report:
         sentences = []
         for claim in claims:
             if not (verdict := self._verdicts[claim]).failed:
-                marks = " ".join(f"[[{self._numbers[p.id]}]]" for p in self._state.evidence(claim))
+                marks = " ".join(f"[[{self._numbers[p]}]]" for p in self._evidence[claim])
                 text = as_text(claim.text)
                 if verdict.verdict == "quoted":
                     lines = filter(None, map(as_text, claim.text.split("\n")))
                     text = "“" + "  \n  ".join(lines) + "”"
-                sentences.append(
-                    f"{text} {marks}{' *(unjudged)*' if verdict.verdict == 'unjudged' else ''}"
-                )
+                caveat = {
+                    "unjudged": " *(unjudged)*",
+                    "unconfirmed": f" *(unconfirmed: {as_text(verdict.reason)})*",
+                }
+                sentences.append(f"{text} {marks}{caveat.get(verdict.verdict, '')}")
         return sentences
 
-    def _harmless(self, text: str) -> bool:
+    def _harmless(self, text: str, but: str = "") -> bool:
         """Text without a citation may bring in no figure, quotation or address of its own."""
-        return not check_claim(
-            text, [*self._state.passages, self._state.question, self._state.today]
-        ).vetoes
+        found = faults(text, [*self._state.passages, self._state.question, self._state.today])
+        return not any(fault.vetoes and fault.about != but for fault in found)
 
     def _limitations(self) -> list[str]:
         missing = list(dict.fromkeys(self._state.missing))
-        most = 3 if self._state.quotes_only else MOST_MISSING
+        most = MOST_MISSING // 2 if self._state.quotes_only else MOST_MISSING
         more = (
             [f"And {len(missing) - most} more: `agentrt inspect` lists them."]
             if missing[most:]
             else []
         )
-        return [*filter(self._harmless, self._draft.limitations), *missing[:most], *more]
+        # A limitation is often that some year is not in the evidence.
+        stated = [line for line in self._draft.limitations if line.strip()]
+        kept = [line for line in stated if self._harmless(line, but="date")]
+        if left_out := len(stated) - len(kept):
+            kept.append(
+                f"{count(left_out, 'more limitation')} had a figure or quotation that is in no "
+                "source, and can be read with `agentrt inspect`."
+            )
+        return [*kept, *missing[:most], *more]
 
     def _quote(self, passage: Passage) -> str:
-        claims = " ".join(v.claim.text for v in self._kept if passage.id in v.claim.passages)
-        return excerpt(passage.text, claims, QUOTE_WORDS)
+        claims = [claim.text for claim, cited in self._evidence.items() if passage in cited]
+        if passage.rows_from and len(claims) > 1:
+            lines = (line for c in claims for line in passage.quote(c, QUOTE_WORDS).split("\n"))
+            return "\n".join(dict.fromkeys(lines))
+        about = (
+            self._state.question
+            if passage.rows_from and self._state.quotes_only
+            else " ".join(claims)
+        )
+        return passage.quote(about, QUOTE_WORDS)
 
     def _source(self, passage: Passage) -> str:
-        number = self._numbers[passage.id]
+        number = self._numbers[passage]
         origin = (
             urlsplit(passage.source).hostname
             if "://" in passage.source
@@ -165,11 +197,11 @@ class Report:
         if self._state.quotes_only and len(place.split()) > 20:
             place = " ".join([*place.split()[:7], "…", *place.split()[-12:]])
         line = f"{number}. [{as_text(place.replace('`', ''))}][{number}] ({as_text(origin or '')})"
-        return (
-            line
-            if self._state.quotes_only
-            else f"{line}\n{' ' * len(f'{number}. ')}> {as_text(self._quote(passage))}"
-        )
+        if self._state.quotes_only:
+            return line
+        quote, indent = self._quote(passage), " " * len(f"{number}. ")
+        rows = quote.split("\n") if passage.rows_from else [quote]
+        return f"{line}\n" + "  \n".join(f"{indent}> {as_text(row)}" for row in rows)
 
     def _tally(self) -> str:
         verdicts = [verdict.verdict for verdict in self._state.critique]
@@ -180,6 +212,7 @@ class Report:
             )
         outcomes = {
             "supported": "supported (passed by code, then by a model as critic)",
+            "unconfirmed": "unconfirmed (passed, but on passages that do not name the subject)",
             "unjudged": "unjudged (passed by code only)",
             "unsupported": "removed as unsupported",
             "vetoed": "removed for a citation, figure or quotation that did not match",

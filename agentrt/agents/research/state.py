@@ -1,6 +1,7 @@
 """What the research agent knows between phases. Transcripts and whole pages stay in the journal."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -56,17 +57,31 @@ class Draft:
         )
         return tuple(dict.fromkeys(everything))
 
+    def with_each(self, change: Callable[[Claim], Claim]) -> "Draft":
+        changed = {claim: change(claim) for claim in self.claims}.__getitem__
+        return replace(
+            self,
+            summary=tuple(map(changed, self.summary)),
+            key_findings=tuple(map(changed, self.key_findings)),
+            analysis=tuple(tuple(map(changed, part)) for part in self.analysis),
+        )
+
 
 @dataclass(frozen=True)
 class Verdict:
     claim: Claim
     # vetoed: by code. unsupported: by the critic. unjudged: passed by code, not seen by the critic.
-    verdict: Literal["supported", "quoted", "unjudged", "unsupported", "vetoed"]
+    # unconfirmed: passed by both, but its passages do not name its subject.
+    verdict: Literal["supported", "quoted", "unconfirmed", "unjudged", "unsupported", "vetoed"]
     reason: str = ""
 
     @property
     def failed(self) -> bool:
         return self.verdict in ("unsupported", "vetoed")
+
+    @property
+    def needs_repair(self) -> bool:
+        return self.failed or self.verdict == "unconfirmed"
 
 
 @dataclass(frozen=True)
@@ -89,6 +104,7 @@ class AgentState:
     lost_model: str | None = None  # one that lost its way, and is now guided
     short: bool = False  # the draft is a guided one
     quotes_only: bool = False  # the draft was made without a language model
+    absent: tuple[str, ...] = ()  # without a model: the question's words that no source holds
 
     def evidence(self, *claims: Claim) -> tuple[Passage, ...]:
         stored = {passage.id: passage for passage in self.passages}

@@ -8,7 +8,7 @@ from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import OUT_OF_BUDGET, Loop
 from agentrt.agents.observations import canonical, fingerprint
 from agentrt.agents.research import guided, prompts, quoting
-from agentrt.agents.research.checking import check_claim
+from agentrt.agents.research.citations.check import check_claim
 from agentrt.agents.research.state import AgentState, Claim, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import ContextOverflow, ModelError, OverBudget, Unusable, UsageError
@@ -48,7 +48,9 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     if not (ctx.settings.docs or ctx.settings.web):
         raise UsageError("The run has nothing to search. Resume it with --docs or --web.")
     if ctx.settings.model == NO_MODEL:
-        results = [_Result(*await quoting.gather_quotes(state, ctx))]
+        passages, trouble, absent = await quoting.find_passages([t.search for t in state.plan], ctx)
+        results = [_Result(quoting.quotes(passages, state.question), passages, trouble)]
+        state = replace(state, absent=absent)
     else:
         named = (
             (task, ctx.task(f"Task {n}: {one_line(task.question, 80)}"))

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agentrt.agents.research import guided, prompts, quoting
+from agentrt.agents.research.citations.support import needed
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import AgentState, Claim, Draft
 from agentrt.core.context import Context
@@ -28,7 +30,18 @@ async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         return "critiquing", replace(
             state, missing=(*state.missing, "The budget did not allow the draft to be rewritten.")
         )
-    return "critiquing", replace(state, quotes_only=False)
+    assert state.draft
+    draft = state.draft.with_each(partial(_with_needed_passages, state))
+    return "critiquing", replace(state, draft=draft, quotes_only=False)
+
+
+def _with_needed_passages(state: AgentState, claim: Claim) -> Claim:
+    evidence = state.evidence(claim)
+    if len(evidence) < len(set(claim.passages)):  # an invented id is for the check to veto
+        return claim
+    return Claim(
+        claim.text, tuple(passage.id for passage in needed(claim.text, state.question, evidence))
+    )
 
 
 async def _write(state: AgentState, ctx: Context, keep: float) -> AgentState:
@@ -68,11 +81,11 @@ def _request(state: AgentState, findings: Sequence[Claim]) -> str:
         prompts.bullets("What the researchers could not establish:", state.open_questions),
         prompts.bullets(
             "These sentences of your earlier draft were checked, and can be kept word for word:",
-            (prompts.cited(v.claim) for v in earlier if not v.failed),
+            (prompts.cited(v.claim) for v in earlier if not v.needs_repair),
         ),
         prompts.bullets(
             "These failed the check. Repair them, or leave them out:",
-            (f"{prompts.cited(v.claim)} Problem: {v.reason}" for v in earlier if v.failed),
+            (f"{prompts.cited(v.claim)} Problem: {v.reason}" for v in earlier if v.needs_repair),
         ),
         "Write the report.",
     )

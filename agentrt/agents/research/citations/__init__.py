@@ -1,0 +1,1 @@
+"""What code can tell about a claim and its passages, with no model."""

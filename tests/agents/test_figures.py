@@ -1,0 +1,82 @@
+"""Figures in other spellings, scales and languages. The sentences are model-written."""
+
+import pytest
+
+from agentrt import check_claim
+from agentrt.sources.passages import Passage
+
+ACCOUNTS = """(Dollars in millions, except per share data; shares in thousands)
+| 2023 | 2022
+Revenue | $4,210 | $3,980
+Net loss | (57) | —
+Earnings per share | $2.35 | $2.10
+Shares | 443,089 | 442,297
+Margin | 12.50% | 11.0%"""
+TRUE = [
+    *((claim, ACCOUNTS) for claim in (
+        "Revenue was $4,210 million in FY23.", "Revenue was $4.21 billion.", "Revenue was $4.2bn.",
+        "Revenue was USD 4,210,000,000.", "In USD millions, revenue was $4,210.",
+        "The net loss was $57m.", "Earnings per share were $2.35.", "The margin was 12.5%.",
+        "There were 443,089,000 shares.", "Der Umsatz lag bei 4,21 Mrd. $.", "收入为42.1亿美元。",
+    )),
+    ("Rent was £1.2 million.", "| £'000\nRent | 1,200"),
+    ("Rent was €1.2 million.", "Posten | TEUR\nMiete | 1.200"),
+    ("Sales were €4,210 million.", "Angaben in Mio. €\nUmsatz | 4.210 | 3.980"),
+    ("Sales were 42.1 million yuan.", "单位：万元\n收入 | 4,210 | 3,980"),
+    ("Rent was $4,210 million.", "Rent | 4,210 | 3,980"),
+    ("The fee is $30.", "Millions of people pay a fee of $30."),
+    ("The price was $310.", "(in millions)\n| Paid | Average price\nMay | $52 | $310"),
+    ("It ended on 5 April 2024.", "It ended on 05.04.2024."),
+    ("It ended in March 2024.", "Period: 2024-03"),
+    ("It shuts at 5:30 p.m.", "It shuts at 17:30."),
+    ("The ratio is 1.5.", "The ratio is 1.50."),
+    ("He had 6.5 sacks.", "He had 6½ sacks."),
+    ("Sales rose in FY2024.", "Sales rose in the year to July 2023."),
+    ("3M filed a 10-K.", "The company filed its annual report."),
+    ("It has 320 rooms.", "它有三百二十个房间。"),
+    ("It has 35,000 seats.", "座席は3万5千ある。"),
+    ("It opened on 3 March with four lines.", "Он открылся 3 марта с четырьмя линиями."),
+    ("Он открылся 3 марта и стоил 2 миллиона.", "It opened on March 3 and cost 2 million."),
+    ("It cost 2 million, on 3 March.", "بلغت التكلفة ٢ مليون في ٣ مارس."),
+    ("It cost 2 million, on 3 March.", "มีค่าใช้จ่าย 2 ล้านเมื่อวันที่ 3 มีนาคม"),
+    ("It has 1.5 million people.", "इसकी आबादी 15 लाख है।"),
+    ("It opened on 3 March with 25 cars.", "3 Mart'ta yirmi beş araçla açıldı."),
+    ("It opened on 3 March and cost 2 billion.", "Nó mở cửa ngày 3 tháng 3 và tốn 2 tỷ."),
+    ("It was built in the 19th century.", "Fue construido en el siglo XIX por los vecinos."),
+    ('He said "we are beggars".', "Am Ende sagte er: „Wir sind Bettler“, und schlief ein."),
+]  # fmt: skip
+FALSE = [
+    *((claim, ACCOUNTS) for claim in (
+        "Revenue was $4,210.", "Revenue was $4,210 thousand.", "Revenue was $4,210 billion.",
+        "Revenue was $4.3 billion.", "Revenue was €4,210 million.", "The net loss was $57.",
+        "Revenue was $4,210 million in FY2019.", "收入为421亿美元。",
+    )),
+    ("Rent was £1,200.", "| £'000\nRent | 1,200"),
+    ("The fee is $30 million.", "Millions of people pay a fee of $30."),
+    ("It ended on 6 April 2024.", "It ended on 05.04.2024."),
+    ("It shuts at 5 am.", "It shuts at 17:00."),
+    ("It has 330 rooms.", "它有三百二十个房间。"),
+    ("保修期为五年。", "保修期为三年。"),
+    ("Die Frist beträgt 4 Monate.", "Die Frist beträgt drei Monate."),
+    ("It opened on 4 March 2021.", "Он открылся 3 марта 2021 года."),
+    ("It cost 2 billion.", "Это стоило 2 миллиона."),
+    ('He said "we are kings" at the end.', "Beggars, all told."),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize(("claim", "passage"), TRUE, ids=[claim for claim, _ in TRUE])
+def test_a_true_figure_is_not_vetoed(claim, passage):
+    assert check_claim(claim, [passage]).vetoes == ()
+
+
+@pytest.mark.parametrize(("claim", "passage"), FALSE, ids=[claim for claim, _ in FALSE])
+def test_a_false_figure_is_vetoed(claim, passage):
+    assert check_claim(claim, [passage]).vetoes != ()
+
+
+def test_a_scale_over_prose_is_possible_but_not_binding():
+    passage = Passage("p", "/Orla_2023.pdf", "", "(amounts in millions)", "Claims were $1,257.")
+    assert check_claim("Claims were $1,257 million in 2023.", [passage]).vetoes == ()
+    assert check_claim("Claims were $1,257.", [passage]).doubts == (
+        "its evidence gives 1,257 in millions",
+    )
