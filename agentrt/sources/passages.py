@@ -119,6 +119,15 @@ class Document:
     links: tuple[Link, ...] = ()
     warning: str = ""  # about a part that could not be read
 
+    def text(self) -> str:
+        """The whole, with each heading and each table's header once."""
+        lines = [f"(Not read: {self.warning}.)"] if self.warning else []
+        for heading, section in groupby(self.passages, lambda passage: passage.heading):
+            lines += [f"# {heading}"] if heading else []
+            for header, same in groupby(section, lambda p: p.text[: p.rows_from]):
+                lines.append(header + "\n".join(p.text[p.rows_from :] for p in same))
+        return "\n".join(lines)
+
 
 @dataclass(frozen=True)
 class Reading:

@@ -61,7 +61,7 @@ def _text(file: Path) -> str:
         raise ToolError(f"it is larger than {LARGEST_FILE / 1e6:.0f} MB")
     data, kind = file.read_bytes(), folders.kind_of(file)
     if kind in folders.BINARY:
-        return "\n".join(p.text for p in read_document(str(file), file.name, kind, data).passages)
+        return read_document(str(file), file.name, kind, data).text()
     return decode(data) if data else ""
 
 

@@ -4,6 +4,7 @@ import ctypes
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import pypdfium2
@@ -70,12 +71,10 @@ def _with_entries(runs: list[Run], pdf: Any, page: Any, text: PageText) -> list[
     rect = pdfium.FS_RECTF()
     for index in range(pdfium.FPDFPage_GetAnnotCount(page.raw)):
         annotation = pdfium.FPDFPage_GetAnnot(page.raw, index)
-        if (entry := _entry(pdf.formenv, annotation)) and pdfium.FPDFAnnot_GetRect(
-            annotation, rect
-        ):
-            left, right, top, bottom = text.upright(
-                (rect.left, rect.right, -rect.top, -rect.bottom)
-            )
+        entry = _entry(pdf.formenv, annotation)
+        if entry and pdfium.FPDFAnnot_GetRect(annotation, rect):
+            box = rect.left, rect.right, -rect.top, -rect.bottom
+            left, right, top, bottom = text.upright(box)
             near = min(runs, default=None, key=lambda r: 9 * abs(r.top - top) + abs(r.right - left))
             run = Run(entry, left, left + 1, top, bottom, near.size if near else bottom - top)
             runs.insert(runs.index(near) + (near.left < right) if near else 0, run)
@@ -111,8 +110,8 @@ def _string(function: Callable[..., int], *arguments: Any) -> str:
 
 
 def _mend_hyphens(runs: list[Run]) -> None:
-    """ "long-term" keeps its hyphen and "inter-national" loses it. The document's own words say
-    which is which, and whether it splits words at all."""
+    """At a line's end "long-term" keeps its hyphen and "inter-national" loses it. The document's
+    own words say which is which, and whether it splits words at all."""
     text = layout.joined([run.text for run in runs]).lower()
     words = set(text.split())
     splits = re.findall(rf"\b(\w+){HYPHEN}(\w+)", " ".join(w for w in words if HYPHEN in w))
@@ -122,20 +121,16 @@ def _mend_hyphens(runs: list[Run]) -> None:
     whole = sum(a + b in known for a, b in splits)
     splits_words = whole > sum(f"{a}-{b}" in known for a, b in splits)
 
-    def mended(found: re.Match[str], following: str) -> str:
-        a, b = (
-            found[1].lower(),
-            re.split(r"\W", found.string[found.end() :] or following)[0].lower(),
-        )
-        compound = f"{a}-{b}" in known or not splits_words or (a in known and b in known)
-        kept = compound and (a + b not in known or f"{a}-{b}" in known)
-        return (
-            found[1] + "-" * (kept or not b.isalpha()) + HYPHEN * (found.end() == len(found.string))
-        )
+    def mended(following: str, found: re.Match[str]) -> str:
+        rest = found.string[found.end() :]
+        a, b = found[1].lower(), re.split(r"\W", rest or following)[0].lower()
+        may_be_compound = not splits_words or (a in known and b in known)
+        kept = f"{a}-{b}" in known or (may_be_compound and a + b not in known) or not b.isalpha()
+        return found[1] + ("-" if kept else "") + ("" if rest else HYPHEN)
 
     for run, after in zip(runs, [*(run.text for run in runs[1:]), ""], strict=True):
         if HYPHEN in run.text:
-            run.text = re.sub(rf"\b(\w+){HYPHEN}", lambda found: mended(found, after), run.text)  # noqa: B023
+            run.text = re.sub(rf"\b(\w+){HYPHEN}", partial(mended, after), run.text)
 
 
 def _without_running_lines(pages: list[list[Line]]) -> Iterator[list[Line]]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import groupby
 
-from agentrt.sources.formats import pdf_layout as layout
+from agentrt.sources.formats import pdf_layout, pdf_tables
 from agentrt.sources.formats.builder import Builder
 from agentrt.sources.formats.pdf_layout import Line
 from agentrt.sources.formats.pdf_text import HYPHEN
@@ -39,13 +39,15 @@ class Sections:
         start = 0
         for level, title in outline:
             at = next((n for n in range(start, len(lines)) if _is_line_of(title, lines[n])), None)
-            self._section(lines[start:at] if at is not None else [])
-            self._out.heading(level, title if at is None else _text(lines[at]), anchor)
-            start, self._open_table = start if at is None else at + 1, None
+            if at is not None:
+                self._section(lines[start:at])
+                title, start = _text(lines[at]), at + 1
+            self._out.heading(level, title, anchor)
+            self._open_table = None
         self._section(lines[start:])
 
     def _section(self, lines: list[Line]) -> None:
-        for is_table, part in layout.parts(lines):
+        for is_table, part in pdf_tables.parts(lines):
             if is_table:
                 self._table(part)
                 continue
@@ -67,8 +69,10 @@ class Sections:
         if NOTE.fullmatch(text) and _OF_SCALE.search(text):
             self._note, self._has_table = text, False
             return ""
-        if scales := _INTRODUCTION.findall(text) or [text] * bool(_BARE_NOTE.fullmatch(text)):
+        if scales := _INTRODUCTION.findall(text):
             self._introduction = scales[-1]
+        elif _BARE_NOTE.fullmatch(text):
+            self._introduction = text
         elif len(text) > 100:
             self._introduction = ""
         if self._note and not self._has_table and len(text) > 200:
@@ -90,7 +94,7 @@ class Sections:
         )
 
     def _table(self, lines: list[Line]) -> None:
-        rows = ([cell.replace(HYPHEN, "") for cell in row] for row in layout.cells(lines))
+        rows = ([cell.replace(HYPHEN, "") for cell in row] for row in pdf_tables.cells(lines))
         table, before = Table.of((self._anchor, row) for row in rows), self._open_table
         widths = [max(len(row) for _, row in one.rows) for one in (table, before or table)]
         if before and before.rows[-1][0] != self._anchor and widths[0] == widths[1]:
@@ -141,7 +145,7 @@ def _paragraphs(
             or NOTE.fullmatch(after[0].text)
             or NOTE.fullmatch(run.text)
         ):
-            yield headings[at], layout.joined(texts).replace(HYPHEN, "")
+            yield headings[at], pdf_layout.joined(texts).replace(HYPHEN, "")
             texts = []
 
 
