@@ -153,8 +153,11 @@ class Report:
 
     def _harmless(self, text: str, but: str = "") -> bool:
         """Text without a citation may bring in no figure, quotation or address of its own."""
-        found = faults(text, [*self._state.passages, self._state.question, self._state.today])
-        return not any(fault.vetoes and fault.about != but for fault in found)
+        given = [self._state.question, self._state.today]
+        return any(
+            not any(fault.vetoes and fault.about != but for fault in faults(text, evidence))
+            for evidence in (given, [*self._state.passages, *given])  # the first is much quicker
+        )
 
     def _limitations(self) -> list[str]:
         missing = list(dict.fromkeys(self._state.missing))
