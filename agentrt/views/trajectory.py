@@ -15,6 +15,8 @@ from agentrt.runtime.run import Run
 from agentrt.runtime.snapshot import Waiting
 from agentrt.store.records import CallRecord, EventRecord, RunRecord, Spend
 
+_INDEXED, _READING = {"files", "passages", "read", "problems"}, {"note", "passages", "links"}
+
 
 @dataclass
 class StepView:
@@ -91,14 +93,14 @@ def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
             yield "says", message["text"]
         for use in message["calls"]:
             yield "calls", f"{use['name']} {use['arguments']}"
-    elif isinstance(result, dict) and result.keys() == {"files", "passages", "read", "problems"}:
+    elif isinstance(result, dict) and result.keys() - {"passed_over"} == _INDEXED:
         yield (
             "gives",
             f"{count(result['passages'], 'passage')} from {count(result['files'], 'file')}, "
             f"{result['read']} newly read",
         )
         yield from (("skips", problem) for problem in result["problems"])
-    elif isinstance(result, dict) and result.keys() == {"note", "passages", "links"}:
+    elif isinstance(result, dict) and result.keys() - {"absent"} == _READING:
         passages = [f"{p['id']} {p['heading'] or p['title']}" for p in result["passages"]]
         found = passages or [link["url"] for link in result["links"]]
         listed = f"{count(len(found), 'passage' if passages else 'link')}: {'; '.join(found)}"

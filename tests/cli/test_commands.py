@@ -282,3 +282,10 @@ def test_a_resume_works_in_the_folder_where_the_run_began(docs):
     shop.refunder.run("go").approve()
     cli("resume", "last", "--runs-dir", "../runs", cwd=docs)
     assert shop.ledger() == ["email a", "refund 7"]
+
+
+def test_inspect_sums_up_what_was_indexed_and_found(docs):
+    cli("start", "How tall is Orla?", "--docs", docs, "--model", "none")
+    shown = cli("inspect", "last").stdout
+    assert "newly read" in shown
+    assert '"passages"' not in shown
