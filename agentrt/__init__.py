@@ -3,42 +3,47 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from agentrt.core import catalog
+from agentrt.core.version import __version__ as __version__
+
+catalog.BUILT_IN["research"] = "agentrt.agents.research.machine:research"
+catalog.BUILT_IN["assistant"] = "agentrt.agents.assistant:assistant"
 
 if TYPE_CHECKING:
     from agentrt.agents.agent import Agent as Agent
     from agentrt.agents.assistant import assistant as assistant
-    from agentrt.agents.research import research as research
     from agentrt.agents.research.citations.check import check_claim as check_claim
+    from agentrt.agents.research.machine import research as research
     from agentrt.core.context import Context as Context
+    from agentrt.core.definition import DONE as DONE
     from agentrt.core.errors import AgentrtError as AgentrtError
     from agentrt.core.errors import Denied as Denied
     from agentrt.core.errors import InDoubt as InDoubt
     from agentrt.core.errors import ModelError as ModelError
     from agentrt.core.errors import ToolError as ToolError
-    from agentrt.core.graph import DONE as DONE
     from agentrt.core.tool import ToolContext as ToolContext
     from agentrt.core.tool import tool as tool
-    from agentrt.runtime.archive import import_run as import_run
-    from agentrt.runtime.machine import Machine as Machine
+    from agentrt.machine import Machine as Machine
     from agentrt.runtime.run import Run as Run
-    from agentrt.runtime.run import list_runs as list_runs
-    from agentrt.runtime.run import open_run as open_run
+    from agentrt.runtime.runtime import Runtime as Runtime
+    from agentrt.runtime.runtime import import_run as import_run
+    from agentrt.runtime.runtime import list_runs as list_runs
+    from agentrt.runtime.runtime import open_run as open_run
     from agentrt.tools.mcp import Mcp as Mcp
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
     "agents.agent": "Agent",
     "agents.assistant": "assistant",
-    "agents.research": "research",
+    "agents.research.machine": "research",
     "agents.research.citations.check": "check_claim",
     "core.context": "Context",
     "core.errors": "AgentrtError Denied InDoubt ModelError ToolError",
-    "core.graph": "DONE",
+    "core.definition": "DONE",
     "core.tool": "ToolContext tool",
-    "runtime.archive": "import_run",
-    "runtime.machine": "Machine",
-    "runtime.run": "Run list_runs open_run",
+    "machine": "Machine",
+    "runtime.run": "Run",
+    "runtime.runtime": "Runtime import_run list_runs open_run",
     "tools.mcp": "Mcp",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

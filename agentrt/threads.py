@@ -17,10 +17,8 @@ from agentrt.forks import reset_after_fork
 
 T = TypeVar("T")
 IDLE_SECONDS = 5
-# True where the event loop serves one run alone, so that blocking it holds up nobody else.
-own_loop = contextvars.ContextVar("own_loop", default=False)
-# The signals that have asked this work to stop. They are here some turns before its cancellation.
-signals: contextvars.ContextVar[Sequence[int]] = contextvars.ContextVar("signals", default=())
+# Ctrl-C or SIGTERM, if one has come. It shows here before the work's cancellation can arrive.
+stop_signals: contextvars.ContextVar[Sequence[int]] = contextvars.ContextVar("stop", default=())
 _Ending = tuple[Any, BaseException | None]
 _Letter = tuple[Callable[[Any], None], Any]
 
@@ -87,12 +85,9 @@ def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T
     _threads.post(loop, (receive, value))
 
 
-def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> asyncio.Future[T]:
-    """`block` waits that many seconds for the result, which is quicker than a turn of the loop."""
+def in_thread(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     future: asyncio.Future[T] = loop.create_future()
-    direct: SimpleQueue[_Ending] = SimpleQueue()
-    first = threading.Lock()  # taken by the job when it ends, or the caller when it stops waiting
 
     def job() -> None:
         ending: _Ending
@@ -104,18 +99,9 @@ def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> 
             ending = None, error if carried else _wrapped(error)
         with _threads.lock:
             _threads.idle += 1
-        if block and first.acquire(blocking=False):
-            direct.put(ending)
-        else:
-            post(loop, partial(_settle, future), ending)
+        post(loop, partial(_settle, future), ending)
 
     _threads.run(job)
-    if block:
-        try:
-            _settle(future, direct.get(timeout=block))
-        except Empty:
-            if not first.acquire(blocking=False):
-                _settle(future, direct.get())
     return future
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from tenacity import wait_none
 
-from agentrt.runtime import retries
+from agentrt import retries
 from agentrt.sources import fetch
 from tests.support import library
 from tests.support.provider import Provider

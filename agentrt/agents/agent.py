@@ -1,6 +1,5 @@
 """`Agent`: the tool loop as a machine of one phase, so that every turn is a checkpoint."""
 
-import inspect
 import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -10,24 +9,22 @@ from functools import partial
 from hashlib import sha256
 from typing import Any
 
-from agentrt.agents.conversation import Conversation
+from agentrt.agents.checks import run_check, verifier
+from agentrt.agents.conversation import Conversation, without_research
 from agentrt.agents.delegation import delegated
 from agentrt.agents.loop import ENDING, Loop
 from agentrt.agents.observations import as_text, read_more
+from agentrt.agents.settings import AgentSettings
 from agentrt.core import secrets
 from agentrt.core.context import Context
-from agentrt.core.errors import ToolError, UsageError, describe
-from agentrt.core.graph import DONE
+from agentrt.core.definition import DONE, Origin
+from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
-from agentrt.core.settings import RESEARCH_ONLY, Settings
+from agentrt.core.settings import Settings
 from agentrt.core.structured import shape
 from agentrt.core.tool import Tool, tool
-from agentrt.runtime.machine import Machine
-from agentrt.runtime.options import Setup
-from agentrt.runtime.snapshot import Snapshot
-from agentrt.threads import in_thread
+from agentrt.machine import Machine
 from agentrt.tools.mcp import Mcp, McpTools
-from agentrt.tools.shell import run_check
 
 
 class Agent(Machine[Conversation]):
@@ -42,7 +39,7 @@ class Agent(Machine[Conversation]):
     temperature, extra_body, headers: added to its model's requests.
     """
 
-    unused_settings: tuple[str, ...] = (*RESEARCH_ONLY, "shell")
+    settings: type[AgentSettings] = AgentSettings
     default_name = "agent"
     works_in_scratch_folder = False
 
@@ -71,6 +68,7 @@ class Agent(Machine[Conversation]):
             Conversation,
             {turn: [turn, DONE]},
             max_steps=sys.maxsize,
+            migrate=without_research,
             name=name,
             model=model,
             temperature=temperature,
@@ -84,9 +82,15 @@ class Agent(Machine[Conversation]):
         self.description = description
         self.tools = [_as_tool(item) for item in tools if not isinstance(item, Mcp)]
         self._servers = [item for item in tools if isinstance(item, Mcp)]
-        self._verify = _verifier(verify) if verify else None
+        self._verify = verifier(verify) if verify else None
         self._base = Loop(
-            self.tools, instructions, output, self._check, max_turns, max_rejections, max_tokens
+            self.tools,
+            instructions,
+            output,
+            self._verify_answer,
+            max_turns,
+            max_rejections,
+            max_tokens,
         )
 
     def as_tool(self, name: str = "", description: str = "") -> Tool[..., Any]:
@@ -94,7 +98,7 @@ class Agent(Machine[Conversation]):
 
         async def delegate(ctx: Context, task: str) -> Any:
             # The run's check and servers are for the agent that the user started.
-            settings = replace(ctx.settings, check="", mcp="")
+            settings = replace(self.settings.of(ctx.settings), check="", mcp="")
             asked = sha256(json.dumps([name or self.name, task]).encode()).hexdigest()[:12]
             ctx = replace(ctx, settings=settings, delegation=asked)
             loop = replace(self.loop(ctx.settings), model=self.model, tuning=self.tuning)
@@ -118,12 +122,10 @@ class Agent(Machine[Conversation]):
         )
 
     def loop(self, settings: Settings) -> Loop:
-        servers = [*self._servers, *([Mcp(settings.mcp)] if settings.mcp else [])]
-        return (
-            replace(self._base, mcp=McpTools(servers, alone=not self.tools))
-            if servers
-            else self._base
-        )
+        named = AgentSettings.of(settings).mcp
+        if servers := [*self._servers, *([Mcp(named)] if named else [])]:
+            return replace(self._base, mcp=McpTools(servers, alone=not self.tools))
+        return self._base
 
     async def open(self, loop: Loop, goal: str, ctx: Context) -> Conversation:
         return await loop.open(goal, ctx)
@@ -131,15 +133,15 @@ class Agent(Machine[Conversation]):
     def result(self, state: Conversation) -> dict[str, Any]:
         return {"output": state.output, "cut_short": state.cut_short}
 
-    def restore(self, output: Any, run: Snapshot) -> Any:
+    def restore(self, output: Any, final_state: Callable[[], Conversation]) -> Any:
         """Parsed again from the model's own words, since not every type reads what it writes."""
         if self._base.output is not str:
             with suppress(ValueError):  # the type has changed since
-                return shape(self._base.output).parse(run.true_state()["messages"][-1]["text"])
+                return shape(self._base.output).parse(final_state().messages[-1].text)
         return output
 
-    def is_like(self, run: Snapshot) -> bool:
-        if not (request := _first_request(run)):
+    def is_like(self, origin: Origin) -> bool:
+        if not (request := origin.request):
             return True
         instructions = secrets.mask(self._base.instructions).strip()
         begun_with = request["system"].partition(ENDING)[0].strip()
@@ -147,17 +149,17 @@ class Agent(Machine[Conversation]):
             t.name for t in self.tools if "__" not in t.name
         }
 
-    def could_have_become(self, run: Snapshot) -> bool:
-        before = _own_tools(request) if (request := _first_request(run)) else set()
+    def could_have_become(self, origin: Origin) -> bool:
+        before = _own_tools(origin.request) if origin.request else set()
         return not (before and self.tools) or any(tool.name in before for tool in self.tools)
 
     def needs_model(self, settings: Settings) -> bool:
         return True
 
-    async def prepare(self, setup: Setup) -> Setup:
-        if servers := self.loop(setup.settings).mcp:
+    def check(self, settings: Settings) -> None:
+        if servers := self.loop(settings).mcp:
             servers.load()
-        return await super().prepare(setup)
+        super().check(settings)
 
     async def _turn(self, state: Conversation, ctx: Context) -> Conversation:
         loop = self.loop(ctx.settings)
@@ -179,18 +181,13 @@ class Agent(Machine[Conversation]):
             return state.told("You have been given more turns, and may use tools again.", **again)
         return state
 
-    async def _check(self, answer: Any, _: Conversation, ctx: Context) -> str:
+    async def _verify_answer(self, answer: Any, ctx: Context) -> str:
         problem = await ctx.call(self._verify, answer=answer) if self._verify else ""
-        if not problem and ctx.settings.check:
+        if not problem and AgentSettings.of(ctx.settings).check:
             problem = await ctx.call(
                 run_check, answer=as_text(answer), in_workspace=self.works_in_scratch_folder
             )
         return str(problem)
-
-
-def _first_request(run: Snapshot) -> dict[str, Any] | None:
-    calls = run.store.calls(run.record, 1, 1)
-    return next((run.values.unpack(call.request) for call in calls if call.kind == "model"), None)
 
 
 def _own_tools(request: dict[str, Any]) -> set[str]:
@@ -205,23 +202,3 @@ def _as_tool(item: Any) -> Tool[..., Any]:
     if not callable(item):
         raise UsageError(f"An Agent's tools are functions, agents or Mcp servers, not {item!r}.")
     return item if isinstance(item, Tool) else tool(item)
-
-
-def _verifier(verify: Callable[[Any], Any]) -> Tool[..., Any]:
-    """It may do I/O, so it is journaled like any other call."""
-
-    async def check(answer: Any) -> str:
-        try:
-            verdict = await in_thread(lambda: verify(answer))
-            verdict = await verdict if inspect.isawaitable(verdict) else verdict
-        except (AssertionError, ValueError, ToolError) as error:
-            return describe(error)
-        return (
-            ""
-            if verdict is None or verdict is True
-            else "It failed verification."
-            if verdict is False
-            else str(verdict)
-        )
-
-    return tool(check, name="verify", idempotent=True, takes_markers=True)

@@ -6,8 +6,9 @@ from typing import Any
 from agentrt.agents.agent import Agent
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import Loop
+from agentrt.agents.settings import AssistantSettings
 from agentrt.core.context import Context
-from agentrt.core.settings import RESEARCH_ONLY, Settings
+from agentrt.core.settings import Settings
 from agentrt.core.tool import Tool
 from agentrt.tools import compute, files, memory, reading, shell
 
@@ -30,10 +31,11 @@ plainly."""
 
 
 class Assistant(Agent):
-    unused_settings = RESEARCH_ONLY
+    settings = AssistantSettings
     works_in_scratch_folder = True
 
     def loop(self, settings: Settings) -> Loop:
+        settings = AssistantSettings.of(settings)
         tools: list[Tool[..., Any]] = [
             *self.tools,
             files.write_file if settings.workspace else files.write_scratch_file,

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrt.core.messages import Message, ToolSpec
-from agentrt.sources.passages import Passage
 from agentrt.tools.mcp import RemoteTool
 
 
@@ -21,9 +20,6 @@ class Conversation:
     window: int = 0
 
     openable: tuple[str, ...] = ()  # addresses and long results that the model was given
-    passages: tuple[Passage, ...] = ()
-    failed_links: tuple[str, ...] = ()
-    last_error: str = ""
 
     made: tuple[str, ...] = ()  # fingerprints of successful calls that must not be repeated
     made_results: tuple[str, ...] = ()
@@ -48,3 +44,8 @@ class Conversation:
             tokens=self.tokens + message.size // 3,
             **changes,
         )
+
+
+def without_research(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had three more fields, which only research ever read."""
+    return {k: v for k, v in stored.items() if k not in ("passages", "failed_links", "last_error")}

@@ -1,4 +1,4 @@
-"""The tool loop, written once: research tasks, agents and sub-agents all run on it."""
+"""The tool loop, written once: agents, sub-agents and the tasks of larger machines run on it."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,22 +7,21 @@ from typing import Any
 
 from agentrt.agents import compaction
 from agentrt.agents.conversation import Conversation
-from agentrt.agents.observations import canonical, observe, read_more
+from agentrt.agents.observations import Observation, canonical, observe, read_more
 from agentrt.core.context import SHORTER, Context
 from agentrt.core.errors import ContextOverflow, CutOff, OverBudget, UsageError
-from agentrt.core.messages import Message, Model, Request, ToolResult, Tuning
+from agentrt.core.messages import Excerpt, Message, Model, Request, ToolResult, Tuning
 from agentrt.core.structured import shape
 from agentrt.core.text import addresses_in
 from agentrt.core.tool import Tool
 from agentrt.core.values import plain
-from agentrt.sources.passages import Reading
 from agentrt.tools.mcp import McpTools
 
 STALE_TURNS = 3  # in a row that bring nothing new, before the loop is wound up
 ENDING = "When you have finished, stop calling tools."
 OUT_OF_BUDGET = "its share of the budget ran out"
 # Says what is wrong with an answer, or "" if nothing is.
-Verifier = Callable[[Any, Conversation, Context], Awaitable[str]]
+Verifier = Callable[[Any, Context], Awaitable[str]]
 
 
 @dataclass(frozen=True)
@@ -37,12 +36,13 @@ class Loop:
     model: str | Model | None = None
     tuning: Tuning = Tuning()  # noqa: RUF009 (it is frozen)
     mcp: McpTools | None = None
-    keep: tuple[float, float] = (0.0, 0.0)  # budget to leave: while working, and when answering
+    reserve: tuple[float, float] = (0.0, 0.0)  # budget to leave: while working, and when answering
+    watch: Callable[[Observation], None] = lambda observation: None  # in the order of the calls
 
     async def open(self, goal: str, ctx: Context) -> Conversation:
         remote = await ctx.call(self.mcp.listing) if self.mcp else ()
         specs = [tool.spec for tool in self.tools] + [tool.spec for tool in remote]
-        if any(tool.returns is not Reading for tool in self.tools) or remote:
+        if remote or not all(map(_gives_excerpts, self.tools)):
             specs.append(read_more.spec)
         names = [spec.name for spec in specs]
         if len(set(names)) < len(names):
@@ -73,18 +73,18 @@ class Loop:
         elif not c.cut_short and c.stale >= STALE_TURNS:
             c = _wind_up(c, "it kept repeating the same calls")
         final = c.answer_now or bool(c.cut_short)
-        keep = self.keep[final]
+        reserve = self.reserve[final]
         full = compaction.is_full(c)
         try:
             if full:
                 c = await compaction.compact(
-                    c, ctx, model=self.model, keep=keep, tuning=self.tuning
+                    c, ctx, model=self.model, reserve_fraction=reserve, tuning=self.tuning
                 )
             schema = "" if self.output is str else shape(self.output).schema
             request = Request(
                 c.messages, c.system, c.tools, schema, final, self.max_tokens, self.tuning
             )
-            reply, _ = await ctx.reply(request, model=self.model, keep=keep)
+            reply, _ = await ctx.reply(request, model=self.model, reserve_fraction=reserve)
         except ContextOverflow:
             if full or len(c.messages) <= 2:
                 raise
@@ -111,7 +111,7 @@ class Loop:
         if not reply.message.calls:
             return await self._judge(c, reply.message.text, ctx)
         if not final:
-            return await observe(c, reply.message.calls, self._offered(c), ctx)
+            return await observe(c, reply.message.calls, self._offered(c), ctx, self.watch)
         refused = tuple(
             ToolResult(call.id, "Not run: no more tools.", True) for call in reply.message.calls
         )
@@ -129,7 +129,7 @@ class Loop:
         except ValueError as error:
             return self._reject(c, f"It is not JSON that fits the schema: {error}.", True)
         c = replace(c, output=plain(answer))
-        problem = await self.verify(answer, c, ctx) if self.verify else ""
+        problem = await self.verify(answer, ctx) if self.verify else ""
         return self._reject(c, problem, False) if problem else replace(c, finished=True, problem="")
 
     def _reject(self, c: Conversation, problem: str, answer_now: bool) -> Conversation:
@@ -149,6 +149,10 @@ class Loop:
         remote = {tool.spec.name: self.mcp.tool(tool) for tool in c.remote} if self.mcp else {}
         available = remote | self._local
         return {spec.name: available[spec.name] for spec in c.tools if spec.name in available}
+
+
+def _gives_excerpts(tool: Tool[..., Any]) -> bool:
+    return isinstance(tool.returns, type) and issubclass(tool.returns, Excerpt)
 
 
 def _wind_up(c: Conversation, reason: str) -> Conversation:

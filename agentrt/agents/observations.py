@@ -7,7 +7,7 @@ after all have ended, so it does not depend on which ended first.
 import contextlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from decimal import Decimal
 from difflib import get_close_matches
@@ -21,13 +21,16 @@ from agentrt.agents.repeats import Repeat, find_repeats
 from agentrt.core.calls import Note, Outcome
 from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ToolError
-from agentrt.core.messages import Message, ToolResult, ToolUse
+from agentrt.core.messages import Excerpt, Message, ToolResult, ToolUse
 from agentrt.core.text import clip, one_line
 from agentrt.core.tool import Tool, ToolContext, tool
 from agentrt.core.values import Unstorable, one_level, plain
-from agentrt.sources.passages import Passage, Reading
 
 REMEMBERED_TURNS = 6
+REPEATING = (
+    "You are repeating earlier calls and getting the same results. Do something different, or "
+    "give your answer."
+)
 
 
 @tool(idempotent=True, opens="result", max_output=10**9)
@@ -49,92 +52,90 @@ def canonical(address: str) -> str:
 
 
 @dataclass(frozen=True)
-class _Seen:
-    text: str
+class Observation:
+    """What came of one call of a turn."""
+
+    text: str  # as the model is told it
     failed: bool = False
     repeat: bool = False
-    passages: tuple[Passage, ...] = ()
+    value: Any = None
+    target: str = ""  # the address that it was to open, if the tool was run
     openable: tuple[str, ...] = ()
-    failed_link: str = ""
     call: str = ""
     ran: bool = False  # so it may have had an effect, even if it failed
 
 
 async def observe(
-    conversation: Conversation,
+    c: Conversation,
     uses: tuple[ToolUse, ...],
     tools: Mapping[str, Tool[..., Any]],
     ctx: Context,
+    watch: Callable[[Observation], None],
 ) -> Conversation:
     keys = [fingerprint(use, tools.get(use.name)) for use in uses]
     # A turn's results must leave room in a small window, however many there are.
-    room = max(conversation.window // len(uses), 500) if conversation.window else 10**9
-    repeats = find_repeats(conversation, keys, [tools.get(use.name) for use in uses])
+    room = max(c.window // len(uses), 500) if c.window else 10**9
+    repeats = find_repeats(c, keys, [tools.get(use.name) for use in uses])
     seen = await ctx.gather(
-        _run(conversation, use, tools, repeat, room, ctx)
-        for use, repeat in zip(uses, repeats, strict=True)
+        _run(c, use, tools, repeat, room, ctx) for use, repeat in zip(uses, repeats, strict=True)
     )
     effects = tuple(
         "" if one.failed else key  # after a failure, no call is a mere stutter
         for use, key, one in zip(uses, keys, seen, strict=True)
         if one.ran and tools[use.name].has_effects
     )
-    c, results = replace(conversation, last_effects=effects or conversation.last_effects), []
+    results = []
     for use, key, one in zip(uses, keys, seen, strict=True):
-        text = one.text
-        if one.failed:
-            links = (*c.failed_links, one.failed_link) if one.failed_link else c.failed_links
-            c = replace(
-                c,
-                failing=(*c.failing[-50:], use.name),
-                last_error=clip(text, 500),
-                failed_links=links,
-            )
-            if c.failing.count(use.name) >= 2:
-                text += (
-                    f"\n\n{use.name} has now failed more than once. Change your approach: other "
-                    "arguments, another tool, or do without it."
-                )
-        elif not one.repeat:
-            c = _learn(c, use.name, one, "" if tools[use.name].repeats else key)
-        results.append(ToolResult(use.id, text, one.failed))
-    turn = _hash(
-        *sorted(
-            key + ("" if one.repeat or key in c.made else one.text)
-            for key, one in zip(keys, seen, strict=True)
-        )
-    )
-    # Trying again after a failure is more reasonable than repeating a success, so it counts half.
-    weight = 0.5 if all(one.failed for one in seen) else 1
-    stale = c.stale + weight if turn in c.recent else 0
-    warning = (
-        "You are repeating earlier calls and getting the same results. Do something "
-        "different, or give your answer."
-    )
-    message = Message("user", warning if stale else "", results=tuple(results))
+        watch(one)
+        c = _learn(c, use.name, one, key if one.failed or not tools[use.name].repeats else "")
+        results.append(ToolResult(use.id, one.text + _advice(c, use.name, one), one.failed))
+    turn, stale = _staleness(c, keys, seen)
+    message = Message("user", REPEATING if stale else "", results=tuple(results))
     return replace(
         c,
         messages=(*c.messages, message),
         tokens=c.tokens + message.size // 3,
+        last_effects=effects or c.last_effects,
         recent=(*c.recent[1 - REMEMBERED_TURNS :], turn),
         stale=stale,
     )
 
 
-def _learn(c: Conversation, name: str, one: _Seen, key: str) -> Conversation:
+def _advice(c: Conversation, name: str, one: Observation) -> str:
+    if one.failed and c.failing.count(name) >= 2:
+        return (
+            f"\n\n{name} has now failed more than once. Change your approach: other "
+            "arguments, another tool, or do without it."
+        )
+    return ""
+
+
+def _staleness(c: Conversation, keys: list[str], seen: Sequence[Observation]) -> tuple[str, float]:
+    """The turn's fingerprint, and how many turns in a row have now brought nothing new."""
+    calls = (
+        key + ("" if one.repeat or key in c.made else one.text)
+        for key, one in zip(keys, seen, strict=True)
+    )
+    turn = _hash(*sorted(calls))
+    # Trying again after a failure is more reasonable than repeating a success, so it counts half.
+    weight = 0.5 if all(one.failed for one in seen) else 1
+    return turn, c.stale + weight if turn in c.recent else 0
+
+
+def _learn(c: Conversation, name: str, one: Observation, key: str) -> Conversation:
+    """`key` is the call's fingerprint, unless it may be repeated."""
+    if one.failed:
+        return replace(c, failing=(*c.failing[-50:], name))
+    if one.repeat:
+        return c
     changes: dict[str, Any] = {}
     if name in c.failing:
         changes["failing"] = tuple(other for other in c.failing if other != name)
     if key:
         changes |= {"made": (*c.made, key), "made_results": (*c.made_results, one.text)}
         changes["made_calls"] = (*c.made_calls, one.call)
-    if one.openable:
-        changes["openable"] = c.openable + tuple(
-            new for new in one.openable if new not in c.openable
-        )
-    if one.passages:
-        known = {passage.id for passage in c.passages}
-        changes["passages"] = c.passages + tuple(p for p in one.passages if p.id not in known)
+    if new := tuple(address for address in one.openable if address not in c.openable):
+        changes["openable"] = c.openable + new
     return replace(c, **changes) if changes else c
 
 
@@ -145,41 +146,39 @@ async def _run(
     repeat: Repeat | None,
     room: int,
     ctx: Context,
-) -> _Seen:
-    chosen = tools.get(use.name)
-    if chosen is None:
-        near = get_close_matches(use.name, tools, 1)
-        return _Seen(
-            f"There is no tool {use.name}. "
-            + (f"Did you mean {near[0]}?" if near else f"The tools are: {', '.join(tools)}."),
-            failed=True,
-        )
+) -> Observation:
+    if (chosen := tools.get(use.name)) is None:
+        return _no_such_tool(use.name, tools)
     if (arguments := _arguments(use)) is None:
-        return _Seen(
-            f"The arguments must be one JSON object that fits: {chosen.spec.schema}", failed=True
-        )
+        problem = f"The arguments must be one JSON object that fits: {chosen.spec.schema}"
+        return Observation(problem, failed=True)
     if repeat and repeat.stutter:
-        asked = f"{use.name} {one_line(use.arguments)}"
-        await Note("notice", f"Not run: {asked} repeats {repeat.of}.")
-        return _Seen(
-            "Not run: this turn already has the same call. See its result."
-            if repeat.result is None
-            else f"Not run again: you made this call before, and its result was:\n{repeat.result}",
-            repeat=True,
-        )
+        await Note("notice", f"Not run: {use.name} {one_line(use.arguments)} repeats {repeat.of}.")
+        return _stutter(repeat)
     target = arguments.get(chosen.opens) if chosen.opens else None
     # Otherwise a page could have the model send what it knows to an address of the page's making.
     if target is not None and canonical(str(target)) not in c.openable:
-        return _Seen(
-            f"Not opened: {chosen.opens} must be exactly as the user, a search "
-            "result or a link gave it.",
-            failed=True,
-        )
+        rule = "must be exactly as the user, a search result or a link gave it"
+        return Observation(f"Not opened: {chosen.opens} {rule}.", failed=True)
     outcome = await _attempt(chosen, arguments, repeat, ctx)
     if outcome.denied:
-        return _Seen(f"The user denied this call. Their reason: {outcome.error}", failed=True)
+        return Observation(f"The user denied this call. Their reason: {outcome.error}", failed=True)
     ran = chosen.inline or bool(outcome.call and outcome.reason != "not_run")
-    return replace(_shown(chosen, outcome, target, room), call=outcome.call, ran=ran)
+    facts = {"value": outcome.value, "target": str(target or ""), "call": outcome.call, "ran": ran}
+    return replace(_shown(chosen, outcome, room), **facts)
+
+
+def _no_such_tool(name: str, tools: Collection[str]) -> Observation:
+    near = get_close_matches(name, tools, 1)
+    hint = f"Did you mean {near[0]}?" if near else f"The tools are: {', '.join(tools)}."
+    return Observation(f"There is no tool {name}. {hint}", failed=True)
+
+
+def _stutter(repeat: Repeat) -> Observation:
+    text = f"Not run again: you made this call before, and its result was:\n{repeat.result}"
+    if repeat.result is None:
+        text = "Not run: this turn already has the same call. See its result."
+    return Observation(text, repeat=True)
 
 
 async def _attempt(
@@ -194,32 +193,22 @@ async def _attempt(
     return await ctx.attempt(chosen, arguments, by_model=True, repeats=repeat.of if repeat else "")
 
 
-def _shown(chosen: Tool[..., Any], outcome: Outcome, target: object, room: int) -> _Seen:
+def _shown(chosen: Tool[..., Any], outcome: Outcome, room: int) -> Observation:
     if outcome.error is not None:
-        return _Seen(
-            clip(outcome.error, min(4000, room)),
-            failed=True,
-            failed_link=str(target or "") if chosen is not read_more else "",
-        )
-    if isinstance(reading := outcome.value, Reading):  # it comes in bounded parts already
-        addresses = [link.url for link in reading.links] + [
-            passage.source for passage in reading.passages
-        ]
-        return _Seen(
-            str(reading),
-            passages=reading.passages,
-            openable=tuple(dict.fromkeys(map(canonical, addresses))),
-        )
+        return Observation(clip(outcome.error, min(4000, room)), failed=True)
+    if isinstance(excerpt := outcome.value, Excerpt):
+        addresses = dict.fromkeys(map(canonical, excerpt.addresses))
+        return Observation(str(excerpt), openable=tuple(addresses))
     text, limit = as_text(outcome.value) or "(no output)", min(chosen.max_output, room)
     if len(text) <= limit or not outcome.call:
-        return _Seen(text)
+        return Observation(text)
     if chosen is read_more:
-        return _Seen(f"{text[:limit]}\n[Cut after {limit} characters.]")
+        return Observation(f"{text[:limit]}\n[Cut after {limit} characters.]")
     more = (
         f"[{limit} of {len(text)} characters shown. For more: "
         f'read_more(result="{outcome.call}", start={limit}).]'
     )
-    return _Seen(f"{text[:limit]}\n{more}", openable=(outcome.call,))
+    return Observation(f"{text[:limit]}\n{more}", openable=(outcome.call,))
 
 
 def _arguments(use: ToolUse) -> dict[str, Any] | None:

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from agentrt import __version__
-from agentrt.cli import answering, evaluating, notes, reading, running, serving, sharing
+from agentrt.cli import approve, evaluate, export, inspect, notes, serve, start
 from agentrt.cli.output import INTERRUPTED
-from agentrt.core.errors import AgentrtError, UsageError, describe
+from agentrt.core.errors import AgentrtError, NotOwner, UsageError, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.text import printable
+from agentrt.core.version import __version__
+from agentrt.views.wording import for_terminal
 
 
 class _Commands(click.Group):
@@ -28,13 +29,16 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get("AGENTRT_DEBUG"):
                 raise
-            hint = (
-                ""
-                if isinstance(error, AgentrtError | OSError)
-                else " (Set AGENTRT_DEBUG=1 for a traceback.)"
-            )
-            click.echo(f"Error: {printable(scrub(describe(error)))}{hint}", err=True)
+            message = printable(for_terminal(scrub(describe(error))))
+            click.echo(f"Error: {message}{_hint(error)}", err=True)
             sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _hint(error: Exception) -> str:
+    if isinstance(error, NotOwner) and error.run_id:
+        return f" Watch it with: agentrt inspect {error.run_id} --follow"
+    expected = isinstance(error, AgentrtError | OSError)
+    return "" if expected else " (Set AGENTRT_DEBUG=1 for a traceback.)"
 
 
 @click.group(
@@ -53,23 +57,23 @@ def main(runs_dir: str | None) -> None:
 
 
 for command in (
-    running.start,
-    running.resume,
-    reading.inspect,
-    reading.list_,
-    answering.approve,
-    answering.deny,
-    answering.resolve,
-    answering.cancel,
-    answering.delete,
-    sharing.replay,
-    running.fork,
-    reading.diff,
-    sharing.export,
-    sharing.import_,
-    evaluating.evaluate,
+    start.start,
+    start.resume,
+    inspect.inspect,
+    inspect.list_,
+    approve.approve,
+    approve.deny,
+    approve.resolve,
+    approve.cancel,
+    approve.delete,
+    export.replay,
+    start.fork,
+    inspect.diff,
+    export.export,
+    export.import_,
+    evaluate.evaluate,
     notes.memory,
-    serving.ui,
-    serving.worker,
+    serve.ui,
+    serve.worker,
 ):
     main.add_command(command)

@@ -6,7 +6,7 @@ from agentrt.cli import options
 from agentrt.cli.output import show_json, tell
 from agentrt.core.text import one_line, printable
 from agentrt.sources import memory as stored
-from agentrt.store.opening import open_store, runs_folder
+from agentrt.store.factory import open_store, runs_folder
 
 
 @click.group()

@@ -8,8 +8,9 @@ from typing import Any
 import click
 
 from agentrt.core.text import printable
-from agentrt.runtime.run import Run
+from agentrt.history.snapshot import Snapshot
 from agentrt.views import terminal, trajectory
+from agentrt.views.wording import for_terminal
 
 INTERRUPTED = 130
 _EXIT = {"done": 0, "running": 0, "waiting": 3, "interrupted": INTERRUPTED}
@@ -23,14 +24,22 @@ def show_json(value: Any, indent: int | None = 2) -> None:
     click.echo(json.dumps(value, indent=indent))  # ASCII, so no control code reaches a terminal
 
 
+def as_data(run: Snapshot) -> dict[str, Any]:
+    data = run.to_dict()
+    for waiting in data["waiting"]:
+        if waiting["reason"] == "budget":
+            waiting["detail"] = for_terminal(waiting["detail"])
+    return data | {"error": run.error and for_terminal(run.error)}
+
+
 def tell(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def report(run: Run, as_json: bool) -> int:
+def report(run: Snapshot, as_json: bool) -> int:
     """Print how a run ended, and give the exit status for it."""
     if as_json:
-        show_json(run.to_dict())
+        show_json(as_data(run))
     elif run.status == "done":
         _show_output(run)
     status = terminal.paint(
@@ -46,7 +55,7 @@ def report(run: Run, as_json: bool) -> int:
     return _EXIT.get(run.status, 1)
 
 
-def _show_output(run: Run) -> None:
+def _show_output(run: Snapshot) -> None:
     output = run.result.get("output")
     text = printable(
         output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)

@@ -1,17 +1,20 @@
 """Asking the person at the terminal about what a run waits for."""
 
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from agentrt.cli.output import show, tell
 from agentrt.core.errors import UsageError
-from agentrt.runtime.run import Run
-from agentrt.runtime.snapshot import Waiting
+from agentrt.history.snapshot import Waiting
 from agentrt.views import terminal
 
+if TYPE_CHECKING:
+    from agentrt.runtime.run import Run
 
-def answer(run: Run) -> bool:
+
+def answer(run: "Run") -> bool:
     """Whether anything was answered. Without a terminal nothing is asked."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
@@ -24,7 +27,7 @@ def answer(run: Run) -> bool:
                 return True
 
 
-def _ask(run: Run, waiting: Waiting) -> bool:
+def _ask(run: "Run", waiting: Waiting) -> bool:
     show(terminal.question(waiting), err=True)
     if waiting.reason == "question":
         text = _text("Your answer (empty to answer later)")

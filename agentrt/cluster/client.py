@@ -8,16 +8,14 @@ from temporalio.client import Client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from agentrt.cluster.workflow import RunWorkflow, Standing
-from agentrt.core.errors import AgentrtError, StoreError, UsageError
+from agentrt.cluster.workflow import RunPosition, RunWorkflow
+from agentrt.core.errors import AgentrtError, StoreError, UsageError, action
 from agentrt.core.settings import Settings
 from agentrt.core.text import one_line
-from agentrt.runtime.blocking import wait_for
-from agentrt.runtime.observer import Observer
-from agentrt.runtime.options import Options, Setup
-from agentrt.runtime.run import Run
+from agentrt.history.observer import Observer
+from agentrt.history.snapshot import Snapshot
 from agentrt.store.records import Batch
-from agentrt.threads import finished, in_thread
+from agentrt.threads import in_thread
 
 
 async def connect(address: str) -> Client:
@@ -34,42 +32,39 @@ async def connect(address: str) -> Client:
 
 
 def refuse_commands(settings: Settings) -> None:
-    for name in ("check", "mcp", "shell"):
-        if getattr(settings, name):
+    for name, option in settings.options().items():
+        if option.command and getattr(settings, name):
             raise UsageError(
-                f"A worker runs no command that a submitted run names, so --{name} cannot be "
+                f"A worker runs no command that a submitted run names, so `{name}=` cannot be "
                 "used. Put it in the agent's code."
             )
 
 
-async def submit(run: Run, setup: Setup, options: Options) -> None:
-    refuse_commands(setup.settings)
-    await finished(run.store.queue(run.record, setup.stored()))
+async def submit(run: Snapshot, observer: Observer, *, follow: bool) -> None:
     try:
-        await _signal(run.refresh())
+        await _signal(run)
     except AgentrtError as error:
-        raise AgentrtError(f"{error} Submit it again with: agentrt resume {run.id}") from None
-    observer = options.get("observer") or Observer()
+        raise AgentrtError(f"{error} Submit it again with: {action(run.id, 'resume')}") from None
     observer.begun(run.record)
     try:
-        if not options.get("detach"):
+        if follow:
             await _follow(run, observer)
     finally:
         observer.ended(run.record)
 
 
-def wake(run: Run) -> None:
-    with suppress(AgentrtError):  # the workflow also looks for news by itself
-        wait_for(_signal(run))
+async def wake(run: Snapshot) -> None:
+    with suppress(AgentrtError):  # the workflow also looks for answers by itself
+        await _signal(run)
 
 
-async def _signal(run: Run) -> None:
+async def _signal(run: Snapshot) -> None:
     settings = run.settings
     client = await connect(settings.temporal)
     try:
         await client.start_workflow(
             RunWorkflow.run,
-            Standing(run.id, run.record.uid),
+            RunPosition(run.id, run.record.uid),
             id=f"agentrt-{run.id}-{run.record.family}",
             task_queue=settings.task_queue,
             start_signal="wake",
@@ -81,7 +76,7 @@ async def _signal(run: Run) -> None:
         ) from None
 
 
-async def _follow(run: Run, observer: Observer) -> None:
+async def _follow(run: Snapshot, observer: Observer) -> None:
     step = run.record.step + 1
     seen = {(call.id, call.status) for call in run.open_calls}
     # A run that waits for nobody is asleep, or has an answer that a worker will pick up.

@@ -12,8 +12,8 @@ FIRST_LOOK, LAST_LOOK = 5.0, 60.0  # seconds between looks at a waiting run that
 
 
 @dataclass
-class Standing:
-    """How a run was left. The activity gets it back, so that an unchanged run is not driven."""
+class RunPosition:
+    """Where a run was left. The activity gets it back, so that an unchanged run is not driven."""
 
     run_id: str
     uid: str
@@ -32,29 +32,29 @@ class RunWorkflow:
         self._woken = True
 
     @workflow.run
-    async def run(self, standing: Standing) -> None:
+    async def run(self, position: RunPosition) -> None:
         look = FIRST_LOOK
         while True:
             self._woken = False
-            before, standing = (
-                standing,
+            before, position = (
+                position,
                 await workflow.execute_activity(
                     "agentrt.drive",
-                    standing,
-                    result_type=Standing,
+                    position,
+                    result_type=RunPosition,
                     start_to_close_timeout=timedelta(days=3650),
                     heartbeat_timeout=HEARTBEAT_TIMEOUT,
                     retry_policy=RetryPolicy(maximum_interval=timedelta(seconds=5)),
                 ),
             )
-            if not (standing.waiting or self._woken):
+            if not (position.waiting or self._woken):
                 return
             # Looking now and then covers a command that died between its answer and its signal.
-            look = min(2 * look, LAST_LOOK) if standing == before else FIRST_LOOK
-            asleep = standing.wake_at - workflow.time() if standing.wake_at else look
+            look = min(2 * look, LAST_LOOK) if position == before else FIRST_LOOK
+            asleep = position.wake_at - workflow.time() if position.wake_at else look
             with suppress(TimeoutError):
                 await workflow.wait_condition(
                     lambda: self._woken, timeout=max(min(look, asleep), 0.1)
                 )
             if workflow.info().is_continue_as_new_suggested():
-                workflow.continue_as_new(standing)
+                workflow.continue_as_new(position)

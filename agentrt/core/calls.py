@@ -2,12 +2,10 @@
 
 from collections.abc import Awaitable, Generator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from agentrt.core.messages import Model, Request
-
-if TYPE_CHECKING:
-    from agentrt.core.tool import Tool
+from agentrt.core.tool import Tool
 
 
 @dataclass(frozen=True)
@@ -52,18 +50,18 @@ class ModelCall(Call):
     kind = "model"
     request: Request
     model: str | Model | None = None
-    keep: float = 0.0
+    reserve_fraction: float = 0.0  # of the ceilings, to leave unspent
 
     @property
     def payload(self) -> object:
-        # The model's name is left out, so that `resume --model` keeps what is already paid for.
+        # The model's name is left out, so a resume with another keeps what is already paid for.
         return self.request
 
 
 @dataclass(frozen=True)
 class ToolCall(Call):
     kind = "tool"
-    tool: "Tool[..., Any]"
+    tool: Tool[..., Any]
     arguments: dict[str, Any]
     asked: dict[str, Any] | None = None  # the arguments, without defaults that were made up
     repeats: str = ""  # the earlier call that this may be repeating, for a person to decide

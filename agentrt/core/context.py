@@ -54,8 +54,7 @@ class Context:
         """A context whose calls are shown under `label`."""
         return replace(self, label=f"{self.label} / {label}" if self.label else label)
 
-    def is_kin(self, other: object) -> bool:
-        """Whether that is a context of the same run."""
+    def is_of_same_run(self, other: object) -> bool:
         return isinstance(other, Context) and other.settings is self.settings
 
     @overload
@@ -70,10 +69,10 @@ class Context:
     ) -> Any:
         """Ask a model for text, or for a value of type `output`.
 
-        The options are `system`, `max_tokens`, `model` and `keep` (see `reply`). An invalid or
-        cut-off reply is asked for again, so the result is always whole.
+        The options are `system`, `max_tokens`, `model` and `reserve_fraction` (see `reply`). An
+        invalid or cut-off reply is asked for again, so the result is always whole.
         """
-        choice = {name: options.pop(name) for name in ("model", "keep") if name in options}
+        choice = {n: options.pop(n) for n in ("model", "reserve_fraction") if n in options}
         messages = (Message("user", prompt),) if isinstance(prompt, str) else tuple(prompt)
         request = Request(messages, **options)
         if output is not str:
@@ -100,16 +99,16 @@ class Context:
         raise Unusable(f"The model gave no valid reply in {ATTEMPTS} attempts: {problem}", call)
 
     async def reply(
-        self, request: Request, *, model: str | Model | None = None, keep: float = 0.0
+        self, request: Request, *, model: str | Model | None = None, reserve_fraction: float = 0.0
     ) -> tuple[Reply, str]:
         """One complete reply, with the id of the call that gave it.
 
-        `keep` is a share of the run's ceilings to leave unspent: rather than touch it, the call
+        `reserve_fraction` of the run's ceilings is left unspent: rather than touch it, the call
         raises `OverBudget`. Without it, a call that does not fit waits for a higher ceiling.
         """
         asked = len(request.messages)
         for _ in range(ATTEMPTS):
-            outcome = await self._make(ModelCall(request, model, keep, task=self.label))
+            outcome = await self._make(ModelCall(request, model, reserve_fraction, task=self.label))
             if outcome.error is not None:
                 kind = ModelError if outcome.reason == "rejected" else OverBudget
                 raise kind(outcome.error, outcome.call)

@@ -1,6 +1,11 @@
-"""Every error that agentrt raises on purpose. Their messages are written for people."""
+"""Every error that agentrt raises on purpose. Their messages are written for people.
 
-from collections.abc import Callable, Iterable
+A message names a setting as `name=`, and the next thing to do through `action`. Both are Python as
+they stand, and both can be found again in a stored message, so the command line shows its own form.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 
 class AgentrtError(Exception):
@@ -16,7 +21,11 @@ class StoreError(AgentrtError):
 
 
 class NotOwner(AgentrtError):
-    """Another process holds the run."""
+    """Another process holds the run. `run_id` is set if there is nothing to do but watch it."""
+
+    def __init__(self, message: str, run_id: str = "") -> None:
+        super().__init__(message)
+        self.run_id = run_id
 
 
 class ChangedCode(AgentrtError):
@@ -107,7 +116,7 @@ class ContextOverflow(ModelError):
 
 
 class OverBudget(CallError):
-    """A call made with `keep=` would have spent the share that it was told to leave."""
+    """A call would have spent the `reserve_fraction` that it was told to leave."""
 
 
 def direct_causes(error: BaseException) -> list[BaseException]:
@@ -139,8 +148,19 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
 
 
-def missing_extra(feature: str, extra: str) -> UsageError:
-    return UsageError(
-        f"{feature} needs the '{extra}' extra. In your agentrt checkout, run: "
-        f"pip install '.[{extra}]'"
-    )
+def action(run_id: str, method: str, *arguments: object, **named: object) -> str:
+    """A call of one of `Run`'s methods, for a message to recommend."""
+    given = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in named.items())]
+    return f"`open_run({run_id!r}).{method}({', '.join(given)})`"
+
+
+@contextmanager
+def needs_extra(feature: str, extra: str) -> Iterator[None]:
+    """Around the import of something that an extra installs."""
+    try:
+        yield
+    except ImportError:
+        raise UsageError(
+            f"{feature} needs the '{extra}' extra. In your agentrt checkout, run: "
+            f"pip install '.[{extra}]'"
+        ) from None

@@ -8,7 +8,7 @@ new field must be left out of it while it has its default, or no recorded call w
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -60,6 +60,15 @@ class ToolResult:
 
     def stored_form(self) -> dict[str, Any]:
         return {"id": self.id, "text": self.text, "failed": self.failed}
+
+
+class Excerpt:
+    """A tool's result that a model is shown as `str()` gives it. It is short, so never cut."""
+
+    @property
+    def addresses(self) -> Collection[str]:
+        """Those that the model may open, now that it has seen this."""
+        return ()
 
 
 @dataclass(frozen=True)

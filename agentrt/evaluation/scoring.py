@@ -11,6 +11,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.text import one_line, printable
 from agentrt.evaluation.cases import Case
 from agentrt.runtime.run import Run
+from agentrt.views.wording import for_terminal
 
 _TOTALS = ("accuracy", "supported_citations", "steps", "seconds", "cost_usd")
 
@@ -57,7 +58,7 @@ def _score_case(case: Case, run: Run) -> dict[str, Any]:
         "status": run.status,
         "correct": run.status == "done" and not missing,
         "missing": missing,
-        "error": run.error,
+        "error": run.error and for_terminal(run.error),
         "claims": len(claims) + len(run.result.get("removed", [])),
         "supported": sum(verdict in ("supported", "quoted") for verdict in claims.values()),
         "steps": run.record.step,

@@ -190,7 +190,7 @@ def _client(base_url: str, timeout: float) -> anthropic.AsyncAnthropic:
         why = f" ({str(error).partition('. ')[0]}.)"
     raise UsageError(
         "No Anthropic credentials were found. Set ANTHROPIC_API_KEY, name a local server with "
-        f"--base-url, or research without a language model: --model none.{why}"
+        f"`base_url=`, or research without a language model: `model='none'`.{why}"
     )
 
 

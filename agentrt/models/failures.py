@@ -94,15 +94,15 @@ def overflow_or_raise(
     if status in (400, 422) and not (general or any(option in said for option in options)):
         raise Rejected(f"{name} answered {status}: {detail}", billed=False) from error
     wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
-    advice = {401: " Check the API key.", 404: " Check --model and --base-url."}.get(
+    advice = {401: " Check the API key.", 404: " Check `model=` and `base_url=`."}.get(
         status or 0, ""
     )
     if status in (400, 422):
         unwanted = json.dumps({option: None for option in options if option in said})
         if unwanted != "{}":
-            advice = f" To go without it, resume with --extra-body '{unwanted}'."
+            advice = f" To go without it, resume with `extra_body='{unwanted}'`."
         elif re.search(r"(?i)effort|support thinking", said):
-            advice = " To go without it, resume with --effort ''."
+            advice = " To go without it, resume with `effort=''`."
     raise Outage(
         f"{name} answered {status}: {detail}{advice}"
         + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),

@@ -94,7 +94,7 @@ def _client(base_url: str, timeout: float) -> openai.AsyncOpenAI:
     if not key and (variable := endpoints.key_variable(url)):
         maker = "OpenAI key" if variable == "OPENAI_API_KEY" else f"key for {endpoints.host(url)}"
         raise UsageError(
-            f"No {maker} was found. Set {variable}, or name a local server with --base-url."
+            f"No {maker} was found. Set {variable}, or name a local server with `base_url=`."
         )
     if httpx2.URL(url).path == "/":
         url = url.rstrip("/") + "/v1"

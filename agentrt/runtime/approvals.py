@@ -7,7 +7,7 @@ import json
 from collections.abc import Awaitable, Callable
 
 from agentrt.core.calls import ToolCall
-from agentrt.core.errors import Outage, ToolError, describe
+from agentrt.core.errors import Outage, ToolError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
@@ -36,11 +36,11 @@ class Approvals:
         if repeats:
             hint = "" if call.tool.approval else " To allow that unasked, give it repeats=True."
             shown = f"{_REPEAT}{repeats}.{hint}\n\n{shown or _arguments(call)}"
-        return Wait("approval", self._journal.seal(shown))
+        return Wait("approval", self._journal.codec.seal(shown))
 
     async def confirm(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> None:
         """Raise unless the call would still do what its preview showed."""
-        approved = self._journal.reveal(answer.text)
+        approved = self._journal.codec.reveal(answer.text)
         seen = approved.partition("\n\n")[2] if approved.startswith(_REPEAT) else approved
         blind = seen.startswith(_NO_PREVIEW)
         try:
@@ -50,13 +50,14 @@ class Approvals:
                 return
             if isinstance(error, ToolError):  # the tool's own word that it cannot be done
                 raise NotRun(str(error)) from None
+            give_up = action(self._journal.run.id, "deny", record.id)
             raise Outage(
                 f"{record.name} was not run, because its preview failed: {describe(error)}. A "
-                f"resume tries again. To give up: agentrt deny {self._journal.run.id} {record.id}"
+                f"resume tries again. To give up: {give_up}"
             ) from error
         if blind:
             self._journal.void(answer, "There is a preview now, so it needs approval again.")
-            raise Wait("approval", self._journal.seal(shown))
+            raise Wait("approval", self._journal.codec.seal(shown))
         if shown not in (seen, approved) and (shown or seen != _arguments(call)):
             raise NotRun(STALE)
 

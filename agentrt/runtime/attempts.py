@@ -1,4 +1,4 @@
-"""The life of one call's record: intent, then an outcome or a wait.
+"""When an attempt at a call may start, which are in flight, and how a failed one is retried.
 
 Invariant: `begin` is the only way to start an attempt, and it returns only once the intent is on
 disk under this owner's fence.
@@ -6,23 +6,21 @@ disk under this owner's fence.
 
 import asyncio
 import time
-from typing import Any
+from collections.abc import Callable
 
-from agentrt.core.calls import Call, Outcome
+from tenacity import AsyncRetrying
+
+from agentrt import retries
 from agentrt.core.errors import describe
-from agentrt.core.secrets import each_text, mask
-from agentrt.core.settings import Settings
 from agentrt.core.text import clip
-from agentrt.core.values import plain
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
-from agentrt.threads import signals
-
-LONGEST_ERROR = 20_000  # characters
+from agentrt.threads import stop_signals
 
 
 class Wait(Exception):
-    """The call can go no further until a person acts. Without a sealed `note`, its last stays."""
+    """The call can go no further until a person acts. `note` is sealed text to show them; without
+    one, the call keeps the note that it has."""
 
     def __init__(self, reason: str, note: str | None = None) -> None:
         self.reason, self.note = reason, note
@@ -33,80 +31,67 @@ class NotRun(Exception):
 
 
 class Attempts:
-    def __init__(self, journal: Journal, settings: Settings) -> None:
-        self.journal, self.settings = journal, settings
-        self._stopped, self._signals = False, signals.get()
-        self.tasks: dict[asyncio.Task[None], CallRecord] = {}  # one for each call being made
+    def __init__(self, journal: Journal, time_limit: float) -> None:
+        self.journal, self._time_limit = journal, time_limit
+        self._stopped, self._stop_signals = False, stop_signals.get()
+        self._in_flight: set[int] = set()  # by id(), since two records may have one call's id
 
     def stop(self) -> None:
+        """Let no more attempts begin."""
         self._stopped = True
 
     @property
     def stopping(self) -> bool:
-        return self._stopped or bool(self._signals)
-
-    @property
-    def alone(self) -> bool:
-        return len(self.tasks) == 1
+        return self._stopped or bool(self._stop_signals)
 
     @property
     def time_left(self) -> float:
-        limit = self.settings.time_limit
-        return limit - self.journal.seconds if limit else float("inf")
+        return self._time_limit - self.journal.seconds if self._time_limit else float("inf")
 
     def check_time(self) -> None:
         if self.time_left <= 0:
-            limit = self.settings.time_limit
-            raise Wait(
-                "budget", f"The time limit of {limit:g} s is reached. Raise it with --time-limit."
-            )
+            reached = f"The time limit of {self._time_limit:g} s is reached."
+            raise Wait("budget", f"{reached} Raise it with `time_limit=`.")
 
     async def begin(self, record: CallRecord) -> None:
         journal = self.journal
         self.check_time()
-        journal.update(
-            record,
-            status="started",
-            reason="",
-            attempts=record.attempts + 1,
-            started=record.started or time.time(),
-        )
+        started = record.started or time.time()
+        journal.transition(record, "start", attempts=record.attempts + 1, started=started)
         try:
-            await journal.save(alone=self.alone)
+            await journal.save()
             if self.stopping or journal.cancelled:
                 raise asyncio.CancelledError
             for observer in journal.observers:
                 await observer.performing(record)
         except BaseException:
-            journal.update(record, status="new", attempts=record.attempts - 1)  # nothing was done
+            journal.transition(record, "release", attempts=record.attempts - 1)
             raise
-        self.journal.in_flight.add(id(record))
+        self._in_flight.add(id(record))
 
-    def succeed(self, record: CallRecord, call: Call, value: Any) -> Outcome:
-        value = plain(value)
-        self._end(record, status="done", result=self.journal.packer.pack(value), returns="")
-        return Outcome(each_text(value, mask) if call.by_model else value, call=record.id)
+    def end(self, record: CallRecord) -> None:
+        self._in_flight.discard(id(record))
 
-    def fail(self, record: CallRecord, call: Call, error: str, reason: str = "") -> Outcome:
-        error = clip(self.journal.seal(error), LONGEST_ERROR)
-        self._end(record, status="failed", error=error, reason=reason)
-        return self.journal.outcome(record, call)
+    def is_in_flight(self, record: CallRecord) -> bool:
+        return id(record) in self._in_flight
 
-    def deny(self, record: CallRecord, call: Call, sealed_reason: str) -> Outcome:
-        self._end(record, status="denied", error=sealed_reason or "No reason was given.")
-        return self.journal.outcome(record, call)
+    def retrying(
+        self,
+        record: CallRecord,
+        worth_it: Callable[[BaseException], bool] = retries.transient,
+        attempts: int = retries.ATTEMPTS,
+    ) -> AsyncRetrying:
+        return AsyncRetrying(
+            **retries.policy(worth_it, attempts),
+            before_sleep=lambda state: self.note_retry(
+                record, retries.last_error(state), state.upcoming_sleep
+            ),
+        )
 
-    def announce(self, record: CallRecord, error: BaseException, seconds: float) -> None:
-        """Record that a failed attempt will be followed by another."""
-        self.journal.in_flight.discard(id(record))
+    def note_retry(self, record: CallRecord, error: BaseException, seconds: float = 0) -> None:
+        self.end(record)
         if self.stopping:
             raise asyncio.CancelledError
         when = f" in {seconds:.1f} s" if seconds else ""
         self.journal.note("retry", f"{clip(describe(error), 500)} Trying again{when}.", record.id)
         self.journal.save_soon()
-
-    def _end(self, record: CallRecord, *, reason: str = "", **fields: Any) -> None:
-        now = time.time()
-        self.journal.update(
-            record, reason=reason, started=record.started or now, ended=now, **fields
-        )

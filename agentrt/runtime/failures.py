@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentrt.core.errors import AgentrtError, describe
+from agentrt.core.errors import AgentrtError, action, describe
 from agentrt.core.stepper import Places
 from agentrt.runtime.approvals import STALE
 from agentrt.runtime.journal import Journal
@@ -34,10 +34,10 @@ def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str
     effects = Places(record.id for record in asked.values() if not record.idempotent)
     for effect in filter(None, map(effects.after, failed)):
         # It may have undone earlier work, as a `finally` does, so going on would be wrong.
+        fork = action(journal.run.id, "fork", at=journal.run.step)
         return (
             f"\nThe phase then called {asked[effect].name}, so this failure stands. To start the "
-            f"step over, side effects included: agentrt fork {journal.run.id} "
-            f"--at {journal.run.step}"
+            f"step over, side effects included: {fork}"
         )
     every = Places(asked)
     failed |= {
@@ -58,9 +58,9 @@ def _withdraw(journal: Journal, record: CallRecord) -> None:
     if _had_no_effect(record):
         why = record.error or "no usable reply"
         journal.note("notice", f"Unhandled, so a resume tries it again: {why}", record.id)
-        if why.endswith(STALE) and (approval := journal.answer(record, 0)):
+        if why.endswith(STALE) and (approval := journal.inbox.answer(record)):
             journal.void(approval, "It needs approval again.")
-        journal.update(record, status="new", reason="", result=None, error=None)
-    elif not journal.answer(record, record.attempts):  # or else a person has given up on it
+        journal.transition(record, "withdraw", result=None, error=None)
+    elif not journal.inbox.answer(record, record.attempts):  # or else a person has given up on it
         note = f"It raised an error, perhaps after acting: {record.error}"
-        journal.update(record, status="waiting", reason="in_doubt", note=note, error=None)
+        journal.transition(record, "doubt", reason="in_doubt", note=note, error=None)

@@ -1,27 +1,31 @@
-"""The owner's view of a run's record: what earlier owners left, and what is still to be written.
+"""All that a run's owner writes, and the one path by which it reaches the disk.
 
-Invariant: a recorded call is found by its id and the digest of its request. One that no longer
-matches is kept, so its cost still counts and undoing the code change finds it again.
+Invariants:
+- A call's state changes only through `transition`, as `core.lifecycle` allows.
+- One commit is in flight at a time, so changes reach the disk in the order they were made.
+- After a commit fails, no later one is tried: it could depend on rows that were lost.
 """
 
+import asyncio
 import copy
 import logging
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from agentrt.core import secrets
+from agentrt.core import lifecycle
 from agentrt.core.calls import Call, Outcome
-from agentrt.core.errors import AgentrtError, StoreError, describe
-from agentrt.core.secrets import scrub
-from agentrt.core.values import Unstorable
-from agentrt.runtime.observer import Observer
-from agentrt.runtime.orphans import Orphans
-from agentrt.runtime.saving import Saver
+from agentrt.core.errors import StoreError, describe
+from agentrt.core.secrets import each_text, mask, scrub
+from agentrt.core.text import clip
+from agentrt.core.values import plain
+from agentrt.history.observer import Observer
+from agentrt.runtime.inbox import Inbox
 from agentrt.store.base import Store
-from agentrt.store.packing import Packer, digest, sealing_packer
+from agentrt.store.matching import Codec
 from agentrt.store.records import (
     AnswerRecord,
     Batch,
@@ -31,164 +35,87 @@ from agentrt.store.records import (
     RunRecord,
     StepRecord,
 )
-from agentrt.store.statements import Commit, News
-from agentrt.store.unpacking import Unpacker
-from agentrt.threads import in_thread
+from agentrt.store.statements import Commit, CommitResult
+from agentrt.threads import in_thread, post
+
+LONGEST_ERROR = 20_000  # characters
 
 
-def intent(packer: Packer, call_id: str, call: Call) -> CallRecord:
-    """A call as it would be recorded."""
-    try:
-        request = packer.pack(payload := call.payload)
-    except Unstorable as error:
-        raise AgentrtError(
-            f"The request of call {call_id} ({call.name}) cannot be stored: {error}."
-        ) from None
-    return CallRecord(
-        step=int(call_id.partition(".")[0]),
-        id=call_id,
-        digest=digest(call.kind, call.name, packer.identity(payload, request)),
-        kind=call.kind,
-        name=call.name,
-        task=call.task and scrub(call.task),
-        idempotent=int(call.idempotent),
-        request=request,
-    )
-
-
-def outcome_of(
-    record: CallRecord, call: Call, values: Unpacker, reveal: Callable[[str], str]
-) -> Outcome:
-    read = secrets.masked if call.by_model else reveal
-    error, denied = record.error and read(record.error), record.status == "denied"
-    return Outcome(values.unpack(record.result, read), error, denied, record.id, record.reason)
-
-
-class Journal(Saver):
+class Journal:
     def __init__(self, store: Store, run: RunRecord, observers: Sequence[Observer]) -> None:
-        super().__init__(store)
-        self.run, self.observers = run, observers
-        self.packer = sealing_packer(run.family)
-        self.seal = partial(secrets.seal, salt=run.family)
-        self.reveal = partial(secrets.reveal, salt=run.family)
-        self.orphans = Orphans()
-        self.cancelled = False
-        self.unasked: dict[tuple[str, str], CallRecord] = {}  # recorded, but not yet met again
-        self._recorded_ids: set[str] = set()
-        self._answers: dict[tuple[str, str, int], AnswerRecord] = {}
-        self._void: list[AnswerRecord] = []  # every answer taken back, and how many are written
-        self._void_written = 0
-        self.signals_read = 0
-        self._unpacker = store.unpacker(run)
+        self.store, self.run, self.observers = store, run, observers
+        self.codec = Codec(run.family, store.unpacker(run))
+        self.inbox = Inbox(store, run)
+        self.cancelled = run.status == "cancelled"
+        self.failure: Exception | None = None
+        self._clock = time.monotonic() - run.seconds
+        # What the next commit will hold, and who waits for it.
+        self._calls: dict[int, CallRecord] = {}
         self._steps: list[StepRecord] = []
         self._events: list[EventRecord] = []
-        self._taken = Batch()  # the last commit, as observers are to see it
-        self._touched: dict[int, CallRecord] = {}
-        self._clock = time.monotonic() - run.seconds
+        self._voided: list[AnswerRecord] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._commit_due = self._committing = False
+        self._loop, self._context = asyncio.get_running_loop(), copy_context()
 
     @property
     def seconds(self) -> float:
         """How long processes have been driving the run."""
         return time.monotonic() - self._clock
 
-    def load(self) -> dict[str, Any]:
-        """Read the open step, and return the state that it starts from."""
+    def load(self) -> tuple[dict[str, Any], list[CallRecord]]:
+        """The state that the open step starts from, and the calls that it has recorded."""
         (checkpoint,) = self.store.steps(self.run, self.run.step, self.run.step)
         calls = self.store.calls(self.run, self.run.step + 1)
-        self.unasked = {(call.id, call.digest): call for call in calls}
-        self._recorded_ids = {call.id for call in calls}
-        self._unpacker.load([checkpoint.state, *(call.result for call in calls)])
-        self.packer.known.update(self._unpacker.rows)
-        self.read_answers()
-        self.orphans.load(self.store, self.run)
-        state: dict[str, Any] = self._unpacker.unpack(checkpoint.state, self.reveal)
-        return state
+        self.codec.values.load([checkpoint.state, *(call.result for call in calls)])
+        self.codec.packer.known.update(self.codec.values.rows)
+        self.inbox.refresh()
+        return self.codec.unpack(checkpoint.state), calls
 
-    def read_answers(self) -> bool:
-        """Fetch people's answers if there are new ones, and say whether there were."""
-        if self.signals_read == self.run.signals:
-            return False
-        self.signals_read = self.run.signals
-        answers = (a for a in self.store.answers(self.run) if a not in self._void)
-        self._answers = {(a.call, a.digest, a.attempts): a for a in answers}
-        return True
+    # Recording. None of this is on disk until the next commit.
 
-    def answer(self, record: CallRecord, attempts: int) -> AnswerRecord | None:
-        return self._answers.get((record.id, record.digest, attempts))
+    def transition(self, record: CallRecord, event: lifecycle.Event, **changes: Any) -> None:
+        record.transition(event, **changes)
+        self._calls[id(record)] = record
 
-    def void(self, answer: AnswerRecord, why: str) -> None:
-        """Take back an answer that cannot be used, so that a person can give another."""
-        del self._answers[answer.call, answer.digest, answer.attempts]
-        self._void.append(answer)
-        self.note("notice", why, answer.call)
+    def succeed(self, record: CallRecord, call: Call, value: Any) -> Outcome:
+        value = plain(value)
+        self._finish(record, "succeed", result=self.codec.packer.pack(value), returns="")
+        return Outcome(each_text(value, mask) if call.by_model else value, call=record.id)
 
-    def find(self, call_id: str, call: Call) -> CallRecord:
-        fresh = intent(self.packer, call_id, call)
-        recorded = self.unasked.pop((call_id, fresh.digest), None)
-        if not recorded and call_id in self._recorded_ids:
-            # Format 1 took a digest after it had filled in every default and masked credentials.
-            payload = getattr(call, "arguments", call.payload)
-            former = digest(call.kind, call.name, Packer(secrets.clean).pack(payload))
-            recorded = self.unasked.pop((call_id, former), None)
-        if recorded:
-            if recorded.status == "new":  # an imported file may say anything
-                recorded.request = fresh.request
-            return recorded
-        if call_id in self._recorded_ids and call.idempotent:
-            self.note(
-                "notice",
-                f"The code now asks for something else here, so {call.name} is called afresh.",
-                call_id,
-            )
-        return fresh
+    def fail(self, record: CallRecord, call: Call, error: str, reason: str = "") -> Outcome:
+        self._finish(record, "fail", error=self.sealed(error), reason=reason)
+        return self.codec.outcome(record, call)
 
-    def owed(self) -> list[CallRecord]:
-        """Recorded calls with side effects, done or pending, that the code has not asked for."""
-        return [
-            record
-            for record in self.unasked.values()
-            if not (
-                record.idempotent or record.status in ("new", "denied") or record.reason == "budget"
-            )
-            and not ((answer := self.answer(record, 0)) and answer.verdict == "deny")
-        ]
+    def deny(self, record: CallRecord, call: Call, answer: AnswerRecord) -> Outcome:
+        self._finish(record, "deny", error=answer.text or "No reason was given.")
+        return self.codec.outcome(record, call)
 
-    def forget_unasked(self) -> None:
-        """Stop showing as waiting what the code no longer asks for."""
-        owed = set(map(id, self.owed()))
-        for record in self.unasked.values():
-            if record.status == "waiting" and id(record) not in owed:
-                self.update(record, status="new", reason="")
+    def _finish(self, record: CallRecord, event: lifecycle.Event, **changes: Any) -> None:
+        now = time.time()
+        self.transition(record, event, started=record.started or now, ended=now, **changes)
 
-    def outcome(self, record: CallRecord, call: Call) -> Outcome:
-        return outcome_of(record, call, self._unpacker, self.reveal)
-
-    def result(self, record: CallRecord) -> Any:
-        return self._unpacker.unpack(record.result, self.reveal)
-
-    def update(self, record: CallRecord, **changes: Any) -> None:
-        for name, value in changes.items():
-            setattr(record, name, value)
-        self._touched[id(record)] = record
+    def sealed(self, message: str) -> str:
+        return clip(self.codec.seal(message), LONGEST_ERROR)
 
     def charge(self, record: CallRecord, **amounts: float) -> None:
         for name, amount in amounts.items():
             for ledger in (record, self.run):
                 setattr(ledger, name, round(getattr(ledger, name) + amount, 12))
-        self.update(record)
+        self._calls[id(record)] = record
+
+    def void(self, answer: AnswerRecord, why: str) -> None:
+        """Take back an answer that cannot be used, so that a person can give another."""
+        self.inbox.discard(answer)
+        self._voided.append(answer)
+        self.note("notice", why, answer.call)
 
     def note(self, kind: Event, text: str = "", call: str = "") -> None:
-        event = EventRecord(
-            at=time.time(), step=self.run.step + 1, kind=kind, call=call, text=scrub(text)
-        )
-        self._events.append(event)
+        step, text = self.run.step + 1, scrub(text)
+        self._events.append(EventRecord(at=time.time(), step=step, kind=kind, call=call, text=text))
 
     def checkpoint(self, step: StepRecord) -> None:
-        if self._recorded_ids:
-            self.forget_unasked()
-            self.unasked, self._recorded_ids = {}, set()
-        self._unpacker.rows.clear()
-        self.orphans.end_step()
+        self.codec.values.rows.clear()
         self._steps.append(step)
         self.run.step, self.run.phase = step.step, step.next
 
@@ -196,45 +123,85 @@ class Journal(Saver):
     def checkpoint_pending(self) -> bool:
         return bool(self._steps)
 
+    # Committing
+
+    async def save(self) -> None:
+        """Return once everything recorded so far is on disk, under this owner's fence."""
+        self._waiters.append(saved := self._loop.create_future())
+        self._request_commit()
+        await saved
+        if self.failure:
+            raise self.failure
+
     def save_soon(self) -> None:
-        """Commit what has changed, with whatever else is recorded before the next pause."""
-        if self._touched or self._steps or self._events:
-            self._schedule()
+        if self._calls or self._steps or self._events:
+            self._request_commit()
 
-    def _take(self) -> Commit:
-        calls = list(self._touched.values())
-        voided, self._void_written = self._void[self._void_written :], len(self._void)
-        batch = Batch(self.packer.drain(), self._steps, calls, (), self._events, voided)
+    def _request_commit(self) -> None:
+        """It waits for the loop's next turn, so that all that is recorded in this one shares it.
+        These are callbacks and not a task, since nothing must be able to cancel a commit."""
+        if not (self._commit_due or self._committing):
+            self._loop.call_soon(self._commit)
+        self._commit_due = True
+
+    def _commit(self) -> None:
+        self._commit_due, self._committing = False, True
+        waiters, self._waiters = self._waiters, []
+        batch, written = self._take_batch(), Future[CommitResult]()
+        try:
+            if self.failure:
+                raise self.failure
+            written = self.store.write(Commit(self.run, batch))
+        except Exception as error:
+            written.set_exception(error)
+
+        def finish(result: Future[CommitResult]) -> None:  # observers expect their caller's context
+            self._context.run(self._on_commit, batch, waiters, result)
+
+        written.add_done_callback(partial(post, self._loop, finish))
+
+    def _take_batch(self) -> Batch:
+        calls = list(self._calls.values())
         if self.observers:  # they are told later, when the records may have moved on
-            self._taken = replace(batch, calls=list(map(copy.copy, calls)))
+            calls = list(map(copy.copy, calls))
+        batch = Batch(self.codec.packer.drain(), self._steps, calls, (), self._events, self._voided)
+        self._calls, self._steps, self._events, self._voided = {}, [], [], []
         self.run.seconds, self.run.updated = self.seconds, time.time()
-        commit = Commit(self.run, batch)
-        self._steps, self._events, self._touched = [], [], {}
-        return commit
+        return batch
 
-    def _landed(self, news: News) -> None:
-        status, self.run.signals = news
-        self.cancelled = status == "cancelled"
-        if self.observers:
-            self.tell("committed", self._taken)
+    def _on_commit(
+        self, batch: Batch, waiters: list[asyncio.Future[None]], written: Future[CommitResult]
+    ) -> None:
+        try:
+            status, self.run.signals = written.result()
+        except Exception as error:
+            self.failure = error
+        else:
+            self.cancelled = status == "cancelled"
+            self.tell("committed", batch)
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        self._committing = False
+        if self._commit_due:
+            self._loop.call_soon(self._commit)
+
+    async def poll(self) -> None:
+        """Look for a cancel, an answer or a new owner, which a commit would also have found."""
+        try:
+            current = await in_thread(self.store.get, self.run.id)
+        except StoreError:
+            return  # the next commit will wait for the database, or stop the run
+        if current is None or current.fence != self.run.fence:
+            await self.save()  # which is refused, with the reason
+        elif current.signals >= self.run.signals:
+            self.run.signals = current.signals
+            self.cancelled |= current.status == "cancelled"
 
     def tell(self, event: str, *details: Any) -> None:
         for observer in self.observers:
             try:
                 getattr(observer, event)(self.run, *details)
             except Exception as error:  # watching a run must not be able to stop it
-                logging.getLogger("agentrt").warning(
-                    "An observer failed: %s", scrub(describe(error))
-                )
-
-    async def poll(self) -> None:
-        """Look for a cancel, an answer or a new owner, when no commit has brought the news."""
-        try:
-            current = await in_thread(self.store.get, self.run.id)
-        except StoreError:
-            return  # the next commit will wait for the database, or stop the run
-        if current is None or current.fence != self.run.fence:
-            await self.save()  # refused, with the reason
-        elif current.signals >= self.run.signals:
-            self.run.signals = current.signals
-            self.cancelled |= current.status == "cancelled"
+                problem = scrub(describe(error))
+                logging.getLogger("agentrt").warning("An observer failed: %s", problem)

@@ -14,11 +14,11 @@ from agentrt.runtime.attempts import Attempts, Wait
 from agentrt.runtime.failures import explain
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.tool_calls import ToolCalls
+from agentrt.store.matching import Pending
 from agentrt.store.records import CallRecord, Status
 
 GRACE_SECONDS = 5.0  # for side effects in flight when the run is told to stop
 POLL_SECONDS = 0.5
-Pending = tuple[CallRecord, Call]
 
 
 class Stop(Exception):
@@ -27,24 +27,38 @@ class Stop(Exception):
 
 
 class Scheduler:
-    def __init__(self, attempts: Attempts, models: ModelCalls, tools: ToolCalls) -> None:
+    def __init__(
+        self,
+        attempts: Attempts,
+        models: ModelCalls,
+        tools: ToolCalls,
+        max_parallel: int,
+        longest_sleep: float,
+    ) -> None:
         self._attempts, self._journal = attempts, attempts.journal
         self._models, self._tools = models, tools
-        self.longest_sleep = float("inf")  # a longer one lets go of the run until `wake_at`
-        self.wake_at = 0.0
-        self.exiting = False  # the process ends with this run, and its threads with it
-        self.parked: list[Pending] = []
-        self._slots = asyncio.Semaphore(attempts.settings.max_parallel)
-        self._tasks = attempts.tasks
+        self._slots, self._longest_sleep = asyncio.Semaphore(max_parallel), longest_sleep
+        self._tasks: dict[asyncio.Task[None], CallRecord] = {}  # one for each call being made
+        self._parked: list[Pending] = []  # those that wait
         self._outcomes: list[Outcome] = []
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
         self._stop: Stop | None = None
         self._patience = 0.0
-        self._timer: asyncio.TimerHandle | None = None
+        self.exiting = False
+        self.wake_at = 0.0  # when the first of the parked sleeps ends
 
-    def interrupt(self, patience: float = 0) -> None:
-        """Start nothing more, and give every call in flight `patience` seconds to finish."""
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._parked)
+
+    def interrupt(self, patience: float = 0, *, exiting: bool = False) -> None:
+        """Start nothing more, and give every call in flight `patience` seconds to finish.
+
+        `exiting` says that the process is about to end, and the tools' threads with it.
+        """
         self._patience, self._stop = patience, None
+        self.exiting |= exiting
         self._halt(Stop("interrupted"))
 
     def check_stop(self) -> None:
@@ -68,16 +82,16 @@ class Scheduler:
             self.check_stop()
             if not self._tasks:
                 await self._journal.save()  # which also tells whether someone has just answered
-            if self._journal.read_answers():
-                parked, self.parked = self.parked, []
+            if self._journal.inbox.refresh():
+                parked, self._parked = self._parked, []
                 self.launch(parked)
             if not self._tasks:
                 break
-            self._news.clear()
+            self._changed.clear()
             self._timer = self._timer or asyncio.get_running_loop().call_later(
                 POLL_SECONDS, self._tick
             )
-            await self._news.wait()
+            await self._changed.wait()
             stale = not self._timer and time.time() - self._journal.run.updated > POLL_SECONDS / 2
             if stale and not self._outcomes:
                 await self._journal.poll()
@@ -90,15 +104,12 @@ class Scheduler:
         journal, deadline = self._journal, float("inf")
         self._attempts.stop()
         while tasks := {task: record for task, record in self._tasks.items() if not task.done()}:
-            if (
-                journal.cancelled
-                or journal.failure
-                or (self._stop and self._stop.status == "interrupted")
-            ):
+            interrupted = self._stop and self._stop.status == "interrupted"
+            if interrupted or journal.cancelled or journal.failure:
                 deadline = min(deadline, time.monotonic() + self._patience)
             for task, record in tasks.items():
                 grace = 0 if record.idempotent else GRACE_SECONDS
-                if id(record) not in journal.in_flight:
+                if not self._attempts.is_in_flight(record):
                     task.cancel()
                 elif time.monotonic() >= deadline + grace:
                     self._doubt_if_running(record)
@@ -116,30 +127,30 @@ class Scheduler:
 
     def _doubt_if_running(self, record: CallRecord) -> None:
         """A thread outlives its task, so the next owner must not take it for dead."""
-        started = record.status == "started" and id(record) in self._journal.in_flight
+        started = record.status == "started" and self._attempts.is_in_flight(record)
         if started and not record.idempotent and not self.exiting:
             note = "The run was stopped during this call, which may still be running."
-            self._journal.update(record, status="waiting", reason="in_doubt", note=note)
+            self._journal.transition(record, "wait", reason="in_doubt", note=note)
 
     def _tick(self) -> None:
         self._timer = None
-        self._news.set()
+        self._changed.set()
 
     def _halt(self, stop: Stop) -> None:
         self._stop = self._stop or stop
         self._attempts.stop()
-        self._news.set()
+        self._changed.set()
 
     async def _make(self, record: CallRecord, call: Call) -> None:
-        journal, signals = self._journal, self._journal.signals_read
+        journal, answers_seen = self._journal, self._journal.inbox.version
         try:
             if outcome := await self._perform(record, call):
                 self._outcomes.append(outcome)
         except Wait as wait:
             note = record.note if wait.note is None else wait.note
-            journal.update(record, status="waiting", reason=wait.reason, note=note)
-            if signals == journal.signals_read or self._attempts.stopping:
-                self.parked.append((record, call))
+            journal.transition(record, "wait", reason=wait.reason, note=note)
+            if answers_seen == journal.inbox.version or self._attempts.stopping:
+                self._parked.append((record, call))
                 journal.save_soon()
             else:  # answers came in meanwhile, and one may be for this call
                 self.launch([(record, call)])
@@ -150,11 +161,12 @@ class Scheduler:
         except Exception as error:
             self._halt(Stop("failed", explain(error)))
         finally:
-            journal.in_flight.discard(id(record))
+            self._attempts.end(record)
             del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
-            self._news.set()
+            self._changed.set()
 
     async def _perform(self, record: CallRecord, call: Call) -> Outcome | None:
+        """Each kind of call has its case here. One that needs a person raises `Wait`."""
         match call:
             case ModelCall():
                 async with self._slots:
@@ -167,36 +179,36 @@ class Scheduler:
             case Sleep():
                 return await self._sleep(record, call)
             case Halt():
-                if self._stop:  # it will stop the next resume
+                if self._stop:  # left without an outcome, so that a resume meets it
                     return None
                 self._halt(Stop("failed", call.reason))
-                return self._attempts.succeed(record, call, None)
-        assert isinstance(call, Now)
-        return self._attempts.succeed(record, call, time.time())
+                return self._journal.succeed(record, call, None)
+            case Now():
+                return self._journal.succeed(record, call, time.time())
+        raise NotImplementedError(f"Nothing performs a call of the kind {call.kind}.")
 
     def _ask(self, record: CallRecord, call: Question) -> Outcome:
-        answer = self._journal.answer(record, 0)
+        answer = self._journal.inbox.answer(record)
         if not answer:
-            raise Wait(
-                "question" if call.proposal is None else "approval",
-                self._journal.seal(call.question),
-            )
+            reason = "question" if call.proposal is None else "approval"
+            raise Wait(reason, self._journal.codec.seal(call.question))
         if answer.verdict in ("deny", "fail"):
-            return self._attempts.deny(record, call, answer.text)
-        text = call.proposal if answer.verdict == "approve" else self._journal.reveal(answer.text)
-        return self._attempts.succeed(record, call, text)
+            return self._journal.deny(record, call, answer)
+        if answer.verdict == "approve":
+            return self._journal.succeed(record, call, call.proposal)
+        return self._journal.succeed(record, call, self._journal.codec.reveal(answer.text))
 
     async def _sleep(self, record: CallRecord, call: Sleep) -> Outcome | None:
         started = record.started or time.time()
-        self._journal.update(record, status="started", reason="", started=started)
+        self._journal.transition(record, "start", started=started)
         await self._journal.save()
         until = started + call.seconds
         while (left := until - time.time()) > 0:
             self._attempts.check_time()
             others_busy = any(other.kind != "sleep" for other in self._tasks.values())
-            if left > self.longest_sleep and not others_busy and not self._outcomes:
+            if left > self._longest_sleep and not others_busy and not self._outcomes:
                 self.wake_at = min(self.wake_at or until, until)
-                self.parked.append((record, call))
+                self._parked.append((record, call))
                 return None
-            await asyncio.sleep(min(left, self._attempts.time_left, self.longest_sleep))
-        return self._attempts.succeed(record, call, None)
+            await asyncio.sleep(min(left, self._attempts.time_left, self._longest_sleep))
+        return self._journal.succeed(record, call, None)

@@ -9,7 +9,6 @@ Invariants:
 import asyncio
 import json
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,13 +17,13 @@ from agentrt.core.calls import Outcome, ToolCall
 from agentrt.core.errors import AgentrtError, Outage, StoreError, describe
 from agentrt.core.secrets import MARKER, scrub, without_guesses
 from agentrt.core.structured import problems
-from agentrt.core.text import clip
 from agentrt.core.values import Unstorable, as_declared, plain, rebuild
+from agentrt.retries import transient
 from agentrt.runtime.approvals import Approvals
-from agentrt.runtime.attempts import LONGEST_ERROR, Attempts, NotRun, Wait
+from agentrt.runtime.attempts import Attempts, NotRun, Wait
 from agentrt.runtime.doubt import leaves_doubt
-from agentrt.runtime.invoking import Invoker
-from agentrt.runtime.retries import ATTEMPTS, retrying, transient
+from agentrt.runtime.invoker import Invoker
+from agentrt.runtime.orphans import Orphans
 from agentrt.store.records import AnswerRecord, CallRecord
 
 LARGEST_RESULT = 100_000_000  # characters
@@ -39,12 +38,14 @@ def _transient_or_failed(error: BaseException) -> bool:
 
 
 class ToolCalls:
-    def __init__(self, attempts: Attempts, invoker: Invoker) -> None:
+    def __init__(
+        self, attempts: Attempts, invoker: Invoker, orphans: Orphans, last_owner_dead: bool
+    ) -> None:
         self._attempts, self._journal, self._invoker = attempts, attempts.journal, invoker
         self._approvals = Approvals(self._journal, self._preview)
         # One approved call could make another's preview untrue between its check and its effect.
         self._previewed = asyncio.Lock()
-        self.last_owner_dead = True
+        self._orphans, self._last_owner_dead = orphans, last_owner_dead
 
     async def perform(self, record: CallRecord, call: ToolCall) -> Outcome:
         tool = call.tool
@@ -52,13 +53,13 @@ class ToolCalls:
         in_doubt = record.status == "started" or record.reason == "in_doubt"
         if in_doubt and not tool.idempotent and (outcome := await self._settle_doubt(record, call)):
             return outcome
-        answer = self._journal.answer(record, 0)
+        answer = self._journal.inbox.answer(record)
         if answer and answer.verdict == "deny":
-            return self._attempts.deny(record, call, answer.text)
+            return self._journal.deny(record, call, answer)
         try:
             _refuse_markers(call)
             if not answer:
-                return await self._clear(record, call) or await self._run(record, call)
+                return await self._approve(record, call) or await self._run(record, call)
             # An idempotent call that was in flight may have changed its own preview.
             if not tool.preview or (tool.idempotent and in_doubt):
                 return await self._run(record, call)
@@ -66,33 +67,34 @@ class ToolCalls:
                 await self._approvals.confirm(record, call, answer)
                 return await self._run(record, call)
         except NotRun as refusal:
-            return self._attempts.fail(record, call, f"Not run: {refusal}", "not_run")
+            return self._journal.fail(record, call, f"Not run: {refusal}", "not_run")
 
-    async def _clear(self, record: CallRecord, call: ToolCall) -> Outcome | None:
-        """Ask a person if the call needs one. Gives an outcome if it has already been made."""
+    async def _approve(self, record: CallRecord, call: ToolCall) -> Outcome | None:
+        """Raise `Wait` if the call needs a person's approval. If it only repeats what a sub-agent
+        did before it failed, give that outcome."""
         journal, repeats = self._journal, call.repeats
         untried = call.by_model and record.status == "new" and not record.attempts
-        if untried and (orphan := journal.orphans.claim(record, call.delegation)):
+        if untried and (orphan := self._orphans.claim(record, call.delegation)):
             journal.note("claimed", f"It asks again for call {orphan.record.id}", record.id)
             repeats = f"call {orphan.record.id}, which a sub-agent made before it failed"
-            if journal.orphans.is_retry(orphan, record, call.delegation):
+            if self._orphans.is_retry(orphan, record, call.delegation):
                 journal.note("notice", f"Not run: it repeats {repeats}.", record.id)
-                return self._attempts.succeed(record, call, journal.result(orphan.record))
+                return self._journal.succeed(
+                    record, call, journal.codec.unpack(orphan.record.result)
+                )
         if call.tool.approval or repeats or record.reason == "approval":
             raise await self._approvals.request(record, call, repeats)
         return None
 
     async def _run(self, record: CallRecord, call: ToolCall) -> Outcome:
-        tool = call.tool
+        if retries := call.tool.retries:
+            retrying = self._attempts.retrying(record, _transient_or_failed, retries + 1)
+        else:
+            retrying = self._attempts.retrying(record)
         try:
-            value = await retrying(
-                partial(self._attempt, record, call),
-                _transient_or_failed if tool.retries else transient,
-                partial(self._attempts.announce, record),
-                attempts=tool.retries + 1 if tool.retries else ATTEMPTS,
-            )
+            value: Any = await retrying(self._attempt, record, call)
         except _Failed as failure:
-            return self._attempts.fail(record, call, str(failure))
+            return self._journal.fail(record, call, str(failure))
         return self._record(record, call, value)
 
     async def _attempt(self, record: CallRecord, call: ToolCall) -> Any:
@@ -100,11 +102,11 @@ class ToolCalls:
         record.idempotent = int(tool.idempotent)
         await self._attempts.begin(record)
         if not tool.idempotent:
-            self._journal.orphans.add_effect(record.id)
+            self._orphans.add_effect(record.id)
         try:
             return await self._invoker.invoke(tool.function, record, call)
         except Outage:
-            self._journal.update(record, status="new")
+            self._journal.transition(record, "release")
             raise
         except StoreError:
             raise
@@ -122,22 +124,22 @@ class ToolCalls:
             if isinstance(value, str | bytes) and len(value) > LARGEST_RESULT:
                 raise Unstorable(f"it is longer than {LARGEST_RESULT:,} characters")
             form = value if call.by_model else call.tool.to_store(value)
-            return self._attempts.succeed(record, call, form)
+            return self._journal.succeed(record, call, form)
         except Unstorable as error:
             problem = f"The tool ran, but its result cannot be stored: {error}."
         if record.idempotent:
-            return self._attempts.fail(record, call, problem)
+            return self._journal.fail(record, call, problem)
         if call.by_model:  # as a failure, it would invite the model to cause the effect again
-            return self._attempts.succeed(record, call, problem)
+            return self._journal.succeed(record, call, problem)
         with suppress(Unstorable):
             problem += f" Mend that, and give the result, which was: {json.dumps(plain(value))}"
-        if answer := self._journal.answer(record, record.attempts):
+        if answer := self._journal.inbox.answer(record, record.attempts):
             self._journal.void(answer, "That result cannot be stored.")
         raise self._doubt(problem)
 
     async def _settle_doubt(self, record: CallRecord, call: ToolCall) -> Outcome | None:
         """The call's outcome, or None if it is to be run again."""
-        if answer := self._journal.answer(record, record.attempts):
+        if answer := self._journal.inbox.answer(record, record.attempts):
             return None if answer.verdict == "retry" else self._as_answered(record, call, answer)
         crashed = record.status == "started"
         doubt = Wait("in_doubt")
@@ -156,17 +158,17 @@ class ToolCalls:
                         "notice", "Its recover function found that it happened.", record.id
                     )
                     return self._record(record, call, found)
-                if crashed and self.last_owner_dead:  # otherwise it may yet happen
+                if crashed and self._last_owner_dead:  # otherwise it may yet happen
                     self._journal.note("notice", "Its recover function found no effect.", record.id)
                     return None
         raise doubt
 
     def _as_answered(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> Outcome:
-        text, tool = self._journal.reveal(answer.text), call.tool
+        text, tool = self._journal.codec.reveal(answer.text), call.tool
         if answer.verdict == "fail":
-            return self._attempts.fail(record, call, text)
+            return self._journal.fail(record, call, text)
         if answer.verdict == "stored":
-            return self._attempts.succeed(record, call, json.loads(text))
+            return self._journal.succeed(record, call, json.loads(text))
         try:
             if answer.verdict == "result":
                 return self._record(record, call, tool.from_text(text))
@@ -177,7 +179,7 @@ class ToolCalls:
             raise self._doubt(why) from None
 
     def _doubt(self, why: str) -> Wait:
-        return Wait("in_doubt", clip(self._journal.seal(why), LONGEST_ERROR))
+        return Wait("in_doubt", self._journal.sealed(why))
 
     async def _preview(self, record: CallRecord, call: ToolCall) -> object:
         assert call.tool.preview

@@ -12,8 +12,8 @@ from protego import Protego
 from w3lib.encoding import html_body_declared_encoding, http_content_type_encoding, read_bom
 from w3lib.html import get_meta_refresh
 
-from agentrt import __version__
 from agentrt.core.errors import ToolError, describe
+from agentrt.core.version import __version__
 from agentrt.sources import limits
 from agentrt.sources.addresses import guarded_client, proxy_advice
 from agentrt.sources.folders import KINDS

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from agentrt.core.messages import Excerpt
 from agentrt.core.text import one_line, valid
 from agentrt.sources.words import excerpt, stems
 
@@ -130,13 +131,17 @@ class Document:
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A tool result that a loop understands: its passages may be cited, and its links opened."""
+class Reading(Excerpt):
+    """What a search or a page gave. Its passages may be cited, and its links opened."""
 
     note: str = ""
     passages: tuple[Passage, ...] = ()
     links: tuple[Link, ...] = ()
     absent: tuple[str, ...] = ()  # words of the search that are nowhere in what was searched
+
+    @property
+    def addresses(self) -> list[str]:
+        return [link.url for link in self.links] + [passage.source for passage in self.passages]
 
     def __str__(self) -> str:
         absent = self.absent and f"These words are not there at all: {', '.join(self.absent)}."

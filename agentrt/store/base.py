@@ -21,7 +21,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentrt.core.errors import NotOwner, UsageError
+from agentrt.core.errors import NotOwner, UsageError, action
 from agentrt.core.stored import place
 from agentrt.store import statements
 from agentrt.store.records import (
@@ -35,7 +35,7 @@ from agentrt.store.records import (
 )
 from agentrt.store.statements import Commit, Connection, select, through
 from agentrt.store.unpacking import Unpacker
-from agentrt.store.writer import Done, Job, Writer
+from agentrt.store.writer import Job, Writer, run_jobs
 
 T = TypeVar("T")
 _COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
@@ -44,11 +44,10 @@ _new_run = attrgetter(*_COLUMNS)
 
 
 class Store(ABC):
-    RECONNECTS = False  # whether a failed write is worth trying again
     FOR_UPDATE = ""  # what a SELECT needs to keep its rows unchanged until the commit
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder  # for what is not in the database: reports, scratch files, caches
+        self.folder = folder  # for what is not in the database: files that runs write, and caches
         self._writer = Writer()
 
     @abstractmethod
@@ -70,15 +69,14 @@ class Store(ABC):
         """Whether the database that this has open was deleted, so that another must be opened."""
         return False
 
-    def submit(self, job: Job, done: Done, *, here: bool = False) -> None:
-        """`here` spends this thread on the write, which is quicker than handing it over."""
-        self._writer.submit(self.transact, job, done, here=here)
-
     def write(self, job: Commit | Callable[[Connection], T]) -> Future[T]:
-        future: Future[T] = Future()
-        future.set_running_or_notify_cancel()  # a write cannot be called off
-        self.submit(job, partial(_settle, future))
-        return future
+        return self._writer.submit(self._write_group, job)
+
+    def _write_group(self, jobs: Sequence[Job]) -> list[Any]:
+        try:
+            return self.transact(partial(run_jobs, jobs))
+        except Exception as error:
+            return [error] * len(jobs)
 
     # Reading
 
@@ -98,7 +96,7 @@ class Store(ABC):
             where = "id >= ? AND id < ? AND generated = 1 ORDER BY id LIMIT 3"
             found = select(self.query, RunRecord, where, [name, name + "~"])
         if not found:
-            raise UsageError(f"There is no run '{name}' in {self}. See: agentrt list")
+            raise UsageError(f"There is no run '{name}' in {self}. See: `list_runs()`")
         if len(found) > 1:
             raise UsageError(
                 f"'{name}' could be {' or '.join(run.id for run in found)}. Give more of it."
@@ -193,10 +191,7 @@ class Store(ABC):
 
     def refuse_if_alive(self, run: RunRecord) -> None:
         if self.alive(run):
-            raise NotOwner(
-                f"Run {run.id} is held by {run.owner}. Watch it with: agentrt "
-                f"inspect {run.id} --follow"
-            )
+            raise NotOwner(f"Run {run.id} is held by {run.owner}.", run.id)
 
     def answer(
         self, run: RunRecord, answer: AnswerRecord, instead_of: AnswerRecord | None = None
@@ -243,7 +238,7 @@ class Store(ABC):
             self._hold_family(db, run.family)
             if self.alive(current := self._current(db, run)):
                 raise NotOwner(
-                    f"Run {run.id} is held by {current.owner}. First: agentrt cancel {run.id}"
+                    f"Run {run.id} is held by {current.owner}. First: {action(run.id, 'cancel')}"
                 )
             query = through(db)
             reached = Unpacker(partial(statements.chains, query, run.family))
@@ -287,10 +282,6 @@ def _change_settings(db: Connection, run: RunRecord, settings: str) -> None:
         statements.execute(db, statements.inserts(run, Batch(events=[event])))
         db.execute("UPDATE run SET settings = ? WHERE key = ?", [settings, run.key])
         run.settings = settings
-
-
-def _settle(future: Future[Any], result: Any) -> None:
-    future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
 
 
 def _this_process() -> str:

@@ -96,7 +96,7 @@ class Checkpoints(Generic[S]):
             return text, back
         items = _items(value)
         chain = self._chains.get(name)
-        if chain is None or not chain.leads(items):
+        if chain is None or not chain.is_prefix_of(items):
             chain = Chain()
         added = kind(items[chain.length :])
         form, back = round_trip(added, restore, added)

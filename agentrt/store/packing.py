@@ -52,7 +52,7 @@ class Chain(NamedTuple):
     head: str = ""
     tail: tuple[str, ...] = ()
 
-    def leads(self, items: tuple[Any, ...]) -> bool:
+    def is_prefix_of(self, items: tuple[Any, ...]) -> bool:
         if not self.head or len(items) < self.length:
             return False
         if isinstance(self.proof, bytes):
@@ -151,9 +151,9 @@ class Packer:
     def _sequence(self, items: tuple[Any, ...], depth: int) -> Chain:
         if not items:
             return Chain()
-        key = id(items[0])  # only a hint: `leads` decides
+        key = id(items[0])  # only a hint: `is_prefix_of` decides
         chain = self._chains.get(key) or self._older_chains.get(key)
-        chain = self.extend(chain if chain and chain.leads(items) else Chain(), items, depth)
+        chain = self.extend(chain if chain and chain.is_prefix_of(items) else Chain(), items, depth)
         if chain.head:
             self._chains[key] = chain
         return chain

@@ -5,20 +5,24 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from tenacity import Retrying
 
 from agentrt.core.errors import StoreError, UsageError
 from agentrt.core.secrets import MASK, learn
 from agentrt.core.text import one_line
 from agentrt.forks import reset_after_fork
+from agentrt.retries import policy
 from agentrt.store import schema
 from agentrt.store.base import Store, T
 from agentrt.store.records import FORMAT, RunRecord
-from agentrt.store.statements import Connection
+from agentrt.store.statements import Commit, Connection
+from agentrt.store.writer import Job, run_jobs
 
 _TYPES = {str: 'TEXT COLLATE "C"', int: "BIGINT", float: "DOUBLE PRECISION"}
 _SESSION = (
@@ -41,6 +45,7 @@ _HELD = (
     "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE "
     "datname = current_database())"
 )
+COMMIT_ATTEMPTS = 9  # about a minute, which outlasts a restart
 
 
 class _Link:
@@ -86,7 +91,6 @@ class _Link:
 
 
 class PostgresStore(Store):
-    RECONNECTS = True
     FOR_UPDATE = " FOR UPDATE"
 
     def __init__(self, url: str, folder: Path) -> None:
@@ -123,6 +127,18 @@ class PostgresStore(Store):
 
     def __str__(self) -> str:
         return self._name
+
+    def _write_group(self, jobs: Sequence[Job]) -> list[Any]:
+        """Owners' commits are safe to repeat, so they wait for a server that is restarting."""
+        results = super()._write_group(jobs)
+        commits = [at for at, job in enumerate(jobs) if isinstance(job, Commit)]
+        if commits and isinstance(results[commits[0]], StoreError):
+            retrying = Retrying(**policy(lambda e: isinstance(e, StoreError), COMMIT_ATTEMPTS))
+            with suppress(Exception):  # the first error then stands
+                again = retrying(self.transact, partial(run_jobs, [jobs[at] for at in commits]))
+                for at, result in zip(commits, again, strict=True):
+                    results[at] = result
+        return results
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._errors():

@@ -5,8 +5,9 @@ The goal, notes, answers and a call's error are sealed text, as `core.secrets` d
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from agentrt.core import lifecycle
 from agentrt.store.unpacking import Row
 
 FORMAT = 2  # raised by every migration
@@ -52,7 +53,7 @@ class RunRecord(Spend):
     step: int = 0  # the last one finished
     seconds: float = 0.0
     error: str | None = None
-    result: str | None = None  # packed: output, citations, and whether the output is a report
+    result: str | None = None  # packed: the output, and whatever else the machine gives with it
     owner: str = ""
     fence: int = 0
     signals: int = 0  # counts answers, so that the owner knows when to look for them
@@ -77,7 +78,7 @@ class CallRecord(Spend):
     name: str
     task: str = ""
     idempotent: int = 1
-    status: Literal["new", "waiting", "started", "done", "failed", "denied"] = "new"
+    status: lifecycle.State = "new"  # changed by `transition` alone
     reason: str = ""  # why it waits (approval, question, in_doubt, budget) or failed (see Outcome)
     note: str = ""  # what to show the person it waits for
     returns: str = ""  # while a person may have to supply its result, the JSON schema of that
@@ -90,7 +91,12 @@ class CallRecord(Spend):
 
     @property
     def finished(self) -> bool:
-        return self.status in ("done", "failed", "denied")
+        return self.status in lifecycle.FINISHED
+
+    def transition(self, event: lifecycle.Event, reason: str = "", **changes: Any) -> None:
+        self.status, self.reason = lifecycle.next_state(self.status, event), reason
+        for name, value in changes.items():
+            setattr(self, name, value)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,27 +21,10 @@ from agentrt.store.statements import Connection
 FILE = "agentrt.db"
 
 
-class _Errors:
-    """Turns a failure of the database, or of its files, into a `StoreError`."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, sqlite3.Error | OSError):
-            damaged = type(error) is sqlite3.DatabaseError
-            problem = "is damaged, and was left as it is" if damaged else "could not be used"
-            raise StoreError(f"The database {self._path} {problem}: {error}.") from error
-
-
 class SqliteStore(Store):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self.path = folder / FILE
-        self._errors = _Errors(self.path)
         self._owners = OwnerLocks(folder / ".owners.lock")
         layout = Layout(
             # Small pages mean little to write at each commit, and long rows fill them well.
@@ -59,7 +42,7 @@ class SqliteStore(Store):
             lock_name=".writer.lock",
         )
         self._database = open_database(self.path, layout)
-        with self._errors:
+        with self._errors():
             if self._database.read(partial(_format, self.path)) < FORMAT:
                 from agentrt.store.migrations import migrate  # slow to import, and rarely needed
 
@@ -68,16 +51,25 @@ class SqliteStore(Store):
     def __str__(self) -> str:
         return str(self.path)
 
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            damaged = type(error) is sqlite3.DatabaseError
+            problem = "is damaged, and was left as it is" if damaged else "could not be used"
+            raise StoreError(f"The database {self.path} {problem}: {error}.") from error
+
     @property
     def replaced(self) -> bool:
         return self._database.replaced
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self._errors:
+        with self._errors():
             return self._database.read(lambda db: db.execute(sql, parameters).fetchall())
 
     def transact(self, work: Callable[[Connection], T]) -> T:
-        with self._errors:
+        with self._errors():
             return self._database.write(work)
 
     def lock(self, run: RunRecord) -> None:
@@ -101,7 +93,7 @@ class SqliteStore(Store):
         return self.alive(run)
 
     def shrink(self) -> None:
-        with self._errors:
+        with self._errors():
             self._database.purge()
 
 
@@ -111,7 +103,7 @@ def _format(path: Path, db: sqlite3.Connection) -> int:
         "FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if application != APPLICATION_ID and tables:
-        raise StoreError(f"{path} is not an agentrt database. Choose another --runs-dir.")
+        raise StoreError(f"{path} is not an agentrt database. Choose another `runs_dir=`.")
     if version > FORMAT:
         raise StoreError(
             f"{path} was written by a newer agentrt (format {version}; this one reads up to "

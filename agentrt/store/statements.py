@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from agentrt.core.errors import NotOwner
 from agentrt.store.records import (
@@ -92,15 +92,7 @@ _FENCED_UPDATE = _many(
     f"WHEN status = 'cancelled' THEN status ELSE {_NEW['status']} END FROM (VALUES",
     f") AS new WHERE key = {_NEW['key']} AND fence = {_NEW['fence']}",
 )
-# The usual commit is alone, and finds no news. This one plain statement is then enough.
-_QUIET_UPDATE = (
-    f"UPDATE run SET {' = ?, '.join(_PROGRESS)} = ?, status = ? "
-    "WHERE key = ? AND fence = ? AND signals = ? AND status != 'cancelled'"
-)
-_NEWS = (
-    "SELECT key, status, signals FROM run WHERE key IN ({}) AND (signals > "
-    "0 OR status = 'cancelled')"
-)
+_RESULTS = "SELECT key, status, signals FROM run WHERE key IN ({})"
 _BY_HASH = "SELECT hash, previous, json FROM value WHERE family = ? AND hash IN ({})"
 _EARLIER = (
     f"WITH RECURSIVE chain AS ({_BY_HASH} UNION SELECT value.hash, value.previous, value.json "
@@ -109,46 +101,45 @@ _EARLIER = (
 )
 
 
-News = tuple[Status, int]  # a run's status and signals, which other processes may have changed
+class CommitResult(NamedTuple):
+    """The parts of a run's row that other processes may have changed."""
+
+    status: Status
+    signals: int
 
 
 class Commit:
     """An owner's write. It is safe to repeat if its acknowledgement is lost."""
 
-    __slots__ = ("id", "key", "progress", "rows", "signals", "status")
-
     def __init__(self, run: RunRecord, batch: Batch) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        self.id, self.key, self.status, self.signals = run.id, run.key, run.status, run.signals
+        self.id, self.key = run.id, run.key
         self.progress, self.rows = _progress(run), inserts(run, batch)
 
 
-def apply(db: Connection, commits: Sequence[Commit]) -> list[News | NotOwner]:
-    news = _update_runs(db, commits)
+def apply(db: Connection, commits: Sequence[Commit]) -> list[CommitResult | NotOwner]:
+    results = _update_runs(db, commits)
     rows: Rows = defaultdict(list)
-    for commit, found in zip(commits, news, strict=True):
+    for commit, found in zip(commits, results, strict=True):
         if not isinstance(found, NotOwner):
             for statement, some in commit.rows.items():
                 rows[statement] += some
     execute(db, rows)
-    return news
+    return results
 
 
-def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[News | NotOwner]:
+def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[CommitResult | NotOwner]:
     if not commits:
         return []
-    first, alone = commits[0], len(commits) == 1
-    if alone and db.execute(_QUIET_UPDATE, (*first.progress, first.signals)).rowcount:
-        return [(first.status, first.signals)]
     values = list(chain.from_iterable(commit.progress for commit in commits))
     if db.execute(_FENCED_UPDATE(len(commits), len(_NEW)), values).rowcount < len(commits):
-        if alone:
-            return [NotOwner(f"Another process has taken over run {first.id}.")]
+        if len(commits) == 1:
+            return [NotOwner(f"Another process has taken over run {commits[0].id}.")]
         return [_update_runs(db, [commit])[0] for commit in commits]  # to learn which are stale
     keys = [commit.key for commit in commits]
-    found = db.execute(_NEWS.format(",".join("?" * len(keys))), keys).fetchall()
-    news = {key: (status, signals) for key, status, signals in found}
-    return [news.get(commit.key, (commit.status, commit.signals)) for commit in commits]
+    found = db.execute(_RESULTS.format(",".join("?" * len(keys))), keys).fetchall()
+    results = {key: CommitResult(status, signals) for key, status, signals in found}
+    return [results[key] for key in keys]
 
 
 def through(db: Connection) -> Query:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import partial
+from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -10,9 +10,10 @@ from agentrt.core.errors import AgentrtError
 from agentrt.forks import reset_after_fork
 from agentrt.store.statements import Commit, Connection, apply
 
+# A job may refuse, by raising an `AgentrtError` before it writes anything. Any other error rolls
+# back its whole group.
 Job = Commit | Callable[[Connection], Any]
-Transact = Callable[[Callable[[Connection], Any]], Any]
-Done = Callable[[Any], None]  # takes a job's result, or else its exception
+WriteGroup = Callable[[Sequence[Job]], list[Any]]  # gives each job's result, or else its exception
 IDLE_SECONDS = 1.0
 LARGEST_GROUP = 256  # so that other processes get their turn
 
@@ -23,23 +24,21 @@ class Writer:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._jobs: SimpleQueue[tuple[Job, Done]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Job, Future[Any]]] = SimpleQueue()
         self._lock = threading.Lock()
         self._running = False
 
-    def submit(self, transact: Transact, job: Job, done: Done, *, here: bool = False) -> None:
-        """`done` is called after the commit. A job may refuse, by raising an `AgentrtError` before
-        it writes anything; any other error rolls back its whole group."""
-        if here:
-            done(_commit(transact, [job])[0])
-            return
+    def submit(self, write_group: WriteGroup, job: Job) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()  # a write cannot be called off
         with self._lock:
             if not self._running:
-                threading.Thread(target=self._work, args=(transact,), daemon=True).start()
+                threading.Thread(target=self._work, args=(write_group,), daemon=True).start()
                 self._running = True
-            self._jobs.put((job, done))
+            self._jobs.put((job, future))
+        return future
 
-    def _work(self, transact: Transact) -> None:
+    def _work(self, write_group: WriteGroup) -> None:
         while True:
             try:
                 group = [self._jobs.get(timeout=IDLE_SECONDS)]
@@ -51,22 +50,17 @@ class Writer:
                 continue
             while len(group) < LARGEST_GROUP and not self._jobs.empty():
                 group.append(self._jobs.get())
-            jobs, callbacks = zip(*group, strict=True)
-            for done, result in zip(callbacks, _commit(transact, jobs), strict=True):
-                done(result)
+            jobs, futures = zip(*group, strict=True)
+            for future, result in zip(futures, write_group(jobs), strict=True):
+                if isinstance(result, Exception):
+                    future.set_exception(result)
+                else:
+                    future.set_result(result)
 
 
-def _commit(transact: Transact, jobs: Sequence[Job]) -> list[Any]:
-    try:
-        results: list[Any] = transact(partial(_run, jobs))
-    except Exception as error:
-        return [error] * len(jobs)
-    return results
-
-
-def _run(jobs: Sequence[Job], db: Connection) -> list[Any]:
-    news = iter(apply(db, [job for job in jobs if isinstance(job, Commit)]))
-    return [next(news) if isinstance(job, Commit) else _attempt(job, db) for job in jobs]
+def run_jobs(jobs: Sequence[Job], db: Connection) -> list[Any]:
+    results = iter(apply(db, [job for job in jobs if isinstance(job, Commit)]))
+    return [next(results) if isinstance(job, Commit) else _attempt(job, db) for job in jobs]
 
 
 def _attempt(job: Callable[[Connection], Any], db: Connection) -> Any:

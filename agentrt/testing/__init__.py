@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from agentrt.core.errors import ToolError
 from agentrt.core.tool import Tool
+from agentrt.machine import Machine
 from agentrt.models.scripted import ScriptedModel, use
-from agentrt.runtime.machine import Machine
-from agentrt.runtime.replay import replay_file
+from agentrt.runtime.runtime import default as runtime
 from agentrt.testing.crashes import CrashReport, crash_everywhere
 
 __all__ = ["CrashReport", "ScriptedModel", "assert_replays", "crash_everywhere", "flaky", "use"]
@@ -20,7 +20,7 @@ T = TypeVar("T", bound=Tool[..., Any])
 
 def assert_replays(path: str | Path, agent: Machine[Any] | None = None) -> None:
     """Fail, with the first difference, unless today's code does what an exported run did."""
-    if difference := replay_file(Path(path), agent):
+    if difference := runtime.replay_file(Path(path), agent):
         raise AssertionError(str(difference))
 
 

@@ -6,28 +6,30 @@ import json
 import random
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Unpack
+from typing import Any
 
 from agentrt.core.errors import AgentrtError, UsageError
 from agentrt.core.secrets import masked, reveal
-from agentrt.runtime import launching
-from agentrt.runtime.blocking import wait_for
-from agentrt.runtime.differences import diff
-from agentrt.runtime.machine import Machine
-from agentrt.runtime.observer import Observer
-from agentrt.runtime.options import Options, configure
+from agentrt.history import answers
+from agentrt.history.diff import diff
+from agentrt.history.observer import Observer
+from agentrt.history.snapshot import Snapshot, Waiting
+from agentrt.machine import Machine
+from agentrt.runtime.options import Options
 from agentrt.runtime.run import Run
-from agentrt.runtime.snapshot import Waiting
+from agentrt.runtime.runtime import default as runtime
 from agentrt.store.base import Store
-from agentrt.store.opening import new_store
+from agentrt.store.factory import new_store
+from agentrt.store.ids import new_id
 from agentrt.store.records import CallRecord, RunRecord, Verdict
-from agentrt.store.writer import Done, Job
+from agentrt.store.writer import Job
 
 MODES = ("dies before", "dies after", "freezes before")
 Answer = Callable[[Run, Waiting], object]
@@ -54,7 +56,7 @@ def crash_everywhere(
     reset: Callable[[], object] = lambda: None,
     effects: Callable[[], object] = lambda: None,
     database_url: str = "",
-    **options: Unpack[Options],
+    **options: Any,
 ) -> CrashReport:
     """At each commit the process dies just before it, dies just after it, and freezes until
     another has finished the run. Your tools really run, many times, so give them fakes.
@@ -123,7 +125,7 @@ class _Trial(Observer):
             dice,
         )
         self._options: Options = {**options, "observer": self}
-        self._baseline, self._id = baseline, launching.new_id()
+        self._baseline, self._id = baseline, new_id()
         self._performed: set[tuple[str, int]] = set()
         self._ruled_out: set[tuple[str, int]] = set()  # attempts that a person said never happened
         self._finished: set[str] = set()  # at the moment of the crash
@@ -146,18 +148,19 @@ class _Trial(Observer):
             self._named[call.digest] = f"{call.name} {masked(call.request)}"
 
     def play(self, mode: str, commit: int) -> None:
-        def submit(job: Job, done: Done, *, here: bool = False) -> None:
+        def write(job: Job) -> Future[Any]:
             self.commits += 1
             if self.commits == commit and mode == "freezes before":
                 self._take_over()
             if not mode.startswith("dies") or self.commits < commit:
-                return self._store.submit(job, done, here=here)
+                return self._store.write(job)
             if self.commits == commit and mode == "dies after":
-                self._store.submit(job, lambda _: None, here=True)
-            done(_Crash("crashed"))
+                self._store.write(job).exception()
+            (crashed := Future[Any]()).set_exception(_Crash("crashed"))
+            return crashed
 
         doomed = copy.copy(self._store)
-        doomed.submit = submit  # type: ignore[method-assign]
+        doomed.write = write  # type: ignore[method-assign]
         with suppress(AgentrtError):
             self._finish(doomed)
         self._note_finished()
@@ -189,24 +192,24 @@ class _Trial(Observer):
 
     def _finish(self, store: Store) -> Run:
         while True:
-            run = wait_for(launching.start(self._agent, store, self._goal, self._id, self._options))
-            if not self._answer_all(Run(self._store, run.record)):
+            launch = runtime.launch(store, self._agent, self._goal, self._id, self._options)
+            run = runtime.loop.run(launch)
+            if not self._answer_all(Run(runtime, self._store, run.record)):
                 return run
 
     def _take_over(self) -> None:
         """Take the run from an owner that still holds its lock, as a worker does."""
 
-        async def steal(record: RunRecord) -> Run:
-            setup = await self._agent.prepare(configure(self._options, record.settings))
-            return await launching.drive(
-                await launching.take_over(
-                    self._agent, self._store, record, setup, self._options, steal=True
-                )
-            )
+        async def steal(record: RunRecord) -> None:
+            agent, options = self._agent, self._options
+            settings = runtime.settings_for(Snapshot(self._store, record), agent, options)
+            settings = await runtime.prepare(agent, settings)
+            taking = runtime.take_over(self._store, record, agent, settings, options, steal=True)
+            await (await taking).drive()
 
         if run := self._store.get(self._id):
             self._note_finished()
-            wait_for(steal(run))
+            runtime.loop.run(steal(run))
             self._finish(self._store)
             self._history = self._rows()
 
@@ -232,5 +235,5 @@ class _Trial(Observer):
                 self._ruled_out.add((call.id, call.attempts))
                 run.resolve(one.call, retry=True)
             elif self._baseline:
-                run.record_answer(call, "in_doubt", *self._baseline.ending_of(call.id))
-        return len(run.waiting) < len(waiting)
+                answers.record(run, call, "in_doubt", *self._baseline.ending_of(call.id))
+        return len(run.refresh().waiting) < len(waiting)

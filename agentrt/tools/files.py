@@ -15,16 +15,21 @@ from agentrt.core.text import one_line
 from agentrt.core.tool import ToolContext, tool
 from agentrt.sources import folders
 from agentrt.sources.limits import LARGEST_FILE
+from agentrt.tools.settings import ToolSettings
 
 MOST_ENTRIES = 500
 MOST_MATCHES = 100
 
 
+def _named_workspace(context: ToolContext) -> str:
+    return ToolSettings.of(context.settings).workspace
+
+
 def workspace(context: ToolContext) -> Path:
     """The user's folder if they named one, and otherwise a scratch folder of the run."""
-    if not context.settings.workspace:
+    if not (named := _named_workspace(context)):
         return private.folder(context.runs_dir / context.run_id / "workspace")
-    root = Path(context.settings.workspace)
+    root = Path(named)
     if not root.is_dir():
         raise ToolError(f"The workspace {root} does not exist on this machine.")
     return root
@@ -37,7 +42,7 @@ def _inside(path: str, context: ToolContext) -> Path:
         raise ToolError(f"{path} is outside the workspace. Use a relative path within it.")
     in_runs = (
         target.is_relative_to(context.runs_dir)
-        and bool(context.settings.workspace)
+        and bool(_named_workspace(context))
         and not root.is_relative_to(context.runs_dir / context.run_id)
     )
     if in_runs or any(map(folders.CREDENTIALS.fullmatch, target.relative_to(root).parts)):
@@ -184,7 +189,7 @@ def _written(path: str, content: str) -> str:
 @tool(approval=True, repeats=True, preview=_diff, recover=_already_written, takes_markers=True)
 def write_file(path: str, content: str, context: ToolContext) -> str:
     """Create a text file in the workspace, or replace the whole of one."""
-    file, theirs = _inside(path, context), bool(context.settings.workspace)
+    file, theirs = _inside(path, context), bool(_named_workspace(context))
     data, mode, kept = _encoded(file, content), 0o644 if theirs else 0o600, ""
     if file.exists() and theirs:
         mode = file.stat().st_mode & 0o777

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from agentrt.core.errors import ToolError, describe, missing_extra
+from agentrt.core.errors import ToolError, describe, needs_extra
 from agentrt.core.messages import ToolSpec
 from agentrt.core.signature import container_in
 from agentrt.core.tool import Tool, ToolContext, tool
@@ -42,8 +42,9 @@ class Mcp:
         self._config = config if isinstance(config, Mapping) else Path(config).absolute()
 
     def load(self) -> Config:
-        if not find_spec("mcp"):
-            raise missing_extra("MCP", "mcp")
+        with needs_extra("MCP", "mcp"):
+            if not find_spec("mcp"):  # importing it is slow, and can wait until it is used
+                raise ImportError
         return mcp_config.load(self._config)
 
 

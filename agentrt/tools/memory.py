@@ -2,14 +2,15 @@
 
 import json
 
-from agentrt.core.settings import Settings
 from agentrt.core.tool import ToolContext, tool
 from agentrt.sources import memory
 from agentrt.sources.memory import Lead
+from agentrt.tools.settings import SourceSettings
 
 
-def _scope(settings: Settings) -> str:
+def _scope(context: ToolContext) -> str:
     """Runs share findings only if they see the same sources, and not both kinds."""
+    settings = SourceSettings.of(context.settings)
     if settings.web and settings.private:
         return ""
     return json.dumps([sorted(settings.docs), sorted(settings.allow_hosts)])
@@ -24,13 +25,14 @@ def recall_notes(goal: str, context: ToolContext) -> tuple[str, ...]:
 @tool(idempotent=True, takes_markers=True)
 def recall_findings(goal: str, context: ToolContext) -> tuple[Lead, ...]:
     """What earlier runs found out about the goal, and which sources failed them."""
-    return tuple(memory.recall_leads(context.runs_dir, _scope(context.settings), goal))
+    return tuple(memory.recall_leads(context.runs_dir, _scope(context), goal))
 
 
 @tool(idempotent=True, takes_markers=True)
 def remember_findings(goal: str, leads: tuple[Lead, ...], context: ToolContext) -> None:
     """Keep this run's checked findings for later runs that ask for them."""
-    if scope := _scope(context.settings):
+    if scope := _scope(context):
         # A fork or an import may hold findings from documents that its settings no longer name.
-        kept = [lead for lead in leads if "://" in lead.source or not context.settings.web]
+        on_web = SourceSettings.of(context.settings).web
+        kept = [lead for lead in leads if "://" in lead.source or not on_web]
         memory.keep_leads(context.runs_dir, context.run_id, scope, goal, kept)

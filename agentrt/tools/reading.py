@@ -13,6 +13,7 @@ from agentrt.sources.pacing import take_turn
 from agentrt.sources.passages import PART, Document, Link, Reading, parts
 from agentrt.sources.search import Ddgs, Searxng
 from agentrt.threads import in_thread
+from agentrt.tools.settings import SourceSettings
 
 RESULTS = 8  # of a search of the web
 PASSAGES = 20  # of a search of documents. The answer is often not among the first 8
@@ -21,9 +22,9 @@ MOST_LINKS = 25
 
 def _index(context: ToolContext) -> tuple[Index, Indexed]:
     """Brought up to date once by each process that drives the run."""
-    if not context.settings.docs:
+    if not (docs := SourceSettings.of(context.settings).docs):
         raise ToolError("The run has no documents. Name them with --docs.")
-    index = Index(context.runs_dir, context.settings.docs)
+    index = Index(context.runs_dir, docs)
     if Index not in context.resources:
         context.resources[Index] = index.update(
             lambda done, total: context.progress("Indexing", done, total)
@@ -68,9 +69,9 @@ def read_document(source: str, context: ToolContext, part: int = 1, about: str =
 @tool(idempotent=True, repeats=False, reads=True, retries=2, timeout=90)
 async def search_web(query: str, context: ToolContext) -> Reading:
     """Search the web. The snippets are only leads: read a page before you rely on it."""
-    searxng, proxy = context.settings.searxng, context.settings.proxy
-    backend = context.resources.get("search") or (
-        Searxng(searxng) if searxng else Ddgs(proxy=proxy)
+    settings = SourceSettings.of(context.settings)
+    backend = settings.search or (
+        Searxng(settings.searxng) if settings.searxng else Ddgs(proxy=settings.proxy)
     )
     await take_turn(type(backend).__name__, getattr(backend, "seconds_apart", 1.0))
     links = tuple(
@@ -90,7 +91,7 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
     url: an address that you were given by the user, a search result or a page you have read.
     about: keywords; if given, you get the page's best passages on them instead of a part.
     """
-    settings, runs_dir = context.settings, context.runs_dir
+    settings, runs_dir = SourceSettings.of(context.settings), context.runs_dir
     # A page from an allowed private host must not reach a run that does not allow it.
     key = json.dumps([url.partition("#")[0], sorted(settings.allow_hosts), bool(settings.proxy)])
     cached = await in_thread(

@@ -1,4 +1,4 @@
-"""Running commands: the model's, each with approval, and the user's `--check`."""
+"""Running commands. Those that a model asks for each need approval."""
 
 import asyncio
 import os
@@ -7,15 +7,13 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from agentrt.core.errors import ToolError
-from agentrt.core.text import clip
 from agentrt.core.tool import ToolContext, tool
 from agentrt.tools.files import workspace
 
 LONGEST_OUTPUT = 10_000_000  # bytes kept; the rest is read and dropped
 
 
-async def _run(command: str, folder: Path, given: str = "") -> tuple[int, str]:
+async def run_command(command: str, folder: Path, given: str = "") -> tuple[int, str]:
     with tempfile.TemporaryFile() as stdin:
         stdin.write(given.encode(errors="replace"))
         stdin.seek(0)
@@ -47,20 +45,5 @@ def _show(command: str) -> str:
 @tool(approval=True, repeats=True, preview=_show, timeout=600)
 async def run_shell(command: str, context: ToolContext) -> str:
     """Run a shell command in the workspace. The user must approve it, so keep it plain."""
-    status, output = await _run(command, workspace(context))
+    status, output = await run_command(command, workspace(context))
     return f"{output}\n[Exit status {status}.]".strip()
-
-
-@tool(idempotent=True, takes_markers=True, timeout=1800)
-async def run_check(answer: str, in_workspace: bool, context: ToolContext) -> str:
-    """Run the user's check with the answer as its input, and say what is wrong, if anything."""
-    settings = context.settings
-    if not settings.check:
-        raise ToolError("The run has no --check command.")
-    folder = (
-        workspace(context)
-        if in_workspace or settings.workspace
-        else Path(settings.directory or ".")
-    )
-    status, output = await _run(settings.check, folder, answer)
-    return f"The check exited with status {status}:\n{clip(output, 8000)}".strip() if status else ""

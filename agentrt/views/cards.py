@@ -5,8 +5,7 @@ from hashlib import sha256
 
 from agentrt.core.secrets import masked
 from agentrt.core.stored import place
-from agentrt.runtime.run import Run
-from agentrt.runtime.snapshot import Waiting, turn_of
+from agentrt.history.snapshot import Snapshot, Waiting, turn_of
 from agentrt.store.records import AnswerRecord, CallRecord
 
 _VERDICTS = {
@@ -26,7 +25,7 @@ class Card:
     past: bool = False  # of a finished step, and so shown only on a page that had it already
 
 
-def cards(run: Run) -> list[Card]:
+def cards(run: Snapshot) -> list[Card]:
     calls = {(call.id, call.digest): call for call in run.calls}
     found = [
         _answered(run, call, answer)
@@ -38,7 +37,7 @@ def cards(run: Run) -> list[Card]:
     return sorted(found, key=lambda card: place(card.waiting.call))
 
 
-def _answered(run: Run, call: CallRecord, answer: AnswerRecord) -> Card:
+def _answered(run: Snapshot, call: CallRecord, answer: AnswerRecord) -> Card:
     reason = "in_doubt" if answer.attempts else "approval"
     detail = "" if answer.attempts else masked(call.note)
     waiting = Waiting(call.id, reason, call.name, run.values.unpack(call.request), detail)

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentrt.runtime.differences import diff
-from agentrt.runtime.run import Run
+from agentrt.history.diff import diff
+from agentrt.history.snapshot import Snapshot
 from agentrt.store.records import CallRecord
 from agentrt.views import trajectory
 from agentrt.views.terminal import difference, paint
 
 
-def compare(a: Run, b: Run) -> dict[str, Any]:
+def compare(a: Snapshot, b: Snapshot) -> dict[str, Any]:
     parting = next(_partings(a, b), None)
     return {
         "runs": [a.summary(), b.summary()],
@@ -19,7 +19,7 @@ def compare(a: Run, b: Run) -> dict[str, Any]:
     }
 
 
-def _partings(a: Run, b: Run) -> Iterator[tuple[int, str, str]]:
+def _partings(a: Snapshot, b: Snapshot) -> Iterator[tuple[int, str, str]]:
     """Equal values pack to equal text, so nothing is unpacked until something differs."""
     steps = [{step.step: step for step in run.store.steps(run.record)} for run in (a, b)]
     calls: list[dict[int, dict[str, CallRecord]]] = [{}, {}]
@@ -47,7 +47,7 @@ def _partings(a: Run, b: Run) -> Iterator[tuple[int, str, str]]:
 
 
 def _call_parting(
-    a: Run, b: Run, ours: CallRecord | None, theirs: CallRecord | None
+    a: Snapshot, b: Snapshot, ours: CallRecord | None, theirs: CallRecord | None
 ) -> tuple[str, str] | None:
     if not (ours and theirs):
         return f"was made only by {(a if ours else b).id}", ""
@@ -66,7 +66,7 @@ def _call_parting(
     )
 
 
-def lines(a: Run, b: Run) -> Iterator[str]:
+def lines(a: Snapshot, b: Snapshot) -> Iterator[str]:
     found = compare(a, b)
     for sign, run in zip("-+", (a, b), strict=True):
         yield paint(

@@ -8,6 +8,7 @@ import itertools
 import json
 import time
 from base64 import b64encode
+from collections.abc import Sequence
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -17,8 +18,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from agentrt.core.text import one_line, printable
-from agentrt.runtime.run import Run
-from agentrt.runtime.shareable import shareable
+from agentrt.history.redaction import shareable
+from agentrt.history.snapshot import Snapshot
 from agentrt.views import diagram, trajectory
 from agentrt.views.cards import cards
 from agentrt.views.markdown import ReportParser, openable
@@ -63,11 +64,11 @@ def _templates() -> Environment:
     return templates
 
 
-def list_page(runs: list[Run], live: dict[str, str], more: int) -> str:
+def list_page(runs: Sequence[Snapshot], live: dict[str, str], more: int) -> str:
     return _templates().get_template("runs.html").render(runs=runs, live=live, more=more)
 
 
-def run_page(run: Run, live: dict[str, str] | None = None) -> str:
+def run_page(run: Snapshot, live: dict[str, str] | None = None) -> str:
     """`live` holds the served app's base path and the version of what is shown."""
     steps = trajectory.steps(run)
     copy = shareable(run)
@@ -107,7 +108,7 @@ def run_page(run: Run, live: dict[str, str] | None = None) -> str:
     return copy.hide(page)
 
 
-def _report(run: Run) -> Markup:
+def _report(run: Snapshot) -> Markup:
     parser = ReportParser()
     tokens = parser.parse(printable(run.result["output"]))
     numbers = {str(citation.get("number")) for citation in run.citations}
@@ -127,14 +128,14 @@ def _report(run: Run) -> Markup:
     return Markup(parser.renderer.render(tokens, parser.options, {}))
 
 
-def _passages(run: Run) -> dict[Any, list[dict[str, Any]]]:
+def _passages(run: Snapshot) -> dict[Any, list[dict[str, Any]]]:
     cited: dict[Any, list[dict[str, Any]]] = {}
     for citation in run.citations:
         cited.setdefault(citation.get("number"), []).append(citation)
     return cited
 
 
-def _timeline(run: Run, steps: list[trajectory.StepView]) -> dict[str, Any]:
+def _timeline(run: Snapshot, steps: list[trajectory.StepView]) -> dict[str, Any]:
     """Bars in as few lanes as they need, placed in percent of the whole."""
     calls = sorted(
         (c for step in steps for c in step.calls if c.started and c.kind != "now"),

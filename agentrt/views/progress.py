@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from agentrt.core.text import one_line, printable
-from agentrt.runtime.observer import Observer
+from agentrt.history.observer import Observer
 from agentrt.store.records import Batch, CallRecord, RunRecord
 from agentrt.views import trajectory
 from agentrt.views.terminal import event_line, paint

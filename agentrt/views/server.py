@@ -20,9 +20,11 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from starlette.routing import Mount, Route
 
 from agentrt.core.errors import AgentrtError, UsageError
-from agentrt.runtime.run import Run, list_runs, open_run
+from agentrt.runtime.run import Run
+from agentrt.runtime.runtime import list_runs, open_run
 from agentrt.views import html
 from agentrt.views.cards import cards
+from agentrt.views.wording import for_terminal
 
 PAGE = 100  # runs
 _HEADERS = {
@@ -47,7 +49,7 @@ def application(runs_dir: Path, token: str, port: int) -> Starlette:
         try:
             response = await call_next(request)
         except AgentrtError as error:
-            response = PlainTextResponse(str(error), 400)
+            response = PlainTextResponse(for_terminal(str(error)), 400)
         response.headers.update(_HEADERS)
         return response
 

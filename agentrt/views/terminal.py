@@ -11,9 +11,8 @@ from click import style
 
 from agentrt.core.errors import UsageError
 from agentrt.core.text import one_line, printable
-from agentrt.runtime.differences import diff
-from agentrt.runtime.run import Run
-from agentrt.runtime.snapshot import Waiting
+from agentrt.history.diff import diff
+from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.store.records import CallRecord, EventRecord
 from agentrt.views import trajectory
 from agentrt.views.trajectory import StepView
@@ -36,7 +35,7 @@ def indented(text: str, prefix: str = "    ") -> str:
     return prefix + printable(text).replace("\n", f"\n{prefix}")
 
 
-def table(runs: list[Run]) -> Iterator[str]:
+def table(runs: list[Snapshot]) -> Iterator[str]:
     width, agents = (
         max(len(run.id) for run in runs),
         max(5, *(len(run.record.agent[:20]) for run in runs)),
@@ -61,7 +60,7 @@ def table(runs: list[Run]) -> Iterator[str]:
         )
 
 
-def header(run: Run) -> Iterator[str]:
+def header(run: Snapshot) -> Iterator[str]:
     record = run.record
     origin = f", forked from {record.parent} at step {record.forked_at}" if record.parent else ""
     yield (
@@ -72,7 +71,7 @@ def header(run: Run) -> Iterator[str]:
     yield paint(trajectory.totals(record), dim=True)
 
 
-def whole(run: Run, *, task: str = "", errors: bool = False) -> Iterator[str]:
+def whole(run: Snapshot, *, task: str = "", errors: bool = False) -> Iterator[str]:
     yield from header(run)
     views = trajectory.steps(run)
     if task or errors:
@@ -110,14 +109,14 @@ def _in_task(call: CallRecord, task: str) -> bool:
     )
 
 
-def step_heading(run: Run, view: StepView) -> str:
+def step_heading(run: Snapshot, view: StepView) -> str:
     title = f"Step {view.number}: {view.phase}" + (f" → {view.next}" if view.next else "")
     inherited = ", inherited" if view.number <= run.record.forked_at else ""
     aside = f"({trajectory.duration(view.seconds)}{inherited})" if view.next else "(open)"
     return f"\n{paint(title, bold=True)} {paint(aside, dim=True)}"
 
 
-def step_lines(run: Run, view: StepView) -> Iterator[str]:
+def step_lines(run: Snapshot, view: StepView) -> Iterator[str]:
     yield step_heading(run, view)
     for task, calls in groupby(view.calls, lambda call: call.task):
         if task:
@@ -127,7 +126,7 @@ def step_lines(run: Run, view: StepView) -> Iterator[str]:
     yield from map(event_line, view.events)
 
 
-def call_lines(run: Run, call: CallRecord, margin: str = "  ") -> Iterator[str]:
+def call_lines(run: Snapshot, call: CallRecord, margin: str = "  ") -> Iterator[str]:
     yield (
         f"{margin}{paint(call.id, dim=True)} {printable(trajectory.asked(run, call))} "
         f"{paint(trajectory.facts(run, call), dim=True)}"
@@ -144,7 +143,7 @@ def event_line(event: EventRecord) -> str:
     )
 
 
-def footer(run: Run) -> Iterator[str]:
+def footer(run: Snapshot) -> Iterator[str]:
     """What stands in the run's way, and what to type next."""
     if run.status in ("done", "cancelled"):
         return
@@ -167,7 +166,7 @@ def question(waiting: Waiting) -> Iterator[str]:
     yield indented(trajectory.action(waiting), "  │ ")
 
 
-def one_step(run: Run, number: int) -> Iterator[str]:
+def one_step(run: Snapshot, number: int) -> Iterator[str]:
     """A step's exact requests and results, and the state that it left."""
     views = {view.number: view for view in trajectory.steps(run)}
     if number not in views:
@@ -182,7 +181,7 @@ def one_step(run: Run, number: int) -> Iterator[str]:
     yield printable(json.dumps(run.state(number if done else None), indent=2, ensure_ascii=False))
 
 
-def one_call(run: Run, call: CallRecord, shown: list[Any] | None = None) -> Iterator[str]:
+def one_call(run: Snapshot, call: CallRecord, shown: list[Any] | None = None) -> Iterator[str]:
     """`shown` is the conversation printed last, which need not be printed again."""
     request = run.values.unpack(call.request)
     title = " ".join(filter(None, (f"Call {call.id}: {call.name}", call.task and f"({call.task})")))
@@ -223,13 +222,13 @@ def one_call(run: Run, call: CallRecord, shown: list[Any] | None = None) -> Iter
         yield indented(text)
 
 
-def find_calls(run: Run, call_id: str) -> list[CallRecord]:
+def find_calls(run: Snapshot, call_id: str) -> list[CallRecord]:
     if found := [call for call in run.calls if call.id == call_id]:
         return found
     raise UsageError(f"Run {run.id} has no call {call_id}. See: agentrt inspect {run.id}")
 
 
-def changes(run: Run, number: int) -> Iterator[str]:
+def changes(run: Snapshot, number: int) -> Iterator[str]:
     yield paint(f"What step {number} changed in the state", bold=True)
     after = run.state(number)
     yield from difference(diff(run.state(number - 1) if number else {}, after) or "Nothing.")
@@ -242,7 +241,7 @@ def difference(text: str) -> Iterator[str]:
     )
 
 
-def call_as_data(run: Run, call: CallRecord, *, context: bool = True) -> dict[str, Any]:
+def call_as_data(run: Snapshot, call: CallRecord, *, context: bool = True) -> dict[str, Any]:
     """Without `context` a model request has only its last message, which keeps logs linear."""
     request = run.values.unpack(call.request)
     if call.kind == "model" and not context:
@@ -253,7 +252,7 @@ def call_as_data(run: Run, call: CallRecord, *, context: bool = True) -> dict[st
     return asdict(call) | {"request": request, "result": run.values.unpack(call.result)}
 
 
-def journal(run: Run) -> Iterator[dict[str, Any]]:
+def journal(run: Snapshot) -> Iterator[dict[str, Any]]:
     for view in trajectory.steps(run):
         yield from (
             {"type": "call", **call_as_data(run, call, context=False)} for call in view.calls
@@ -269,7 +268,7 @@ def journal(run: Run) -> Iterator[dict[str, Any]]:
             }
 
 
-def follow(run: Run, interval: float = 0.2) -> Iterator[str]:
+def follow(run: Snapshot, interval: float = 0.2) -> Iterator[str]:
     """Each call as it ends, until nothing is driving the run."""
     yield from header(run)
     step, announced, events = 1, 0, 0

@@ -11,9 +11,9 @@ from typing import Any
 from agentrt.core.secrets import masked
 from agentrt.core.stored import untagged
 from agentrt.core.text import count, one_line
-from agentrt.runtime.run import Run
-from agentrt.runtime.snapshot import Waiting
+from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.store.records import CallRecord, EventRecord, RunRecord, Spend
+from agentrt.views.wording import for_terminal
 
 _INDEXED, _READING = {"files", "passages", "read", "problems"}, {"note", "passages", "links"}
 
@@ -28,7 +28,7 @@ class StepView:
     events: list[EventRecord] = field(default_factory=list)
 
 
-def steps(run: Run) -> list[StepView]:
+def steps(run: Snapshot) -> list[StepView]:
     views = {s.step: StepView(s.step, s.phase, s.next, s.ended - s.started) for s in run.steps}
     if run.phase != "done":
         views[run.record.step + 1] = StepView(run.record.step + 1, run.phase)
@@ -41,7 +41,7 @@ def steps(run: Run) -> list[StepView]:
     return list(views.values())
 
 
-def events(run: Run) -> list[EventRecord]:
+def events(run: Snapshot) -> list[EventRecord]:
     """A change of settings is stored as the earlier ones, and shown as what became different."""
     changes = [event for event in run.events if event.kind == "settings"]
     texts = [*(event.text for event in changes), run.record.settings]
@@ -49,10 +49,13 @@ def events(run: Run) -> list[EventRecord]:
     for event, (before, after) in zip(changes, pairwise(map(json.loads, texts)), strict=True):
         names = sorted(n for n in {*before, *after} - {"imported"} if before.get(n) != after.get(n))
         shown[id(event)] = replace(event, text=f"changed: {', '.join(names) or 'none'}")
-    return [shown.get(id(event), event) for event in run.events]
+    return [
+        shown.get(id(event)) or replace(event, text=for_terminal(event.text))
+        for event in run.events
+    ]
 
 
-def load_calls(run: Run, calls: list[CallRecord]) -> None:
+def load_calls(run: Snapshot, calls: list[CallRecord]) -> None:
     """Fetch in bulk what `asked` and `said` will read. Model requests are left packed."""
     run.values.load(
         text
@@ -61,7 +64,7 @@ def load_calls(run: Run, calls: list[CallRecord]) -> None:
     )
 
 
-def asked(run: Run, call: CallRecord, limit: int = 100) -> str:
+def asked(run: Snapshot, call: CallRecord, limit: int = 100) -> str:
     if call.kind == "model":
         return call.name
     arguments = run.values.unpack(call.request)
@@ -73,13 +76,14 @@ def brief(value: Any, limit: int) -> str:
     return json.dumps(value[: 2 * limit] if isinstance(value, str) else value, ensure_ascii=False)
 
 
-def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
+def said(run: Snapshot, call: CallRecord) -> Iterator[tuple[str, str]]:
     """What came of a call, as (label, text) pairs."""
     result = untagged(run.values.unpack(call.result))
     if call.error is not None:
         yield call.status, masked(call.error)
     elif not call.finished:
-        yield state_of(run, call), masked(call.note) if call.status == "waiting" else ""
+        note = masked(call.note) if call.status == "waiting" else ""
+        yield state_of(run, call), for_terminal(note) if call.reason == "budget" else note
     elif call.kind == "now":
         yield "gives", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(result))
     elif call.kind == "model":
@@ -109,7 +113,7 @@ def said(run: Run, call: CallRecord) -> Iterator[tuple[str, str]]:
         yield "gives", result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
 
 
-def state_of(run: Run, call: CallRecord) -> str:
+def state_of(run: Snapshot, call: CallRecord) -> str:
     if call.status == "started":
         return "in flight" if run.alive or call.kind == "sleep" else "was in flight"
     return {"waiting": f"waits ({call.reason.replace('_', ' ')})", "new": "to be tried again"}.get(
@@ -117,7 +121,7 @@ def state_of(run: Run, call: CallRecord) -> str:
     )
 
 
-def facts(run: Run, call: CallRecord) -> str:
+def facts(run: Snapshot, call: CallRecord) -> str:
     """The stop reason, tokens, cost and time of a call."""
     parts = []
     if call.kind == "model" and call.result:
@@ -178,14 +182,14 @@ def by_phase(views: list[StepView]) -> dict[str, Spend]:
     return sums
 
 
-def commands(run: Run, waiting: Waiting) -> list[str]:
+def commands(run: Snapshot, waiting: Waiting) -> list[str]:
     """What a person can type about a waiting call."""
     this = f"{run.id} {waiting.call}"
     if waiting.reason == "budget":
         flag = next(
             flag
             for flag in ("--time-limit", "--token-budget", "--budget")
-            if flag in waiting.detail or flag == "--budget"
+            if flag in for_terminal(waiting.detail) or flag == "--budget"
         )
         return [f"agentrt resume {run.id} {flag} {'USD' if flag == '--budget' else 'N'}"]
     if waiting.reason == "in_doubt":
@@ -212,7 +216,9 @@ def action(waiting: Waiting) -> str:
     """All that a person needs in order to decide. Nothing of what they approve is left out."""
     if waiting.tool == "ask":
         return f"{waiting.detail}\n\n{waiting.arguments.get('proposal') or ''}".strip()
-    if waiting.reason == "budget" or (waiting.reason == "approval" and waiting.detail):
+    if waiting.reason == "budget":
+        return for_terminal(waiting.detail)
+    if waiting.reason == "approval" and waiting.detail:
         return waiting.detail
     arguments = (
         f"{name} = {json.dumps(value, ensure_ascii=False)}"
@@ -221,7 +227,7 @@ def action(waiting: Waiting) -> str:
     return "\n".join([*arguments, waiting.detail]).strip() or "(no arguments)"
 
 
-def situation(run: Run) -> str:
+def situation(run: Snapshot) -> str:
     """One sentence on where an unfinished run stands."""
     if run.status == "running":
         return f"Held by {run.record.owner}." if run.alive else "Waiting for a Temporal worker."
@@ -238,4 +244,4 @@ def situation(run: Run) -> str:
             if any(call.kind == "sleep" and not call.finished for call in run.open_calls)
             else "Every question is answered."
         )
-    return run.error or ""
+    return for_terminal(run.error or "")

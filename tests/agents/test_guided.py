@@ -114,7 +114,7 @@ def test_a_blocked_search_is_not_held_against_the_model(docs, monkeypatch):
         turn = len(request.messages) // 2
         return use("search_web", query=f"try {turn}") if turn < 4 else library.research(request)
 
-    monkeypatch.setattr("agentrt.runtime.retries.backoff", lambda state: 0)
+    monkeypatch.setattr("agentrt.retries.backoff", lambda state: 0)
     run = research.run(
         QUESTION, docs=docs, web=True, search=Blocked(), model=model(tasking=tries_the_web)
     )

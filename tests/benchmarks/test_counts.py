@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agentrt.store.opening import open_store
+from agentrt.store.factory import open_store
 from tests.benchmarks.beside_peers import size
 from tests.benchmarks.contenders import ours
 from tests.benchmarks.trial import PAYLOAD, text

@@ -6,7 +6,7 @@ import signal
 import tempfile
 import time
 
-from agentrt.store.opening import open_store
+from agentrt.store.factory import open_store
 from tests.support.cluster import Job, Workers, job
 from tests.support.processes import until
 from tests.support.servers import Postgres, Temporal

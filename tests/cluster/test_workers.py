@@ -12,7 +12,7 @@ import pytest
 
 from agentrt import list_runs, open_run
 from agentrt.core.errors import StoreError
-from agentrt.store.opening import open_store
+from agentrt.store.factory import open_store
 from agentrt.store.records import AnswerRecord
 from tests.support import library, shop
 from tests.support.cluster import Job, Workers, job

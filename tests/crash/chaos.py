@@ -23,7 +23,7 @@ from pathlib import Path
 
 from agentrt import Agent, AgentrtError, open_run, research, tool
 from agentrt.core.errors import NotOwner
-from agentrt.store.opening import open_store
+from agentrt.store.factory import open_store
 from agentrt.testing import ScriptedModel, use
 from tests.support import library
 from tests.support.provider import Provider
@@ -143,7 +143,7 @@ class Chaos:
         self.context = multiprocessing.get_context("forkserver")
         self.context.set_forkserver_preload(
             [
-                "agentrt.agents.research",
+                "agentrt.agents.research.machine",
                 "agentrt.agents.agent",
                 "agentrt.testing",
                 "agentrt.models.anthropic",

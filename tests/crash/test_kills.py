@@ -13,8 +13,8 @@ import pytest
 
 from agentrt import open_run, private, research, tool
 from agentrt.core.errors import NotOwner, StoreError
-from agentrt.store.opening import open_store
-from agentrt.threads import signals
+from agentrt.store.factory import open_store
+from agentrt.threads import stop_signals
 from tests.support import library, shop
 from tests.support.machines import SHOP, one_phase
 from tests.support.processes import cli, cli_json, kill, spawn, until
@@ -246,7 +246,7 @@ def test_a_locked_database_is_never_a_tools_failure(monkeypatch, outlasts_the_wa
 
     machine = one_phase(lambda ctx: ctx.call(work))
     if outlasts_the_wait:
-        with pytest.raises(StoreError, match=r"locked.*agentrt resume r"):
+        with pytest.raises(StoreError, match=r"locked.*open_run\('r'\).resume"):
             machine.run("go", id="r")
         other.rollback()
     assert machine.run("go", id="r").output == "fine"
@@ -272,7 +272,7 @@ def test_no_side_effect_starts_after_ctrl_c():
 
     async def interrupted(ctx):
         os.kill(os.getpid(), signal.SIGINT)
-        until(signals.get)
+        until(stop_signals.get)
         return await ctx.call(tool(lambda: sent.append(1), name="send"))
 
     with pytest.raises(KeyboardInterrupt):

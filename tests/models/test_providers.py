@@ -197,7 +197,7 @@ def test_a_run_can_change_provider_but_keeps_no_address_for_the_other(provider):
 
 
 def test_without_credentials_nothing_starts(docs):
-    with pytest.raises(UsageError, match=r"ANTHROPIC_API_KEY.*--model none"):
+    with pytest.raises(UsageError, match=r"ANTHROPIC_API_KEY.*`model='none'`"):
         research.run(library.QUESTION, docs=docs)
     assert list_runs() == []
 

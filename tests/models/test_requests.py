@@ -6,6 +6,7 @@ from agentrt import Agent, list_runs, tool
 from agentrt.core.errors import UsageError
 from agentrt.models.openai import OpenAI
 from agentrt.testing import use
+from agentrt.views.wording import for_terminal
 from tests.support import dialects, shop
 from tests.support.machines import SHOP, one_phase, stored_bytes
 from tests.support.processes import cli
@@ -18,7 +19,7 @@ def test_a_hosted_model_with_no_known_price_does_not_start():
     unpriced = OpenAI("brand-new", base_url=HOSTED["base_url"])
     router = {"model": "openai:openrouter/auto", "base_url": "https://openrouter.ai/api/v1"}
     for options in (HOSTED, router, {"model": unpriced}, {"model": "claude-unheard-of-9"}):
-        with pytest.raises(UsageError, match=r"--price .* or set --token-budget"):
+        with pytest.raises(UsageError, match=r"`price=.* or set `token_budget=`"):
             nap.run("go", **options)
     assert list_runs() == []
 
@@ -104,7 +105,7 @@ def test_a_refused_temperature_can_be_taken_back_as_the_error_says(provider):
         lambda request: refusal if "temperature" in provider.bodies[-1] else None,
     )
     run = Agent().run("go", model="openai:local", temperature=0, **provider.options)
-    assert """--extra-body '{"temperature": null}'""" in run.error
+    assert """--extra-body '{"temperature": null}'""" in for_terminal(run.error)
     assert run.resume(extra_body={"temperature": None}).output == "Hi."
 
 

@@ -61,7 +61,8 @@ def test_an_unknown_price_is_unknown_and_the_token_ceiling_holds(provider):
         "go", model="home-made", token_budget=10_000, **provider.options
     )
     assert (run.status, run.usage["cost_usd"]) == ("waiting", None)
-    assert "--token-budget" in run.waiting[0].detail and provider.usage.total() <= 10_000
+    assert "`token_budget=`" in run.waiting[0].detail
+    assert provider.usage.total() <= 10_000
 
 
 def test_a_zero_budget_spends_nothing(provider):

@@ -44,7 +44,9 @@ def test_removing_the_pending_tool_is_named_and_denying_it_is_a_way_out():
     model = shop.scripted(use("refund", order="7"))
     run = Agent([shop.refund, shop.email], model=model).run("go")
     run = Agent([shop.email], model=model).resume(run.id)
-    assert run.status == "failed" and "refund" in run.error and "agentrt deny" in run.error
+    assert run.status == "failed"
+    assert "refund" in run.error
+    assert f"open_run('{run.id}').deny(" in run.error
     assert "There is no tool refund" in run.deny().resume().output
 
 

@@ -19,7 +19,7 @@ from agentrt import (
     tool,
 )
 from agentrt.core.errors import UsageError
-from agentrt.runtime.observer import Observer
+from agentrt.history.observer import Observer
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import Box, one_phase
@@ -310,7 +310,8 @@ def test_a_failure_that_was_answered_with_a_side_effect_stands():
             await ctx.call(shop.email, to="unlock")
 
     run = one_phase(body).run("go", id="r").resume()
-    assert "agentrt fork r --at 0" in run.error and shop.ledger() == ["email lock", "email unlock"]
+    assert "`open_run('r').fork(at=0)`" in run.error
+    assert shop.ledger() == ["email lock", "email unlock"]
     assert run.fork(0).resume().output == "did email up"
 
 

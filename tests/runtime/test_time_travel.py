@@ -8,8 +8,9 @@ import pytest
 
 from agentrt import Agent, import_run, list_runs, research
 from agentrt.agents.research import prompts
+from agentrt.agents.settings import AssistantSettings
 from agentrt.core.errors import UsageError
-from agentrt.runtime import archive
+from agentrt.history import archive
 from agentrt.store.unpacking import row_hash
 from agentrt.testing import assert_replays, use
 from tests.support import library, shop
@@ -164,8 +165,9 @@ def test_a_file_chooses_no_code_command_folder_address_or_approval(provider, tmp
     }
     rewrite(lambda found: found["run"].update(settings=json.dumps(settings)))
     run = import_run("r.json", id="mine")
+    kept = AssistantSettings.load(json.loads(run.record.settings))
     assert all(
-        getattr(run.settings, name) != value and getattr(run.settings, name) != tuple(str(value))
+        getattr(kept, name) != value and getattr(kept, name) != tuple(str(value))
         for name, value in settings.items()
     )
     for command in (

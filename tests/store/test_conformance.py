@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from agentrt.core.errors import NotOwner, StoreError, UsageError
-from agentrt.store.opening import new_store
+from agentrt.store.factory import new_store
 from agentrt.store.packing import Packer
 from agentrt.store.records import AnswerRecord, Batch, CallRecord, RunRecord, StepRecord
 from agentrt.store.statements import Commit, apply
@@ -94,7 +94,7 @@ def test_a_live_owner_is_named_and_a_stale_one_cannot_write(store):
 def test_a_dead_owner_is_noticed_at_once(store):
     create(store)
     code = (
-        "from agentrt.store.opening import open_store; s = open_store(); "
+        "from agentrt.store.factory import open_store; s = open_store(); "
         "s.claim(s.get('one')).result(); print(flush=True); input()"
     )
     owner = subprocess.Popen(

@@ -8,9 +8,8 @@ import pytest
 
 from agentrt.core.calls import Halt, ModelCall, Now, Question, Sleep, ToolCall
 from agentrt.core.messages import Message, Request, ToolResult, ToolSpec, ToolUse
-from agentrt.runtime.journal import intent
 from agentrt.sources.memory import Lead
-from agentrt.store.packing import Packer
+from agentrt.store.matching import Codec
 from tests.support import shop
 
 REQUEST = Request(
@@ -46,7 +45,7 @@ GOLDEN = [
 
 
 def digest(call):
-    return intent(Packer(), "1.1", call).digest
+    return Codec("family", None).intent("1.1", call).digest
 
 
 @pytest.mark.parametrize(("call", "golden"), GOLDEN, ids=[call.kind for call, _ in GOLDEN])

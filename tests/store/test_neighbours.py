@@ -17,7 +17,7 @@ import pytest
 from agentrt import list_runs, locks, open_run, tool
 from agentrt.core.errors import StoreError
 from agentrt.database import Layout, open_database
-from agentrt.store.opening import open_store
+from agentrt.store.factory import open_store
 from tests.support import shop
 from tests.support.machines import SHOP, one_phase, stored_bytes
 from tests.support.processes import cli, cli_json, kill, spawn, until

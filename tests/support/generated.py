@@ -7,6 +7,8 @@ import click
 
 from agentrt import research
 from agentrt.cli import main
+from agentrt.cli.options import SETTINGS
+from agentrt.core import lifecycle
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -17,29 +19,21 @@ def commands():
     listed += [
         (f"memory {name}", command) for name, command in main.commands["memory"].commands.items()
     ]
-    shared = {param.name for param in main.commands["start"].params} & {
-        param.name for param in main.commands["fork"].params
-    } - {"run_id"}
+    shared = {*SETTINGS, "agent", "runs_dir", "as_json"}
     for name, command in listed:
         ctx = click.Context(command)
         usage = " ".join([name, *command.collect_usage_pieces(ctx)[1:]])
-        own = [
-            param
-            for param in command.params
-            if isinstance(param, click.Option) and param.name not in shared
-        ]
-        options |= {
-            p.name: p.get_help_record(ctx)
-            for p in command.params
-            if name == "start" and p.name in shared
-        }
-        details = "".join(
-            f"<br>`{flag}` {text}" for flag, text in (param.get_help_record(ctx) for param in own)
-        )
+        own = [p for p in command.params if isinstance(p, click.Option) and p.name not in shared]
+        details = "".join("<br>`{}` {}".format(*param.get_help_record(ctx)) for param in own)
         rows.append((f"`{usage}`", command.help.partition("\n")[0] + details))
-    return f"{table('Command', rows)}\n\n## Settings\n\n" + table(
-        "Option", [(f"`{flag}`", text) for flag, text in options.values()]
-    )
+    start = main.commands["start"]
+    for param in sorted(start.params, key=lambda param: param.name in SETTINGS):
+        if param.name in shared:
+            flag, text = param.get_help_record(click.Context(start))
+            group = options.setdefault(getattr(param, "used_by", "every agent"), [])
+            group.append((f"`{flag}`", text))
+    tables = (table(f"For {used_by}", rows) for used_by, rows in options.items())
+    return "\n\n".join([table("Command", rows), "## Settings", *tables])
 
 
 def table(title, rows):
@@ -50,7 +44,11 @@ def table(title, rows):
 
 
 def pages():
-    parts = {"commands.md": commands(), "research.md": f"```mermaid\n{research.diagram()}\n```"}
+    parts = {
+        "commands.md": commands(),
+        "research.md": f"```mermaid\n{research.diagram()}\n```",
+        "development.md": f"```mermaid\n{lifecycle.diagram()}\n```",
+    }
     for name, part in parts.items():
         pattern = r"(?s)(<!-- generated -->\n).*(<!-- /generated -->)"
         yield (

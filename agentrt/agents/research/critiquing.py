@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agentrt.agents.research import guided, prompts
+from agentrt.agents.research import prompts, quotes
 from agentrt.agents.research.citations.check import Check, check_claim
 from agentrt.agents.research.citations.support import unconfirmed
+from agentrt.agents.research.modes import mode_of, model_of
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import (
     MOST_REVISIONS,
@@ -18,15 +19,14 @@ from agentrt.agents.research.state import (
     room_for_tasks,
 )
 from agentrt.core.context import Context
+from agentrt.core.definition import DONE
 from agentrt.core.errors import OverBudget
-from agentrt.core.graph import DONE
-from agentrt.core.settings import NO_MODEL
 from agentrt.sources.memory import Lead
 from agentrt.sources.passages import show
 from agentrt.tools import memory
 
 MOST_CLAIMS = 40  # in one request
-KEEP = 0.01  # of the budget: rather than wait for more, deliver a report that says it is unjudged
+RESERVE = 0.01  # of the budget: rather than wait for more, give a report that says it is unjudged
 
 
 @dataclass(frozen=True)
@@ -43,24 +43,38 @@ class Review:
 
 
 async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
+    critique, gaps = (quotes.critique(state), ()) if state.quotes_only else await _judge(state, ctx)
+    state = replace(state, critique=critique)
+    if state.rounds < MOST_ROUNDS and (
+        gaps := gaps[: room_for_tasks(ctx.settings, len(state.plan))]
+    ):
+        return "tasking", replace(state, plan=gaps)
+    repairable = not critique or any(verdict.needs_repair for verdict in critique)
+    if repairable and state.revisions < MOST_REVISIONS and not state.short:
+        return "writing", replace(state, revisions=state.revisions + 1)
+    if all(verdict.failed for verdict in critique):
+        return "writing", await _without_support(state, ctx)
+    await _remember(state, ctx)
+    return DONE, state
+
+
+async def _judge(state: AgentState, ctx: Context) -> tuple[tuple[Verdict, ...], tuple[Task, ...]]:
+    """A verdict on each claim of the draft, and the gaps that the critic saw."""
     assert state.draft
     claims = state.draft.claims
     # A sentence that has been judged, either way, is not paid for twice or given a second chance.
-    verdicts = {
-        verdict.claim: verdict for verdict in state.critique if verdict.verdict != "unjudged"
-    }
+    verdicts = {one.claim: one for one in state.critique if one.verdict != "unjudged"}
     checks = {claim: _check(claim, state) for claim in claims if claim not in verdicts}
     for claim, check in checks.items():
-        passed = Verdict(claim, "quoted" if state.quotes_only else "unjudged")
-        verdicts[claim] = (
-            Verdict(claim, "vetoed", "; ".join(check.vetoes)) if check.vetoes else passed
+        verdicts[claim] = Verdict(
+            claim, "vetoed" if check.vetoes else "unjudged", "; ".join(check.vetoes)
         )
-    unjudged = [claim for claim in checks if verdicts[claim].verdict == "unjudged"]
 
     async def review(some: Sequence[Claim]) -> tuple[Task, ...]:
+        request = _request(state, some, checks)
         try:
             found = await ctx.model(
-                _request(state, some, checks), system=prompts.CRITIC, output=Review, keep=KEEP
+                request, system=prompts.CRITIC, output=Review, reserve_fraction=RESERVE
             )
         except OverBudget:
             return ()
@@ -70,47 +84,29 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
                 verdicts[claim] = _verdict(claim, judgement, state)
         return found.gaps
 
-    reviews = (
-        await in_parts(unjudged, review, MOST_CLAIMS, ctx)
-        if unjudged and ctx.settings.model != NO_MODEL
-        else []
+    passed = [claim for claim, check in checks.items() if not check.vetoes]
+    has_critic = mode_of("critiquing", state, ctx) != "quotes"
+    reviews = await in_parts(passed, review, MOST_CLAIMS, ctx) if passed and has_critic else []
+    gaps = (gap for gaps in reviews for gap in gaps if gap.question.strip())
+    new = dict.fromkeys(gap for gap in gaps if gap not in state.plan)
+    return tuple(verdicts[claim] for claim in claims), tuple(new)
+
+
+async def _without_support(state: AgentState, ctx: Context) -> AgentState:
+    """The state with which to write again: in the guided mode, unless that has failed too."""
+    if not (state.short or state.quotes_only):
+        return replace(state, draft=None, lost_model=model_of("writing", ctx))
+    await ctx.halt(
+        "No sentence of the draft was supported by its evidence, so there is no "
+        "report. A resume writes it again."
     )
-    gaps = tuple(
-        dict.fromkeys(
-            gap
-            for gaps in reviews
-            for gap in gaps
-            if gap.question.strip() and gap not in state.plan
-        )
-    )
-    state = replace(state, critique=tuple(verdicts[claim] for claim in claims))
-    failures = sum(verdict.failed for verdict in state.critique)
-    if state.rounds < MOST_ROUNDS and (
-        more := gaps[: room_for_tasks(ctx.settings, len(state.plan))]
-    ):
-        return "tasking", replace(state, plan=more)
-    repairable = not claims or any(verdict.needs_repair for verdict in state.critique)
-    if repairable and state.revisions < MOST_REVISIONS and not state.short:
-        return "writing", replace(state, revisions=state.revisions + 1)
-    if failures == len(claims):
-        if not (state.short or state.quotes_only):
-            return "writing", replace(state, draft=None, lost_model=guided.model_of("writing", ctx))
-        await ctx.halt(
-            "No sentence of the draft was supported by its evidence, so there is no "
-            "report. A resume writes it again."
-        )
-        return "writing", replace(state, draft=None, lost_model=None)
-    await _remember(state, ctx)
-    return DONE, state
+    return replace(state, draft=None, lost_model=None)
 
 
 def _check(claim: Claim, state: AgentState) -> Check:
     evidence = state.evidence(claim)
     if unknown := set(claim.passages) - {passage.id for passage in evidence}:
         return Check(vetoes=(f"no stored passage has the id {', '.join(sorted(unknown))}",))
-    if state.quotes_only:
-        exact = any(all(line in p.text for line in claim.text.split("\n")) for p in evidence)
-        return Check(vetoes=() if exact else ("these are not the passage's words",))
     return check_claim(claim.text, evidence)
 
 

@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 from pydantic import Field, create_model
 
-from agentrt.agents.research import prompts, quoting
+from agentrt.agents.research import prompts
+from agentrt.agents.research.findings import TaskResult, fault_of, named, reserves, sound
+from agentrt.agents.research.search import search
 from agentrt.agents.research.state import AgentState, Claim, Draft, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import Unusable
@@ -24,35 +26,29 @@ MOST_CITED = 3
 NOTE = "This is a short report, with no analysis: the model was asked only for single sentences."
 
 
-def model_of(phase: str, ctx: Context) -> str:
-    return ctx.settings.phase_models.get(phase) or ctx.settings.model
-
-
-def applies(phase: str, state: AgentState, ctx: Context) -> bool:
-    return ctx.settings.guided or state.lost_model == model_of(phase, ctx)
-
-
-async def research(
-    task: Task, ctx: Context, keep: float
-) -> tuple[tuple[Claim, ...], tuple[Passage, ...], str]:
-    """The finding, the passages that were read, and what went wrong."""
+async def research(state: AgentState, task: Task, ctx: Context) -> TaskResult:
     # A small model's keywords are often poorer than the question's own words.
-    queries = list(dict.fromkeys((task.question, task.search)))
-    passages, trouble, _ = await quoting.find_passages(queries, ctx)
-    found = await _answer(task.question, passages, ctx, keep) if passages else ()
-    return found, passages, trouble
+    searched = await search(list(dict.fromkeys((task.question, task.search))), ctx)
+    passages, trouble = searched.passages, searched.trouble
+    found = await _answer(task.question, passages, ctx, reserves(state)[1]) if passages else ()
+    if findings := sound(found, passages):
+        return TaskResult(findings, passages)
+    for finding in found:
+        fault = one_line(fault_of(finding, passages), 300)
+        trouble = f"The model's answer was not accepted: {fault}."
+    return TaskResult(trouble=f"{named(task)} found no evidence. {trouble}".strip())
 
 
-async def write(state: AgentState, ctx: Context, keep: float) -> AgentState:
+async def write(state: AgentState, ctx: Context, reserve: float) -> AgentState:
     summary: tuple[Claim, ...] = ()
     with suppress(Unusable):  # the findings alone are still a report
-        summary = await _answer(state.question, state.passages, ctx, keep)
+        summary = await _answer(state.question, state.passages, ctx, reserve)
     draft = Draft(one_line(state.question, 150), summary, state.findings, limitations=(NOTE,))
     return replace(state, draft=draft, short=True)
 
 
 async def _answer(
-    question: str, passages: Sequence[Passage], ctx: Context, keep: float
+    question: str, passages: Sequence[Passage], ctx: Context, reserve: float
 ) -> tuple[Claim, ...]:
     """One claim, or none if the passages do not answer the question."""
     if len(passages) > MOST_PASSAGES:
@@ -70,7 +66,7 @@ async def _answer(
         system=prompts.READER,
         output=form,
         max_tokens=2000,
-        keep=keep,
+        reserve_fraction=reserve,
     )
     text = given.answer_sentence.strip()
     cited = [passage for passage in passages if passage.id in given.passage_ids]

@@ -7,15 +7,16 @@ from typing import Any
 from pydantic import Field, create_model
 
 from agentrt.agents.research import prompts
+from agentrt.agents.research.modes import mode_of
+from agentrt.agents.research.settings import ResearchSettings
 from agentrt.agents.research.state import MOST_TASKS, AgentState, Task, room_for_tasks
 from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ModelError, OverBudget
-from agentrt.core.settings import NO_MODEL
 from agentrt.core.text import count, one_line
 from agentrt.sources.index import Indexed
 from agentrt.tools import memory, reading
 
-KEEP = 0.6  # of the budget; on a very tight one, the question itself is the plan
+RESERVE = 0.6  # of the budget; on a very tight one, the question itself is the plan
 
 
 @cache
@@ -24,40 +25,39 @@ def _plan_of(most: int) -> Any:
 
 
 async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
-    state = replace(
-        state,
-        today=f"{await ctx.now():%Y-%m-%d}",
-        notes=await ctx.call(memory.recall_notes, goal=state.question),
-        leads=await ctx.call(memory.recall_findings, goal=state.question)
-        if ctx.settings.recall
-        else (),
-    )
-    sources = ["the web"] if ctx.settings.web else []
-    if ctx.settings.docs:
-        indexed = await ctx.call(reading.index_documents)
-        while not indexed.passages and not ctx.settings.web:
-            await ctx.halt(
-                " ".join(["No readable document was found in --docs.", *_unread(indexed)[:5]])
-            )
-            indexed = await ctx.call(reading.index_documents)
+    settings = ResearchSettings.of(ctx.settings)
+    today = f"{await ctx.now():%Y-%m-%d}"
+    notes = await ctx.call(memory.recall_notes, goal=state.question)
+    leads = await ctx.call(memory.recall_findings, goal=state.question) if settings.recall else ()
+    state = replace(state, today=today, notes=notes, leads=leads)
+
+    sources = ["the web"] if settings.web else []
+    if settings.docs:
+        indexed = await _index(ctx, required=not settings.web)
         state = replace(state, missing=_unread(indexed))
         sources.append(f"the user's own documents ({count(indexed.files, 'file')})")
-    request = prompts.joined(
-        prompts.brief(state),
-        prompts.leads(state),
-        f"The researchers can search {' and '.join(sources)}.",
-    )
-    plan = await _plan(state, request, ctx)
-    while ctx.settings.review_plan:
+
+    make_plan = _as_one_task if mode_of("planning", state, ctx) == "quotes" else _plan
+    can_search = f"The researchers can search {' and '.join(sources)}."
+    request = prompts.joined(prompts.brief(state), prompts.leads(state), can_search)
+    plan = await make_plan(state, request, ctx)
+    while settings.review_plan:
         try:
             return "tasking", replace(state, plan=await _review(plan, ctx))
         except Denied as denial:
-            request = prompts.joined(
-                request,
-                f"The user turned down this plan:\n{_as_text(plan)}\nTheir reason: {denial}",
-            )
-            plan = await _plan(state, request, ctx)
+            refusal = f"The user turned down this plan:\n{_as_text(plan)}\nTheir reason: {denial}"
+            request = prompts.joined(request, refusal)
+            plan = await make_plan(state, request, ctx)
     return "tasking", replace(state, plan=plan)
+
+
+async def _index(ctx: Context, *, required: bool) -> Indexed:
+    indexed: Indexed = await ctx.call(reading.index_documents)
+    while required and not indexed.passages:
+        problem = "No readable document was found in --docs."
+        await ctx.halt(" ".join([problem, *_unread(indexed)[:5]]))
+        indexed = await ctx.call(reading.index_documents)
+    return indexed
 
 
 def _unread(indexed: Indexed) -> tuple[str, ...]:
@@ -66,15 +66,21 @@ def _unread(indexed: Indexed) -> tuple[str, ...]:
     return (passed_over, *unread) if indexed.passed_over else tuple(unread)
 
 
+async def _as_one_task(state: AgentState, request: str, ctx: Context) -> tuple[Task, ...]:
+    return (Task(state.question, state.question),)
+
+
 async def _plan(state: AgentState, request: str, ctx: Context) -> tuple[Task, ...]:
-    whole = (Task(state.question, state.question),)
-    if ctx.settings.model == NO_MODEL:
-        return whole
+    whole = await _as_one_task(state, request, ctx)
     if (most := room_for_tasks(ctx.settings)) < MOST_TASKS:
         request = prompts.joined(request, f"The user allows at most {count(most, 'task')}.")
     try:
         plan = await ctx.model(
-            request, system=prompts.PLANNER, output=_plan_of(most), max_tokens=8000, keep=KEEP
+            request,
+            system=prompts.PLANNER,
+            output=_plan_of(most),
+            max_tokens=8000,
+            reserve_fraction=RESERVE,
         )
     except (ModelError, OverBudget):
         return whole

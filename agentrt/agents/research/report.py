@@ -4,12 +4,11 @@ Every link in it is made here, from a stored passage. Whatever a model or a page
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from agentrt.agents.research import quoting
 from agentrt.agents.research.citations.check import faults
 from agentrt.agents.research.state import AgentState, Claim
 from agentrt.core.text import count, one_line, printable
@@ -23,13 +22,6 @@ HEADINGS = (
     "Sources",
 )
 QUOTE_WORDS = 60
-MOST_MISSING = 10
-_NO_MODEL_NAMED = "No language model was used (`--model none`)."
-_NO_MODEL = (
-    f"{_NO_MODEL_NAMED} These are the passages that best match the question's words, quoted as "
-    "they stand, best first. Nothing has judged whether they answer it."
-)
-_NEAREST = "These passages match only the question's other words."
 # Code spans stay. So do bare addresses, as code, since many viewers would turn them into links.
 _VERBATIM = re.compile(
     r"(?i)`([^`]+)`|((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|"
@@ -51,6 +43,9 @@ def as_text(text: str) -> str:
 
 
 class Report:
+    most_missing = 10  # lines on what could not be read or done
+    no_limitations = "None noted."
+
     def __init__(self, state: AgentState) -> None:
         assert state.draft
         self._state, self._draft = state, state.draft
@@ -62,8 +57,11 @@ class Report:
         self._numbers = {passage: number for number, passage in enumerate(self._cited, 1)}
 
     def _located(self, claim: Claim) -> list[Passage]:
-        about = self._state.question if self._state.quotes_only else claim.text
-        return [passage.at(about) for passage in self._state.evidence(claim)]
+        return [one.at(self._subject(claim, one)) for one in self._state.evidence(claim)]
+
+    def _subject(self, claim: Claim, passage: Passage) -> str:
+        """The words by which to find what a claim uses of a passage."""
+        return claim.text
 
     def result(self) -> dict[str, Any]:
         removed = [
@@ -97,36 +95,14 @@ class Report:
         ]
 
     def markdown(self) -> str:
-        draft, quotes_only = self._draft, self._state.quotes_only
-        translated = draft.translated_headings
-        headings = (
-            map(as_text, translated)
-            if len(translated) == len(HEADINGS) and all(map(self._harmless, translated))
-            else HEADINGS
-        )
+        draft, translated = self._draft, self._draft.translated_headings
+        is_translated = len(translated) == len(HEADINGS) and all(map(self._harmless, translated))
+        headings = map(as_text, translated) if is_translated else HEADINGS
         sections = (
-            _NO_MODEL
-            if quotes_only
-            else " ".join(self._sentences(draft.summary)) or "See the key findings.",
-            "\n".join(f"- {sentence}" for sentence in self._sentences(draft.key_findings))
-            or "See the summary.",
-            "\n\n".join(filter(None, (" ".join(self._sentences(part)) for part in draft.analysis)))
-            or ("None, since that takes a model." if quotes_only else "None."),
-            "\n".join(f"- {as_text(line)}" for line in self._limitations())
-            or (
-                "A quote may match the words and still not answer."
-                if quotes_only
-                else "None noted."
-            ),
+            *self._body(),
+            "\n".join(f"- {as_text(line)}" for line in self._limitations()) or self.no_limitations,
             "\n".join(map(self._source, self._cited)),
         )
-        if quotes_only and (lacking := quoting.unanswered(self._state)):
-            sections = (
-                f"{as_text(lacking)} They probably do not answer the question. {_NO_MODEL_NAMED}",
-                "None.",
-                f"{_NEAREST}\n\n{sections[2]}",
-                *sections[3:],
-            )
         title = draft.title if self._harmless(draft.title) else one_line(self._state.question, 150)
         return "\n\n".join([
             f"# {as_text(title)}",
@@ -135,33 +111,39 @@ class Report:
             f"---\n\n{self._tally()}\n",
         ])  # fmt: skip
 
-    def _sentences(self, claims: Iterable[Claim]) -> list[str]:
-        sentences = []
+    def _body(self) -> tuple[str, str, str]:
+        """The summary, the key findings and the analysis."""
+        findings = (f"- {sentence}" for sentence in self._sentences(self._draft.key_findings))
+        paragraphs = (" ".join(self._sentences(part)) for part in self._draft.analysis)
+        return (
+            " ".join(self._sentences(self._draft.summary)) or "See the key findings.",
+            "\n".join(findings) or "See the summary.",
+            "\n\n".join(filter(None, paragraphs)) or "None.",
+        )
+
+    def _sentences(self, claims: Iterable[Claim]) -> Iterator[str]:
         for claim in claims:
             if not (verdict := self._verdicts[claim]).failed:
                 marks = " ".join(f"[[{self._numbers[p]}]]" for p in self._evidence[claim])
-                text = as_text(claim.text)
-                if verdict.verdict == "quoted":
-                    lines = filter(None, map(as_text, claim.text.split("\n")))
-                    text = "“" + "  \n  ".join(lines) + "”"
                 caveat = {
                     "unjudged": " *(unjudged)*",
                     "unconfirmed": f" *(unconfirmed: {as_text(verdict.reason)})*",
                 }
-                sentences.append(f"{text} {marks}{caveat.get(verdict.verdict, '')}")
-        return sentences
+                yield f"{self._sentence(claim)} {marks}{caveat.get(verdict.verdict, '')}"
+
+    def _sentence(self, claim: Claim) -> str:
+        return as_text(claim.text)
 
     def _harmless(self, text: str, but: str = "") -> bool:
         """Text without a citation may bring in no figure, quotation or address of its own."""
-        given = [self._state.question, self._state.today]
+        given: list[Passage | str] = [self._state.question, self._state.today]
         return any(
             not any(fault.vetoes and fault.about != but for fault in faults(text, evidence))
             for evidence in (given, [*self._state.passages, *given])  # the first is much quicker
         )
 
     def _limitations(self) -> list[str]:
-        missing = list(dict.fromkeys(self._state.missing))
-        most = MOST_MISSING // 2 if self._state.quotes_only else MOST_MISSING
+        missing, most = list(dict.fromkeys(self._state.missing)), self.most_missing
         more = (
             [f"And {len(missing) - most} more: `agentrt inspect` lists them."]
             if missing[most:]
@@ -178,41 +160,26 @@ class Report:
         return [*kept, *missing[:most], *more]
 
     def _quote(self, passage: Passage) -> str:
-        claims = [claim.text for claim, cited in self._evidence.items() if passage in cited]
-        if passage.rows_from and len(claims) > 1:
-            lines = (line for c in claims for line in passage.quote(c, QUOTE_WORDS).split("\n"))
-            return "\n".join(dict.fromkeys(lines))
-        about = (
-            self._state.question
-            if passage.rows_from and self._state.quotes_only
-            else " ".join(claims)
-        )
-        return passage.quote(about, QUOTE_WORDS)
+        cited_by = (claim for claim, cited in self._evidence.items() if passage in cited)
+        subjects = [self._subject(claim, passage) for claim in cited_by]
+        if not passage.rows_from:
+            return passage.quote(" ".join(subjects), QUOTE_WORDS)
+        rows = (row for one in subjects for row in passage.quote(one, QUOTE_WORDS).split("\n"))
+        return "\n".join(dict.fromkeys(rows))
 
     def _source(self, passage: Passage) -> str:
-        number = self._numbers[passage]
-        origin = (
-            urlsplit(passage.source).hostname
-            if "://" in passage.source
-            else PurePosixPath(passage.source).name
-        )
-        place = passage.place
-        if self._state.quotes_only and len(place.split()) > 20:
-            place = " ".join([*place.split()[:7], "…", *place.split()[-12:]])
-        line = f"{number}. [{as_text(place.replace('`', ''))}][{number}] ({as_text(origin or '')})"
-        if self._state.quotes_only:
-            return line
-        quote, indent = self._quote(passage), " " * len(f"{number}. ")
+        quote, indent = self._quote(passage), " " * len(f"{self._numbers[passage]}. ")
         rows = quote.split("\n") if passage.rows_from else [quote]
-        return f"{line}\n" + "  \n".join(f"{indent}> {as_text(row)}" for row in rows)
+        quoted = "  \n".join(f"{indent}> {as_text(row)}" for row in rows)
+        return f"{self._source_line(passage, passage.place)}\n{quoted}"
+
+    def _source_line(self, passage: Passage, place: str) -> str:
+        number, source = self._numbers[passage], passage.source
+        origin = urlsplit(source).hostname if "://" in source else PurePosixPath(source).name
+        return f"{number}. [{as_text(place.replace('`', ''))}][{number}] ({as_text(origin or '')})"
 
     def _tally(self) -> str:
         verdicts = [verdict.verdict for verdict in self._state.critique]
-        if self._state.quotes_only:
-            return (
-                f"{count(verdicts.count('quoted'), 'quote')}, each matched word for "
-                "word to its stored passage."
-            )
         outcomes = {
             "supported": "supported (passed by code, then by a model as critic)",
             "unconfirmed": "unconfirmed (passed, but on passages that do not name the subject)",

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from agentrt.agents.research.settings import ResearchSettings
 from agentrt.core.settings import Settings
 from agentrt.sources.memory import Lead
 from agentrt.sources.passages import Passage
@@ -17,7 +18,8 @@ MOST_REVISIONS = 1
 
 def room_for_tasks(settings: Settings, done: int = 0) -> int:
     """How many the next round may have."""
-    return max(min(MOST_TASKS, settings.max_tasks - done), 0) if settings.max_tasks else MOST_TASKS
+    allowed = ResearchSettings.of(settings).max_tasks
+    return max(min(MOST_TASKS, allowed - done), 0) if allowed else MOST_TASKS
 
 
 @dataclass(frozen=True)

@@ -6,30 +6,31 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from agentrt.agents.research import guided, prompts, quoting
+from agentrt.agents.research import guided, prompts, quotes
 from agentrt.agents.research.citations.support import needed
+from agentrt.agents.research.modes import mode_of
 from agentrt.agents.research.parts import in_parts
 from agentrt.agents.research.state import AgentState, Claim, Draft
 from agentrt.core.context import Context
 from agentrt.core.errors import ContextOverflow, OverBudget, Unusable
-from agentrt.core.settings import NO_MODEL
 from agentrt.sources.passages import show
 
 MOST_FINDINGS = 120  # in one request
-KEEP = 0.05  # of the budget. Any share at all makes a rewrite optional, where a first draft waits.
+# Of the budget. With any reserve, a call that does not fit is skipped; without, the run waits.
+RESERVE = 0.05
 
 
 async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
-    if ctx.settings.model == NO_MODEL:
-        return "critiquing", replace(state, draft=quoting.draft(state), quotes_only=True)
-    keep = KEEP if state.draft and not state.quotes_only else 0.0
-
+    mode = mode_of("writing", state, ctx)
+    if mode == "quotes":
+        return "critiquing", quotes.write(state)
+    is_rewrite = state.draft and not state.quotes_only
     try:
-        state = await _write(state, ctx, keep)
+        write = guided.write if mode == "guided" else _write
+        state = await write(state, ctx, RESERVE if is_rewrite else 0.0)
     except OverBudget:
-        return "critiquing", replace(
-            state, missing=(*state.missing, "The budget did not allow the draft to be rewritten.")
-        )
+        note = "The budget did not allow the draft to be rewritten."
+        return "critiquing", replace(state, missing=(*state.missing, note))
     assert state.draft
     draft = state.draft.with_each(partial(_with_needed_passages, state))
     return "critiquing", replace(state, draft=draft, quotes_only=False)
@@ -44,20 +45,18 @@ def _with_needed_passages(state: AgentState, claim: Claim) -> Claim:
     )
 
 
-async def _write(state: AgentState, ctx: Context, keep: float) -> AgentState:
+async def _write(state: AgentState, ctx: Context, reserve: float) -> AgentState:
     async def write(findings: Sequence[Claim]) -> Draft:
         return await ctx.model(
-            _request(state, findings), system=prompts.WRITER, output=Draft, keep=keep
+            _request(state, findings), system=prompts.WRITER, output=Draft, reserve_fraction=reserve
         )
 
-    if guided.applies("writing", state, ctx):
-        return await guided.write(state, ctx, keep)
     try:
         drafts = await in_parts(state.findings, write, MOST_FINDINGS, ctx)
     except Unusable:
-        if not all(verdict.failed for verdict in state.critique):  # it has done better before
+        if not all(verdict.failed for verdict in state.critique):  # an earlier draft had support
             raise
-        return await guided.write(state, ctx, keep)
+        return await guided.write(state, ctx, reserve)
     draft = drafts[0] if len(drafts) == 1 else await _merge(state, drafts, ctx)
     return replace(state, draft=draft, short=False)
 
@@ -102,7 +101,9 @@ async def _merge(state: AgentState, drafts: list[Draft], ctx: Context) -> Draft:
     )
     with suppress(ContextOverflow, OverBudget):  # then the parts' summaries, in a row, will do
         summary = (
-            await ctx.model(request, system=prompts.WRITER, output=tuple[Claim, ...], keep=KEEP)
+            await ctx.model(
+                request, system=prompts.WRITER, output=tuple[Claim, ...], reserve_fraction=RESERVE
+            )
             or summary
         )
     return replace(

@@ -1,0 +1,42 @@
+"""The research agent's table of phases."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentrt.agents.research.critiquing import critiquing
+from agentrt.agents.research.planning import planning
+from agentrt.agents.research.quotes import QuotesReport
+from agentrt.agents.research.report import Report
+from agentrt.agents.research.settings import ResearchSettings
+from agentrt.agents.research.state import AgentState
+from agentrt.agents.research.tasking import tasking
+from agentrt.agents.research.writing import writing
+from agentrt.core.definition import DONE
+from agentrt.core.settings import Settings
+from agentrt.machine import Machine
+from agentrt.models.clients import NO_MODEL
+
+
+class Research(Machine[AgentState]):
+    settings = ResearchSettings
+
+    def needs_model(self, settings: Settings) -> bool:
+        return settings.model != NO_MODEL
+
+    def result(self, state: AgentState) -> dict[str, Any]:
+        return (QuotesReport if state.quotes_only else Report)(state).result()
+
+    def restore(self, output: Any, final_state: Callable[[], AgentState]) -> Any:
+        return output
+
+
+research = Research(
+    AgentState,
+    {
+        planning: [tasking],
+        tasking: [writing, tasking],  # again only if there is no evidence yet
+        writing: [critiquing],
+        critiquing: [DONE, writing, tasking],
+    },
+    name="research",
+)

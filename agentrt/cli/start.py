@@ -1,0 +1,123 @@
+"""start, resume and fork."""
+
+import json
+import os
+import sys
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import click
+
+from agentrt.cli import options, prompts
+from agentrt.cli.output import INTERRUPTED, as_data, report, show_json, tell
+from agentrt.core.errors import StoreError, UsageError
+from agentrt.database import close_all
+from agentrt.views.progress import progress
+
+
+@options.with_settings()
+@click.argument("goal")
+@click.option(
+    "--id", "run_id", metavar="ID", help="Name the run. The same id and goal again continues it."
+)
+@options.agent
+@options.detach
+@options.runs_dir
+@options.as_json
+def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
+    """Start a run towards GOAL."""
+    from agentrt.runtime.new_run import checked_goal
+    from agentrt.runtime.runtime import default as runtime
+
+    checked_goal(goal)
+    chosen["agent"] = chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"
+    given = options.given(chosen) | {"observer": progress()}
+    _drive(runtime.arun(chosen["agent"], goal, id=run_id, **given), given, as_json)
+
+
+@options.with_settings()
+@click.argument("run")
+@options.agent
+@options.detach
+@options.runs_dir
+@options.as_json
+def resume(run: str, as_json: bool, **chosen: Any) -> None:
+    """Continue a run, or show the result of a finished one.
+
+    A run remembers its settings and its folder. Settings that are given here replace them.
+    """
+    given = options.given(chosen) | {"observer": progress()}
+    found = options.find_run(run, chosen["runs_dir"])
+    given["runs_dir"] = found.store.folder
+    with suppress(OSError):  # so that a tool's relative paths mean what they meant at the start
+        os.chdir(found.settings.directory)
+    _drive(found.aresume(**given), given, as_json)
+
+
+def _drive(work: Coroutine[Any, Any, Any], given: Any, as_json: bool) -> NoReturn:
+    from agentrt.runtime.driver import EXITING
+    from agentrt.runtime.runtime import default as runtime
+
+    observer, stdout = given["observer"], sys.stdout
+    sys.stdout = sys.stderr  # what a tool prints is not the result
+    try:
+        run = runtime.loop.run(work, EXITING)
+        while run.status == "waiting" and not as_json and prompts.answer(run):
+            run = runtime.loop.run(run.aresume(), EXITING)
+    except (KeyboardInterrupt, SystemExit, click.Abort):
+        sys.stdout = stdout
+        if observer.run_id:
+            run = runtime.open_run(observer.run_id, runs_dir=given.get("runs_dir"))
+            observer.ended(run.record)
+            if run.alive and not run.settings.temporal:  # a second signal: it is this process
+                run.alive, run.status = False, "interrupted"
+            report(run, as_json)
+        stdout.flush()
+        close_all()
+        os._exit(INTERRUPTED)  # without waiting for threads that tools may have left running
+    except StoreError as error:
+        sys.stdout = stdout
+        if as_json and observer.run_id:
+            stopped = runtime.open_run(observer.run_id, runs_dir=given.get("runs_dir"))
+            stopped.error = str(error)
+            show_json(as_data(stopped))
+        raise
+    finally:
+        sys.stdout = stdout
+    sys.exit(report(run, as_json))
+
+
+@options.with_settings()
+@click.argument("run")
+@click.option(
+    "--at", type=int, required=True, metavar="STEP", help="The last step to keep; 0 keeps none."
+)
+@click.option(
+    "--set", "edits", metavar="FIELD=JSON", multiple=True, help="Change a field of the state."
+)
+@click.option("--id", "run_id", metavar="ID", help="Name the new run.")
+@options.agent
+@options.runs_dir
+@options.as_json
+def fork(
+    run: str, at: int, edits: tuple[str, ...], run_id: str | None, as_json: bool, **chosen: Any
+) -> None:
+    """Make a new run from a checkpoint of RUN."""
+    state = {}
+    for edit in edits:
+        name, _, value = edit.partition("=")
+        try:
+            state[name] = json.loads(value)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"""--set takes FIELD=JSON. Text needs quotes: --set '{name}="some text"'"""
+            ) from None
+    forked = options.find_run(run, chosen["runs_dir"]).fork(
+        at, state=state, id=run_id, **options.given(chosen)
+    )
+    if as_json:
+        show_json(as_data(forked))
+    else:
+        click.echo(forked.id)
+    tell(f"Forked after step {at}. Continue with: agentrt resume {forked.id}")

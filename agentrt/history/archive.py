@@ -1,0 +1,249 @@
+"""A run as one JSON file, and the checks that an untrusted one must pass to be imported."""
+
+import json
+import math
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from graphlib import TopologicalSorter
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from agentrt import private
+from agentrt.core.catalog import BUILT_IN
+from agentrt.core.errors import UsageError
+from agentrt.core.secrets import MASK
+from agentrt.core.settings import Settings
+from agentrt.core.structured import adapter, problems
+from agentrt.core.text import valid
+from agentrt.history.redaction import shareable
+from agentrt.history.snapshot import Snapshot
+from agentrt.store.base import Store
+from agentrt.store.ids import checked_id
+from agentrt.store.packing import digest
+from agentrt.store.records import (
+    AnswerRecord,
+    Batch,
+    CallRecord,
+    EventRecord,
+    RunRecord,
+    StepRecord,
+)
+from agentrt.store.unpacking import REFERENCE, Measure, Row, Unpacker
+
+FORMAT, VERSION = "agentrt-run", 2
+LARGEST_FILE = 500_000_000  # bytes
+LARGEST_EXPANSION = 128_000_000  # characters, beyond twenty times the file's own size
+
+
+@dataclass
+class _Contents:
+    run: RunRecord
+    steps: list[StepRecord]
+    calls: list[CallRecord]
+    answers: list[AnswerRecord]
+    events: list[EventRecord]
+    values: list[Row]
+
+
+def export_run(run: Snapshot, path: Path) -> None:
+    copy = shareable(run.refresh())
+    rows = copy.rows
+    needs = {
+        name: [*REFERENCE.findall(row.json), *filter(None, [row.previous])]
+        for name, row in sorted(rows.items())
+    }
+    contents = {
+        "run": asdict(replace(copy.run, key=0, owner="")),
+        "steps": list(map(asdict, copy.steps)),
+        "calls": list(map(asdict, copy.calls)),
+        "answers": list(map(asdict, copy.answers)),
+        "events": list(map(asdict, run.events)),
+        "values": [list(rows[name]) for name in TopologicalSorter(needs).static_order()],
+    }
+    parts = [f'"format": "{FORMAT}"', f'"version": {VERSION}', f'"sha256": "{_checksum(contents)}"']
+    for name, section in contents.items():  # a row on each line, so that the file diffs well
+        text = _json(section) if name == "run" else "[\n" + ",\n".join(map(_json, section)) + "\n]"
+        parts.append(f'"{name}": {text}')
+    try:
+        private.write(path, ("{" + ",\n".join(parts) + "}\n").encode())
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+class Archive:
+    """An exported run that has passed every check.
+
+    kinds: the classes of settings that it may use. It keeps only what they say is harmless.
+    """
+
+    def __init__(self, path: Path, kinds: Sequence[type[Settings]]) -> None:
+        self._contents = _read(path, kinds)
+        self._options = {name: one for kind in kinds for name, one in kind.options().items()}
+
+    def add_to(self, store: Store, run_id: str | None, *, same_family: bool = False) -> RunRecord:
+        """It joins a new family, so that none of its markers can stand for a credential of this
+        user's. Only a replay, which can send nothing anywhere, may ask for the `same_family`."""
+        contents, run = self._contents, self._contents.run
+        record = replace(
+            run,
+            id=checked_id(run_id or run.id),
+            generated=0 if run_id else run.generated,
+            family=run.family if same_family else secrets.token_hex(8),
+            settings=json.dumps(self._settings()),
+            status="interrupted" if run.status == "running" else run.status,
+            owner="",
+            fence=0,
+            signals=0,
+        )
+        # Whoever answered for the open step, it was not this user.
+        answers = [a for a in contents.answers if int(a.call.partition(".")[0]) <= run.step]
+        for call in contents.calls:
+            _distrust(call)
+        batch = Batch(contents.values, contents.steps, contents.calls, answers, contents.events)
+        if not store.create(record, batch).result():
+            raise UsageError(
+                f"There is already a run {record.id}. Give the imported one another `id=`."
+            )
+        return record
+
+    def _settings(self) -> dict[str, Any]:
+        run = self._contents.run
+        claimed = json.loads(run.settings)
+        claimed = claimed.get("imported") or claimed
+        is_built_in = claimed.get("agent") == run.agent and run.agent in BUILT_IN
+        settings = {"agent": run.agent if is_built_in else "", "imported": claimed}
+        for name in claimed.keys() & self._options.keys():
+            if self._options[name].on_import == "keep":
+                settings[name] = claimed[name]
+            elif self._options[name].on_import == "ask" and claimed[name]:
+                settings[name] = MASK
+        return settings
+
+
+def _distrust(call: CallRecord) -> None:
+    """What a person is asked to approve must come from the code, and not from the file."""
+    if call.kind == "tool" and call.reason == "approval":
+        call.note = ""  # it would be shown in place of the arguments
+    if (call.status, call.reason) == ("waiting", "approval") and not _matches_digest(call):
+        call.transition("release")  # so that it is asked about afresh, as it really is
+    call.returns = ""
+
+
+def _read(path: Path, kinds: Sequence[type[Settings]]) -> _Contents:
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1) if path.stat().st_size <= LARGEST_FILE else None
+        if data is None or len(data) > LARGEST_FILE:
+            raise UsageError(f"{path} is larger than the limit of {LARGEST_FILE / 1e6:.0f} MB.")
+        found = json.loads(data)
+        if not isinstance(found, dict) or found.pop("format", None) != FORMAT:
+            raise UsageError(f"{path} is not an exported agentrt run.")
+        if (version := found.pop("version", None)) not in range(1, VERSION + 1):
+            raise UsageError(
+                f"{path} has version {version}, and this agentrt reads up to {VERSION}. "
+                "Upgrade agentrt."
+            )
+        _require(found.pop("sha256", None) == _checksum(found), "its checksum does not match")
+        contents: _Contents = adapter(_Contents).validate_python(found)
+        _check_rows(contents, kinds, sealed=b"[redacted:" in data or "\ufffd{".encode() in data)
+        _check_values(contents, LARGEST_EXPANSION + 20 * len(data))
+        return contents
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        why = problems(error) if isinstance(error, ValidationError) else error
+        raise UsageError(f"{path} is damaged, so nothing was imported: {why}.") from None
+
+
+def _matches_digest(call: CallRecord) -> bool:
+    """A digest is of the true request, so this is false of one that holds a marker."""
+    return call.digest == digest(call.kind, call.name, call.request)
+
+
+def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bool) -> None:
+    run = contents.run
+    for row in (run, *contents.steps, *contents.calls, *contents.answers, *contents.events):
+        for name, value in asdict(row).items():  # type: ignore[call-overload]
+            fine = (
+                valid(value) == value
+                if isinstance(value, str)
+                else value is None or (math.isfinite(value) and 0 <= value < 2**36)
+            )
+            _require(fine, f"a {name} is out of range")
+    _require(
+        [step.step for step in contents.steps] == list(range(len(contents.steps)))
+        and len(contents.steps) == run.step + 1,
+        "steps are missing",
+    )
+    _require(run.forked_at <= run.step, "it forks after its last step")
+    for call in contents.calls:
+        _require(sealed or _matches_digest(call), "a call does not match its digest")
+    for call_id in [call.id for call in contents.calls] + [
+        answer.call for answer in contents.answers
+    ]:
+        _require(re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})+", call_id), "a call has a bad id")
+    _require(
+        len({(a.call, a.digest, a.attempts) for a in contents.answers}) == len(contents.answers),
+        "an answer is doubled",
+    )
+    adapter(dict[str, list[str]]).validate_json(run.edges)
+    for text in (run.settings, *(e.text for e in contents.events if e.kind == "settings")):
+        stored = adapter(dict[str, Any]).validate_json(text)
+        for values in (stored, adapter(dict[str, Any]).validate_python(stored.get("imported", {}))):
+            _check_types(values, kinds)
+
+
+def _check_types(settings: dict[str, Any], kinds: Sequence[type[Settings]]) -> None:
+    for kind in kinds:
+        options = kind.options()
+        for name in settings.keys() & kind.__dataclass_fields__.keys():
+            _require(not (name in options and options[name].live), f"it has a stored {name}")
+            adapter(kind.type_of(name)).validate_python(settings[name])
+
+
+def _check_values(contents: _Contents, limit: int) -> None:
+    """A small file could unpack to terabytes, by referring to the same rows many times."""
+    measure = Measure()
+    for row in contents.values:
+        _require(valid(row.json) == row.json, "a value is not valid text")
+        measure.add(row)
+
+    def sizes(texts: Iterable[str | None]) -> list[int]:
+        return [measure.size(text) for text in texts if text is not None]
+
+    # States and model requests share their history, and are unpacked only one at a time.
+    singly = sizes(
+        [step.state for step in contents.steps]
+        + [c.request for c in contents.calls if c.kind == "model"]
+    )
+    together = sizes(
+        [contents.run.result]
+        + [c.result for c in contents.calls]
+        + [c.request for c in contents.calls if c.kind != "model"]
+    )
+    _require(max(*singly, sum(together)) <= limit, "it unpacks to far more than its size")
+    result = Unpacker(lambda _: contents.values).unpack(contents.run.result) or {}
+    _require(
+        isinstance(result, dict)
+        and (not result.get("report") or isinstance(result.get("output"), str)),
+        "its result is malformed",
+    )
+    adapter(list[dict[str, str | int]]).validate_python(result.get("citations", []))
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:
+        raise ValueError(problem)
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _checksum(contents: dict[str, Any]) -> str:
+    return sha256(json.dumps(contents, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

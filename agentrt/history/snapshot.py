@@ -1,0 +1,223 @@
+"""A stored run, as it was when last read. This needs none of its code, and nothing heavy."""
+
+import json
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+from agentrt import private
+from agentrt.core.errors import StoreError, UsageError, action
+from agentrt.core.secrets import masked, reveal, scrub
+from agentrt.core.settings import Settings
+from agentrt.core.stored import untagged
+from agentrt.store.base import Store
+from agentrt.store.records import (
+    AnswerRecord,
+    CallRecord,
+    EventRecord,
+    RunRecord,
+    Status,
+    StepRecord,
+)
+
+
+@dataclass(frozen=True)
+class Waiting:
+    call: str
+    reason: str  # approval, in_doubt, budget or question
+    tool: str
+    arguments: dict[str, Any]
+    detail: str  # the diff or command to approve, the question, or why it waits
+
+
+class Snapshot:
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self.store = store
+        self._read(record)
+
+    def _read(self, record: RunRecord) -> None:
+        for name in _CACHED & vars(self).keys():
+            delattr(self, name)
+        self.alive = record.status != "done" and self.store.alive(record)
+        if record.status == "running" and not self.alive:
+            current = self.store.get(record.id)  # it may have finished since the record was read
+            if current and current.uid == record.uid:
+                record, self.alive = current, self.store.alive(current)
+        self.record, self.id = record, record.id
+        self.phase, self.error = record.phase, record.error
+        self.status: Status = record.status
+        if record.status in ("running", "interrupted") and not self.alive:
+            # Temporal hands a run without an owner to the next free worker.
+            self.status = "running" if self.settings.temporal else "interrupted"
+        self.values = self.store.unpacker(record)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status}{f': {self.error}' if self.error else ''}>"
+
+    def refresh(self) -> Self:
+        record = self.store.get(self.id)
+        if record is None or record.key != self.record.key:
+            raise UsageError(f"Run {self.id} has been deleted.")
+        self._read(record)
+        return self
+
+    @cached_property
+    def goal(self) -> str:
+        """As it may be printed."""
+        return scrub(masked(self.record.goal))
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.load(json.loads(self.record.settings))
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        return self.values.unpack(self.record.result) or {}
+
+    @cached_property
+    def output(self) -> Any:
+        return self.plain_output()
+
+    def plain_output(self) -> Any:
+        """The true value. Raises `MissingSecret` rather than give a marker in its place."""
+        result = self.values.unpack(self.record.result, partial(reveal, salt=self.record.family))
+        return (result or {}).get("output")
+
+    @property
+    def cut_short(self) -> str | None:
+        """Why an agent had to answer before it had finished, if it did."""
+        return self.result.get("cut_short") or None
+
+    @property
+    def citations(self) -> list[dict[str, Any]]:
+        return list(self.result.get("citations", []))
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        """`reserved_*` is held for calls in flight or lost, and counts against the ceilings too."""
+        record = self.record
+        return {
+            "input_tokens": record.input_tokens,
+            "output_tokens": record.output_tokens,
+            "cost_usd": None if record.unpriced else round(record.cost, 9),
+            "cache_read_tokens": record.cache_read_tokens,
+            "cache_write_tokens": record.cache_write_tokens,
+            "reserved_tokens": record.held_tokens,
+            "reserved_usd": round(record.held_cost, 9),
+        }
+
+    @cached_property
+    def steps(self) -> list[StepRecord]:
+        return self.store.steps(self.record, 1, self.record.step)
+
+    @cached_property
+    def calls(self) -> list[CallRecord]:
+        return self.store.calls(self.record)
+
+    @cached_property
+    def events(self) -> list[EventRecord]:
+        return self.store.events(self.record)
+
+    def checkpoint(self, step: int) -> StepRecord:
+        if not 0 <= step <= self.record.step:
+            raise UsageError(f"Run {self.id} has checkpoints 0 to {self.record.step}, not {step}.")
+        return self.store.steps(self.record, step, step)[0]
+
+    def state(self, step: int | None = None) -> dict[str, Any]:
+        """The state after a step, by default the last, as plain data."""
+        packed = self.checkpoint(self.record.step if step is None else step).state
+        return dict(untagged(self.values.unpack(packed)))
+
+    def true_state(self, step: int | None = None, *, strict: bool = False) -> dict[str, Any]:
+        """The same for `Checkpoints.load`, with the credentials that this process knows."""
+        packed = self.checkpoint(self.record.step if step is None else step).state
+        return dict(
+            self.values.unpack(packed, partial(reveal, salt=self.record.family, strict=strict))
+        )
+
+    @cached_property
+    def answers(self) -> dict[tuple[str, str, int], AnswerRecord]:
+        return {(a.call, a.digest, a.attempts): a for a in self.store.answers(self.record)}
+
+    @cached_property
+    def open_calls(self) -> list[CallRecord]:
+        over = self.status in ("done", "cancelled")
+        return [] if over else self.store.calls(self.record, self.record.step + 1)
+
+    @cached_property
+    def unanswered(self) -> list[tuple[CallRecord, str]]:
+        found = []
+        for call in self.open_calls:
+            lost = call.status == "started" and not call.idempotent and not self.alive
+            reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
+            if reason == "budget" or (
+                reason and (call.id, call.digest, turn_of(call, reason)) not in self.answers
+            ):
+                found.append((call, reason))
+        return found
+
+    @cached_property
+    def waiting(self) -> list[Waiting]:
+        return [
+            Waiting(
+                call.id,
+                reason,
+                call.name,
+                {} if call.kind == "model" else self.values.unpack(call.request),
+                masked(call.note)
+                if call.status == "waiting"
+                else "The run stopped while this call was in flight.",
+            )
+            for call, reason in self.unanswered
+        ]
+
+    @property
+    def report_path(self) -> Path | None:
+        return self.store.folder / self.id / "report.md" if self.result.get("report") else None
+
+    def write_files(self) -> Self:
+        """Write the report's file if it is missing. The database holds the original."""
+        path = self.report_path
+        if path and not path.exists():
+            try:
+                private.write(
+                    private.folder(path.parent) / path.name, self.result["output"].encode()
+                )
+            except OSError as error:
+                raise StoreError(
+                    f"{path} cannot be written: {error.strerror}. The report is safe: "
+                    f"{action(self.id, 'resume')}"
+                ) from None
+        return self
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "run_id": self.id,
+            "status": self.status,
+            "phase": self.phase,
+            "agent": self.record.agent,
+            "goal": self.goal,
+            "created": self.record.created,
+            "error": self.error,
+            "usage": self.usage,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self.summary() | {
+            "output": self.result.get("output"),
+            "cut_short": self.cut_short,
+            "steps": [{"step": step.step, "phase": step.phase} for step in self.steps],
+            "waiting": [asdict(waiting) for waiting in self.waiting],
+            "citations": self.citations,
+            "removed": self.result.get("removed", []),
+        }
+
+
+_CACHED = {name for name, value in vars(Snapshot).items() if isinstance(value, cached_property)}
+
+
+def turn_of(call: CallRecord, reason: str) -> int:
+    """A doubt is about one attempt. An approval or an answer comes before any."""
+    return call.attempts if reason == "in_doubt" else 0

@@ -1,0 +1,90 @@
+"""The first rows of a run, and whether a run that has its id already is the same one."""
+
+import json
+import secrets
+import time
+from functools import partial
+from typing import Any
+
+from agentrt.core.definition import Definition
+from agentrt.core.errors import UsageError
+from agentrt.core.secrets import clean, each_text, reveal, scrub, seal
+from agentrt.core.settings import Settings
+from agentrt.core.stored import untagged
+from agentrt.core.text import one_line
+from agentrt.history.snapshot import Snapshot
+from agentrt.runtime import registry
+from agentrt.store.checkpoints import Checkpoints
+from agentrt.store.ids import checked_id, new_id
+from agentrt.store.packing import sealing_packer
+from agentrt.store.records import Batch, RunRecord, StepRecord
+from agentrt.store.unpacking import Unpacker
+
+LONGEST_GOAL = 100_000  # characters
+
+
+def checked_goal(goal: str) -> str:
+    if not goal.strip():
+        raise UsageError("The goal is empty. Say what you want done.")
+    if len(goal) > LONGEST_GOAL:
+        raise UsageError(
+            f"The goal has {len(goal):,} characters; the limit is {LONGEST_GOAL:,}. "
+            "Put long material in files, and give the agent their folder."
+        )
+    return goal
+
+
+class NewRun:
+    def __init__(self, machine: Definition[Any], goal: Any, run_id: str | None) -> None:
+        self._machine, self._goal = machine, goal
+        now, uid = time.time(), secrets.token_hex(8)
+        if isinstance(goal, str):
+            state, text = machine.begin(checked_goal(goal)), seal(goal, uid)
+        elif isinstance(goal, machine.state):
+            state, text = goal, one_line(seal(machine.goal_of(goal), uid), 2000)
+        else:
+            raise UsageError(f"The goal must be text or a {machine.state.__name__}.")
+        packer = sealing_packer(uid)
+        packed, _ = Checkpoints(machine.state, packer).save(state)
+        step = StepRecord(
+            step=0, phase="start", next=machine.first, started=now, ended=now, state=packed
+        )
+        self.batch = Batch(values=(rows := packer.drain()), steps=[step])
+        self.state = Unpacker(lambda _: rows).unpack(packed, partial(reveal, salt=uid))
+        self.record = RunRecord(
+            id=new_id() if run_id is None else checked_id(run_id),
+            generated=int(run_id is None),
+            uid=uid,
+            family=uid,
+            agent=machine.name,
+            goal=text,
+            settings="",
+            edges=json.dumps(machine.edges),
+            created=now,
+            updated=now,
+            phase=machine.first,
+        )
+
+    def require_same(self, earlier: Snapshot, settings: Settings, *, insist: bool) -> None:
+        """`insist` says that the caller has named the agent, so only its name has to match."""
+        exists, agent = f"Run {earlier.id} exists with", earlier.record.agent
+        same_agent = agent == self.record.agent and (
+            insist or registry.began(self._machine, earlier)
+        )
+        if not (same_agent and self._has_same_goal(earlier)):
+            raise UsageError(
+                f"{exists} another goal or agent ({agent}: {one_line(earlier.goal, 60)}). "
+                "Choose another `id=`."
+            )
+        stored = settings.load(json.loads(earlier.record.settings))
+        for name, option in settings.options().items():
+            before, now = getattr(stored, name), getattr(settings, name)
+            if option.identifies and before and now and before != now:
+                raise UsageError(f"{exists} other `{name}=`. Choose another `id=`.")
+
+    def _has_same_goal(self, earlier: Snapshot) -> bool:
+        """Format 1 stored a goal scrubbed, and a state as plain data with credentials masked."""
+        if isinstance(self._goal, str):
+            goal = reveal(earlier.record.goal, earlier.record.family, strict=False)
+            return goal in (self._goal, scrub(self._goal))
+        return earlier.true_state(0) in (self.state, each_text(untagged(self.state), clean))

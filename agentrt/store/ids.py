@@ -1,0 +1,19 @@
+import re
+import secrets
+
+from agentrt.core.errors import UsageError
+
+
+def new_id() -> str:
+    return secrets.token_hex(5)
+
+
+def checked_id(run_id: str) -> str:
+    """An id also names a folder, beside the database's files."""
+    reserved = re.match(r"(?i)last$|agentrt\.db", run_id)
+    if reserved or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", run_id, re.ASCII):
+        raise UsageError(
+            f"{run_id!r} cannot be a run id. Use up to 100 letters, digits, dots, "
+            "- and _, and neither 'last' nor the name of the database."
+        )
+    return run_id

@@ -1,0 +1,131 @@
+"""Runs a phase against the recorded calls of its step. Live runs and replay both do it this way.
+
+Invariants:
+- A recorded call is found by its id and the digest of its request.
+- A call with a recorded outcome is answered from the record, and never handed on to be made.
+- A record that no longer matches is kept, so its cost still counts, and undoing the change to the
+  code finds it again.
+"""
+
+from collections.abc import Awaitable, Iterable
+from functools import partial
+from typing import Any
+
+from agentrt.core import secrets
+from agentrt.core.calls import Call, Outcome
+from agentrt.core.context import Context
+from agentrt.core.errors import AgentrtError
+from agentrt.core.stepper import Stepper
+from agentrt.core.values import Unstorable, plain
+from agentrt.store.packing import Packer, digest
+from agentrt.store.records import CallRecord
+from agentrt.store.unpacking import Unpacker
+
+Pending = tuple[CallRecord, Call]
+
+
+class Codec:
+    """Between a run's true values and their stored form.
+
+    Unless it is `strict`, a credential that this process lacks stays a marker.
+    """
+
+    def __init__(self, family: str, values: Unpacker, *, strict: bool = True) -> None:
+        self.seal = partial(secrets.seal, salt=family)
+        self.reveal = partial(secrets.reveal, salt=family, strict=strict)
+        self.packer, self.values, self.strict = Packer(self.seal), values, strict
+
+    def unpack(self, packed: str | None) -> Any:
+        return self.values.unpack(packed, self.reveal)
+
+    def intent(self, call_id: str, call: Call) -> CallRecord:
+        """A call as it would be recorded."""
+        try:
+            request = self.packer.pack(payload := call.payload)
+        except Unstorable as error:
+            raise AgentrtError(
+                f"The request of call {call_id} ({call.name}) cannot be stored: {error}."
+            ) from None
+        return CallRecord(
+            step=int(call_id.partition(".")[0]),
+            id=call_id,
+            digest=digest(call.kind, call.name, self.packer.identity(payload, request)),
+            kind=call.kind,
+            name=call.name,
+            task=call.task and secrets.scrub(call.task),
+            idempotent=int(call.idempotent),
+            request=request,
+        )
+
+    def outcome(self, record: CallRecord, call: Call) -> Outcome:
+        read = secrets.masked if call.by_model else self.reveal
+        error, denied = record.error and read(record.error), record.status == "denied"
+        value = self.values.unpack(record.result, read)
+        return Outcome(value, error, denied, record.id, record.reason)
+
+
+class Step(Stepper):
+    def __init__(
+        self,
+        number: int,
+        phase: Awaitable[Any],
+        ctx: Context,
+        recorded: Iterable[CallRecord],
+        codec: Codec,
+    ) -> None:
+        super().__init__(number, phase, ctx.is_of_same_run)
+        self._codec = codec
+        self.asked: dict[str, CallRecord] = {}
+        self.unasked = {(call.id, call.digest): call for call in recorded}
+        self.recorded = {call.id: call for call in self.unasked.values()}  # the latest of each id
+        self.changed: set[str] = set()  # ids at which the code now asks for something else
+
+    def replay(self) -> list[Pending]:
+        """Run as far as recorded outcomes take it, and give the calls that have none."""
+        pending = []
+        while asked := self.advance():
+            for call_id, call in asked:
+                record = self.asked[call_id] = self._match(call_id, call)
+                if record.finished:
+                    self.deliver(call_id, self._codec.outcome(record, call))
+                else:
+                    pending.append((record, call))
+        return pending
+
+    def _match(self, call_id: str, call: Call) -> CallRecord:
+        fresh = self._codec.intent(call_id, call)
+        if call_id not in self.recorded:
+            return fresh
+        found = (
+            self.unasked.pop((call_id, fresh.digest), None)
+            or self.unasked.pop((call_id, _digest_in_format_1(call)), None)
+            or self._alike_but_for_credentials(self.recorded[call_id], call)
+        )
+        if not found:
+            self.changed.add(call_id)
+        elif found.status == "new":  # an imported file may say anything
+            found.request = fresh.request
+        return found or fresh
+
+    def _alike_but_for_credentials(self, record: CallRecord, call: Call) -> CallRecord | None:
+        """A digest is of the true request, which a replay without the credentials cannot make."""
+        if self._codec.strict or not is_same_target(record, call):
+            return None
+        request = self._codec.values.unpack(record.request)
+        alike = "[redacted" in repr(request) and cleaned(request) == cleaned(call.payload)
+        return self.unasked.pop((record.id, record.digest)) if alike else None
+
+
+def is_same_target(record: CallRecord, call: Call) -> bool:
+    return record.kind == call.kind and (call.kind != "tool" or record.name == call.name)
+
+
+def cleaned(value: Any) -> Any:
+    """As plain data, in which every credential looks the same."""
+    return secrets.each_text(plain(value), secrets.clean)
+
+
+def _digest_in_format_1(call: Call) -> str:
+    """That was taken after every default had been filled in and credentials had been masked."""
+    payload = getattr(call, "arguments", call.payload)
+    return digest(call.kind, call.name, Packer(secrets.clean).pack(payload))

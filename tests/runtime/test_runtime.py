@@ -1,0 +1,158 @@
+"""What a process keeps between runs: agents by name, model clients and one event loop."""
+
+import asyncio
+import os
+import threading
+from pathlib import Path
+
+import pytest
+
+from agentrt import Agent, Runtime, assistant, open_run, research, tool
+from agentrt.core.errors import UsageError
+from agentrt.models import clients
+from agentrt.runtime import sync
+from agentrt.testing import use
+from tests.support.machines import one_phase
+from tests.support.processes import cli, cli_json
+from tests.support.shop import scripted
+
+FACTORY = """
+from agentrt import Agent, tool
+from agentrt.testing import ScriptedModel, use
+
+def make():
+    pay = tool(lambda: "paid", name="pay", approval=True)
+    return Agent([pay], model=ScriptedModel([use(pay), "Done."]), name="clerk")
+"""
+
+
+def test_a_connection_of_an_async_tool_works_in_a_second_run():
+    kept = []
+
+    @tool(idempotent=True)
+    async def echo(text: str) -> str:
+        async def serve(reader, writer):
+            while line := await reader.readline():
+                writer.write(line)
+
+        if not kept:
+            server = await asyncio.start_server(serve, "127.0.0.1", 0)
+            kept.extend([*await asyncio.open_connection(*server.sockets[0].getsockname()), server])
+        kept[1].write(f"{text}\n".encode())
+        return (await kept[0].readline()).decode().strip()
+
+    machine = one_phase(lambda ctx: ctx.call(echo, text=ctx.goal))
+    assert [machine.run(word).output for word in ("one", "two")] == ["one", "two"]
+
+
+def test_an_async_tool_may_run_another_agent_and_wait_for_it():
+    inner = one_phase(lambda ctx: ctx.call(tool(lambda: "inner", name="say")))
+
+    @tool
+    async def delegate() -> str:
+        return inner.run("go").output
+
+    assert one_phase(lambda ctx: ctx.call(delegate)).run("go").output == "inner"
+
+
+def test_a_loop_that_waits_for_a_thread_does_not_hold_up_that_threads_run(monkeypatch):
+    monkeypatch.setattr(sync, "STUCK_SECONDS", 0.1)
+    inner, outputs = one_phase(lambda ctx: ctx.call(tool(lambda: "inner", name="say"))), []
+
+    @tool
+    async def delegate() -> None:
+        thread = threading.Thread(target=lambda: outputs.append(inner.run("go").output))
+        thread.start()
+        thread.join()
+
+    assert one_phase(lambda ctx: ctx.call(delegate)).run("go").status == "done"
+    assert outputs == ["inner"]
+
+
+def test_the_loop_outlives_a_run_that_exits():
+    async def leave(ctx):
+        raise SystemExit(3)
+
+    assert one_phase(leave).run("go").status == "failed"
+    assert one_phase(lambda ctx: ctx.sleep(0)).run("go").status == "done"
+
+
+@pytest.fixture
+def connected(provider, monkeypatch):
+    """Each model client that is made."""
+    made, connect = [], clients.connect
+    monkeypatch.setattr(clients, "connect", lambda target: made.append(connect(target)) or made[-1])
+    provider.script = lambda request: "Hello."
+    return made
+
+
+def test_runs_share_a_model_client_until_the_environment_changes(provider, connected, monkeypatch):
+    for _ in range(3):
+        assert Agent().run("Hi", **provider.options).output == "Hello."
+    assert len(connected) == 1
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-0123456789")
+    Agent().run("Hi", **provider.options)
+    assert [model._client.api_key for model in connected] == ["none", "made-up-key-0123456789"]
+
+
+def test_each_event_loop_has_its_own_client_and_closes_it(provider, connected):
+    async def several():
+        return await asyncio.gather(*(Agent().arun("Hi", **provider.options) for _ in range(5)))
+
+    outputs = [run.output for _ in range(2) for run in asyncio.run(several())]
+    assert outputs == ["Hello."] * 10
+    assert [model._client.is_closed() for model in connected] == [True, True]
+
+
+def test_a_forked_child_leaves_its_parents_client_working(provider, connected):
+    assert Agent().run("Hi", **provider.options).output == "Hello."
+    if not (child := os.fork()):
+        worked = Agent().run("Hi", **provider.options).output == "Hello."
+        os._exit(0 if worked and len(connected) == 2 else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert Agent().run("Hi", **provider.options).output == "Hello."
+    assert len(connected) == 1
+
+
+def test_a_runtime_resumes_the_agents_that_it_was_given():
+    def make():
+        pay = tool(lambda: "paid", name="pay", approval=True)
+        return Agent([pay], model=scripted(use(pay)), name="clerk")
+
+    Runtime([make()], runs_dir="elsewhere").run("clerk", "Pay", id="r").approve()
+    with pytest.raises(UsageError, match="does not say where its code is"):
+        open_run("r", runs_dir="elsewhere").resume()
+    assert Runtime([make()], runs_dir="elsewhere").resume("r").status == "done"
+    with pytest.raises(UsageError, match="both called clerk"):
+        Runtime([make(), make()])
+
+
+def test_the_command_line_takes_a_function_that_makes_the_agent():
+    Path("app.py").write_text(FACTORY)
+    cli("start", "Pay", "--id", "r", "--agent", "app.py:make", status=3)
+    cli("approve", "r")
+    assert cli_json("resume", "r")["output"] == "Done."
+
+
+def test_an_agent_from_another_modules_factory_is_found_by_its_variable(monkeypatch):
+    Path("factories.py").write_text(FACTORY)
+    Path("app.py").write_text("from factories import make\nclerk = make()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.delitem(__import__("sys").modules, "app", raising=False)
+    __import__("app").clerk.run("Pay", id="r").approve()
+    assert cli_json("resume", "r")["output"] == "Done."
+
+
+def test_a_setting_of_another_agent_is_refused_unless_it_is_off():
+    with pytest.raises(UsageError, match="`review_plan=` has no effect on assistant"):
+        assistant.run("Hi", review_plan=True)
+    with pytest.raises(UsageError, match="no option called wbe"):
+        research.run("Hi", wbe=False)
+    assert one_phase(lambda ctx: ctx.sleep(0)).run("Hi", shell=False).status == "done"
+
+
+def test_help_groups_the_options_by_agent():
+    groups = {part.partition("\n")[0]: part for part in cli("start", "--help").stdout.split("\n\n")}
+    assert "--max-tasks" in groups["For research:"]
+    assert "--shell" in groups["For the assistant:"]
+    assert "--budget" in groups["For every agent:"]
