@@ -29,6 +29,12 @@ def input_bound(request: Request) -> int:
     return preamble + size + sum(map(attrgetter("size"), request.messages))
 
 
+def rounded_up(tokens: int) -> int:
+    """By at most an eighth, so that requests of about one size can share a cached price."""
+    step = 1 << max(tokens.bit_length() - 4, 0)
+    return -(-tokens // step) * step
+
+
 def worst_case(inputs: int, max_tokens: int, price: Price) -> Reservation:
     # Writing to the cache usually costs more than plain input, but at some providers less.
     ways = Usage(inputs, max_tokens, cache_write_tokens=inputs), Usage(inputs, max_tokens)

@@ -1,6 +1,7 @@
 """What a model costs and how much it can read, from the genai-prices tables."""
 
 import re
+import time
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -42,6 +43,12 @@ def stated(rates: Sequence[float]) -> Price:
 
 def cost(name: str, usage: Usage, url: str = "") -> float | None:
     """Dollars at the provider that `url` addresses, or None if the price is not known."""
+    return _cost(name, usage, url, int(time.time() / 60))  # some prices change with the hour
+
+
+@lru_cache(maxsize=1024)
+def _cost(name: str, usage: Usage, url: str, minute: int) -> float | None:
+    """The tables take longer over one sum than the rest of a turn takes to record."""
     calculation = _calculate(name, usage, url)
     return None if calculation is None else float(calculation.total_price)
 

@@ -72,6 +72,10 @@ class Attempts:
     def end(self, record: CallRecord) -> None:
         self._in_flight.discard(id(record))
 
+    @property
+    def any_in_flight(self) -> bool:
+        return bool(self._in_flight)
+
     def is_in_flight(self, record: CallRecord) -> bool:
         return id(record) in self._in_flight
 

@@ -12,6 +12,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,8 @@ from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
 from agentrt.core.text import clip, one_line
 from agentrt.core.values import Unstorable
+from agentrt.history.observer import Observer
+from agentrt.models.clients import Clients
 from agentrt.models.selection import Models
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.failures import explain, withdraw
@@ -31,17 +34,21 @@ from agentrt.runtime.journal import LONGEST_ERROR, Journal
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.scheduler import Scheduler, Stop
+from agentrt.runtime.sync import is_background_loop
 from agentrt.runtime.tool_calls import ToolCalls
+from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.matching import Pending, Step
-from agentrt.store.records import CallRecord, StepRecord
+from agentrt.store.records import CallRecord, RunRecord, StepRecord
 from agentrt.threads import in_thread
 
 EXITING = "the process is exiting"  # as a cancellation's message, see `Scheduler.interrupt`
+_driving: set["Driver"] = set()  # in this process
 
 
 @dataclass(frozen=True)
 class Policy:
+    observers: Sequence[Observer] = ()
     last_owner_dead: bool = True  # so none of its side effects can still be going on
     longest_sleep: float = math.inf  # seconds; a longer sleep lets go of the run until it is due
 
@@ -50,23 +57,28 @@ class Driver:
     def __init__(
         self,
         machine: Definition[Any],
-        journal: Journal,
+        store: Store,
+        run: RunRecord,
         settings: Settings,
-        models: Models,
+        clients: Clients,
         policy: Policy,
     ) -> None:
         self._machine, self._settings = machine, settings
-        self.journal, self.run = journal, journal.run
+        self.run = run
+        self.journal = journal = Journal(store, run, policy.observers, self._has_loop_to_itself)
         self._cleanup, self._orphans = AsyncExitStack(), Orphans()
         self._invoker = Invoker(journal, settings, self._cleanup)
-        attempts = Attempts(journal, settings.time_limit)
+        self._attempts = attempts = Attempts(journal, settings.time_limit)
         self.scheduler = Scheduler(
             attempts,
-            ModelCalls(attempts, models, settings),
+            ModelCalls(attempts, Models(clients, machine, settings), settings),
             ToolCalls(attempts, self._invoker, self._orphans, policy.last_owner_dead),
             settings.max_parallel,
             policy.longest_sleep,
         )
+
+    def _has_loop_to_itself(self) -> bool:
+        return len(_driving) == 1 and is_background_loop() and not self._attempts.any_in_flight
 
     async def drive(self, first_state: dict[str, Any] | None = None) -> None:
         """Raises only if the run's end could not be recorded. The run is resumable either way.
@@ -85,6 +97,7 @@ class Driver:
     async def _drive(self, first_state: dict[str, Any] | None) -> None:
         recorded, escaping = False, None
         try:
+            _driving.add(self)
             self.journal.tell("begun")
             try:
                 stop = await self._until_stopped(first_state)
@@ -96,6 +109,7 @@ class Driver:
             if escaping:
                 raise escaping
         finally:
+            _driving.discard(self)
             self.scheduler.abandon()
             self._unlock(recorded)
             self.journal.tell("ended")

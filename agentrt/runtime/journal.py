@@ -10,7 +10,7 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
@@ -42,7 +42,15 @@ LONGEST_ERROR = 20_000  # characters
 
 
 class Journal:
-    def __init__(self, store: Store, run: RunRecord, observers: Sequence[Observer]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        run: RunRecord,
+        observers: Sequence[Observer],
+        may_block: Callable[[], bool],
+    ) -> None:
+        """`may_block` says whether the event loop has nothing else to do during a commit."""
+        self._may_block = may_block
         self.store, self.run, self.observers = store, run, observers
         self.codec = Codec(run.family, store.unpacker(run))
         self.inbox = Inbox(store, run)
@@ -151,14 +159,17 @@ class Journal:
         try:
             if self.failure:
                 raise self.failure
-            written = self.store.write(Commit(self.run, batch))
+            written = self.store.write(Commit(self.run, batch), here=self._may_block())
         except Exception as error:
             written.set_exception(error)
 
         def finish(result: Future[CommitResult]) -> None:  # observers expect their caller's context
             self._context.run(self._on_commit, batch, waiters, result)
 
-        written.add_done_callback(partial(post, self._loop, finish))
+        if written.done():
+            finish(written)
+        else:
+            written.add_done_callback(partial(post, self._loop, finish))
 
     def _take_batch(self) -> Batch:
         calls = list(self._calls.values())

@@ -138,7 +138,7 @@ class ModelCalls:
         self, record: CallRecord, request: Request, model: Model, reserve: float
     ) -> Reservation:
         price, longest = self._models.price(model), self._limit(record, request.max_tokens)
-        rough = budget.worst_case(budget.input_bound(request), longest, price)
+        rough = budget.worst_case(budget.rounded_up(budget.input_bound(request)), longest, price)
         if self._fits(rough, reserve) or not self._fits(
             budget.worst_case(0, min(longest, budget.SHORTEST_REPLY), price), reserve, settled=True
         ):

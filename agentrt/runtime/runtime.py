@@ -22,7 +22,6 @@ from agentrt.models.clients import Clients
 from agentrt.models.selection import Models
 from agentrt.runtime import registry
 from agentrt.runtime.driver import Driver, Policy
-from agentrt.runtime.journal import Journal
 from agentrt.runtime.new_run import NewRun
 from agentrt.runtime.options import NOT_SETTINGS, Options, configure, to_json
 from agentrt.runtime.run import Run, cluster
@@ -147,7 +146,8 @@ class Runtime:
         new.record.settings = to_json(settings)
         creation = store.create(new.record, new.batch, own=True)
         if record := await _locking(store, creation, lambda record: record):
-            await self._driver(store, record, machine, settings, options, Policy()).drive(new.state)
+            policy = Policy(_observers(store, options))
+            await Driver(machine, store, record, settings, self.clients, policy).drive(new.state)
         return record
 
     async def continue_run(
@@ -207,26 +207,13 @@ class Runtime:
         stored = "" if steal else to_json(settings)
         claim = store.claim(run, steal=steal, settings=stored, edges=json.dumps(machine.edges))
         before, run = await _locking(store, claim, lambda claimed: claimed[1])
-        policy = Policy(not store.may_still_act(before), longest_sleep)
-        driver = self._driver(store, run, machine, settings, options, policy)
+        policy = Policy(_observers(store, options), not store.may_still_act(before), longest_sleep)
+        driver = Driver(machine, store, run, settings, self.clients, policy)
         if before.status == "running":
             driver.journal.note("crashed", f"{before.owner} ended without saving")
         if before.owner:
             driver.journal.note("resumed", f"by {run.owner}")
         return driver
-
-    def _driver(
-        self,
-        store: Store,
-        run: RunRecord,
-        machine: Definition[Any],
-        settings: Settings,
-        options: Options,
-        policy: Policy,
-    ) -> Driver:
-        observers = [one for one in (options.get("observer"), _tracing(store)) if one]
-        models = Models(self.clients, machine, settings)
-        return Driver(machine, Journal(store, run, observers), settings, models, policy)
 
 
 def _refuse_unknown(machine: Definition[Any], options: Options) -> None:
@@ -258,15 +245,16 @@ async def _submit(run: Snapshot, settings: Settings, options: Options) -> RunRec
     return run.record
 
 
-def _tracing(store: Store) -> Observer | None:
+def _observers(store: Store, options: Options) -> list[Observer]:
+    observers = [options["observer"]] if options.get("observer") else []
     if any(os.environ.get(f"OTEL_EXPORTER_OTLP_{n}") for n in ("ENDPOINT", "TRACES_ENDPOINT")):
         try:
             with needs_extra("Tracing", "otel"):
                 from agentrt.history.tracing import Tracing
-            return Tracing(store)
+            observers.append(Tracing(store))
         except UsageError as missing:  # no reason to stop: the variable may be for another program
             logging.getLogger("agentrt").warning("%s", missing)
-    return None
+    return observers
 
 
 default = Runtime()

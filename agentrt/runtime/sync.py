@@ -19,6 +19,12 @@ from agentrt.threads import stop_signals
 
 T = TypeVar("T")
 STUCK_SECONDS = 5  # after which the shared loop is taken to be waiting for this very caller
+_THREAD = "agentrt-loop"
+
+
+def is_background_loop() -> bool:
+    """Whether this is a loop of ours, and not one on which an application has its own work."""
+    return threading.current_thread().name == _THREAD
 
 
 class BackgroundLoop:
@@ -58,7 +64,7 @@ class BackgroundLoop:
         with self._lock:
             if not self._thread:
                 self._loops.append(loop := asyncio.new_event_loop())
-                thread = threading.Thread(target=_serve, args=(loop,), daemon=True)
+                thread = threading.Thread(target=_serve, args=(loop,), name=_THREAD, daemon=True)
                 thread.start()
                 self._thread = thread
         self._loops[-1].call_soon_threadsafe(callback)

@@ -87,6 +87,9 @@ class Checkpoints(Generic[S]):
 
     def _save_field(self, name: str, value: Any) -> tuple[str, Any]:
         tag, kind = self._fields[name].tag, self._fields[name].kind
+        if type(value) is self._fields[name].hint and type(value) in (str, int, bool):
+            self._unchanged[name] = value, (text := self._packer.pack(value))
+            return text, value
         restore = partial(self._restore, name)
         if not tag or type(value) is not kind:
             form, back = round_trip(value, restore, value)

@@ -91,6 +91,7 @@ class _Link:
 
 
 class PostgresStore(Store):
+    IS_LOCAL = False
     FOR_UPDATE = " FOR UPDATE"
 
     def __init__(self, url: str, folder: Path) -> None:

@@ -28,9 +28,12 @@ class Writer:
         self._lock = threading.Lock()
         self._running = False
 
-    def submit(self, write_group: WriteGroup, job: Job) -> Future[Any]:
+    def submit(self, write_group: WriteGroup, job: Job, *, here: bool) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()  # a write cannot be called off
+        if here:
+            _write(write_group, [(job, future)])
+            return future
         with self._lock:
             if not self._running:
                 threading.Thread(target=self._work, args=(write_group,), daemon=True).start()
@@ -50,12 +53,13 @@ class Writer:
                 continue
             while len(group) < LARGEST_GROUP and not self._jobs.empty():
                 group.append(self._jobs.get())
-            jobs, futures = zip(*group, strict=True)
-            for future, result in zip(futures, write_group(jobs), strict=True):
-                if isinstance(result, Exception):
-                    future.set_exception(result)
-                else:
-                    future.set_result(result)
+            _write(write_group, group)
+
+
+def _write(write_group: WriteGroup, group: Sequence[tuple[Job, Future[Any]]]) -> None:
+    jobs, futures = zip(*group, strict=True)
+    for future, result in zip(futures, write_group(jobs), strict=True):
+        future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
 
 
 def run_jobs(jobs: Sequence[Job], db: Connection) -> list[Any]:

@@ -148,12 +148,12 @@ class _Trial(Observer):
             self._named[call.digest] = f"{call.name} {masked(call.request)}"
 
     def play(self, mode: str, commit: int) -> None:
-        def write(job: Job) -> Future[Any]:
+        def write(job: Job, *, here: bool = False) -> Future[Any]:
             self.commits += 1
             if self.commits == commit and mode == "freezes before":
                 self._take_over()
             if not mode.startswith("dies") or self.commits < commit:
-                return self._store.write(job)
+                return self._store.write(job, here=here)
             if self.commits == commit and mode == "dies after":
                 self._store.write(job).exception()
             (crashed := Future[Any]()).set_exception(_Crash("crashed"))

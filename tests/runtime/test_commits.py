@@ -36,10 +36,10 @@ def test_a_commit_that_cannot_be_handed_over_ends_the_run_resumably(monkeypatch)
     store = open_store()
     write = store.write
 
-    def no_thread(job):
+    def no_thread(job, **options):
         if isinstance(job, Commit):
             raise RuntimeError("can't start new thread")
-        return write(job)
+        return write(job, **options)
 
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="new thread"):
         patch.setattr(store, "write", no_thread)

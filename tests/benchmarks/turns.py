@@ -1,0 +1,47 @@
+"""What users really run: a tool agent's turns, beside other frameworks and the bare SDK."""
+
+import json
+import os
+import subprocess
+import sys
+from statistics import median
+
+from tests.benchmarks.agents import AGENTS
+from tests.benchmarks.beside_peers import PATIENCE, scratch
+from tests.benchmarks.turn_trial import WORKLOADS
+
+
+def trial(workload, agent, port):
+    with scratch() as folder, scratch() as empty:
+        module = [sys.executable, "-m", "tests.benchmarks.turn_trial"]
+        keys = {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_CONFIG_DIR": str(empty)}
+        done = subprocess.run(
+            [*module, workload, agent, folder, port],
+            env=os.environ | keys,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+    if done.returncode:
+        raise RuntimeError(f"{agent} failed on {workload}:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def measure(rounds, agents=AGENTS, workloads=WORKLOADS):
+    """The median of each figure, by agent and workload."""
+    found = {agent: {} for agent in agents}
+    command = [sys.executable, "-m", "tests.benchmarks.model_server"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = server.stdout.readline().strip()
+            for workload in workloads:
+                print(f"turns: {workload}", file=sys.stderr)
+                count = 1 if workload == "crowd" else rounds
+                taken = [{a: trial(workload, a, port) for a in agents} for _ in range(count)]
+                for agent, figures in taken[0].items():
+                    found[agent][workload] = {
+                        name: median(one[agent][name] for one in taken) for name in figures
+                    }
+        finally:
+            server.kill()
+    return found
