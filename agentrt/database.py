@@ -21,9 +21,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from agentrt import locks, private
+
+if TYPE_CHECKING:
+    import sqlite_utils
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -56,6 +59,12 @@ def open_database(path: Path, layout: Layout) -> "Database":
         if found is None or found.replaced:
             found = _databases[os.getpid(), path] = Database(path, layout)
         return found
+
+
+def tables_of(connection: sqlite3.Connection) -> "sqlite_utils.Database":
+    import sqlite_utils  # slow, and most commands have no need of it
+
+    return sqlite_utils.Database(connection, execute_plugins=False, recursive_triggers=False)
 
 
 class Database:

@@ -2,11 +2,32 @@
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 
 from agentrt.core import secrets
 
+_seen: tuple[dict[bytes, bytes], int] = {}, 0
 
-def learn_environment(variables: Mapping[str, str] = os.environ) -> None:
+
+def version() -> int:
+    """A number that changes when the environment does, which is much quicker than reading it."""
+    global _seen
+    raw = vars(os.environ)["_data"]
+    if raw != _seen[0]:
+        _seen = dict(raw), _seen[1] + 1
+    return _seen[1]
+
+
+def learn_environment() -> None:
+    _learn_once(version())
+
+
+@lru_cache(maxsize=1)
+def _learn_once(_version: int) -> None:
+    learn_variables(os.environ)
+
+
+def learn_variables(variables: Mapping[str, str]) -> None:
     # A key may start with a slash, and SSH_KEY may be only the path of one.
     secrets.learn_from(variables, _is_path)
 

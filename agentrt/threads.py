@@ -85,9 +85,12 @@ def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T
     _threads.post(loop, (receive, value))
 
 
-def in_thread(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> asyncio.Future[T]:
+    """`block` waits that many seconds for the result, which is quicker than a turn of the loop."""
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     future: asyncio.Future[T] = loop.create_future()
+    direct: SimpleQueue[_Ending] = SimpleQueue()
+    first = threading.Lock()  # taken by the job when it ends, or the caller when it stops waiting
 
     def job() -> None:
         ending: _Ending
@@ -99,9 +102,18 @@ def in_thread(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
             ending = None, error if carried else _wrapped(error)
         with _threads.lock:
             _threads.idle += 1
-        post(loop, partial(_settle, future), ending)
+        if block and first.acquire(blocking=False):
+            direct.put(ending)
+        else:
+            post(loop, partial(_settle, future), ending)
 
     _threads.run(job)
+    if block:
+        try:
+            _settle(future, direct.get(timeout=block))
+        except Empty:
+            if not first.acquire(blocking=False):
+                _settle(future, direct.get())
     return future
 
 

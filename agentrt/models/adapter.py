@@ -16,6 +16,7 @@ from agentrt.models.strict import strict
 from agentrt.threads import in_thread
 
 SCHEMA_REFUSED = r"(?i)schema|response_format|output_config\.format|text\.format|grammar|union"
+GARBLED = (ValueError, LookupError, TypeError, AttributeError)  # from reading a broken stream
 _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 _THOUGHT = re.compile(r"(?s)\s*<(think|thinking|thought)>(.*?)(?:</\1>\s*|\Z)")
 # Where the chat template has opened the tag, the reply only closes it.

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, get_args
@@ -13,6 +14,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage
 from agentrt.models import prices
 from agentrt.models.adapter import (
+    GARBLED,
     SCHEMA_REFUSED,
     Adapter,
     added_fields,
@@ -25,6 +27,7 @@ from agentrt.models.adapter import (
 PROVIDER = "anthropic"
 _CACHE = {"cache_control": {"type": "ephemeral"}}
 _THINKING = "a request to show its thinking"
+_COUNTS = "input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens".split()
 _STOPS: dict[str | None, Stop] = {
     "end_turn": "end",
     "stop_sequence": "end",
@@ -77,22 +80,27 @@ class Claude(Adapter):
         extra = merged(
             {name: body[name] for name in added.keys() & body.keys() - {"thinking"}}, added
         )
-        headers, ended = dict(request.tuning.headers), False
+        headers, events = dict(request.tuning.headers), []
+        create = self._client.messages.with_raw_response.create
+        kind = anthropic.AsyncStream[object] if self._async else anthropic.Stream[object]
         try:
             self._heard()
-            opening = self._client.messages.stream(**body, extra_body=extra, extra_headers=headers)
-            async with self._opened(opening) as stream:
+            response = await self._call(
+                partial(create, **body, stream=True, extra_body=extra, extra_headers=headers)
+            )
+            # As plain JSON: the SDK's typed events cost more than all the rest of a long reply.
+            opened = await self._call(partial(response.parse, to=kind))
+            async with self._opened(opened) as stream:
                 async for event in self._events(stream):
                     self._heard()
-                    ended = ended or event.type == "message_stop"
-                message = stream.current_message_snapshot if ended else None
-        # The last three are how the SDK meets a garbled stream.
-        except (anthropic.APIError, AssertionError, ValueError, RuntimeError) as error:
+                    events.append(event)
+            message = _assembled(events)
+            reply = message and self._reply(message)
+        except (anthropic.APIError, *GARBLED) as error:
             return self._failed(error, request, tried)
-        if message is None or message.stop_reason is None:
-            # The SDK raises nothing here, and half a tool call would look like a whole one.
+        if not reply:  # half a tool call would look like a whole one
             raise self._ended_early()
-        return self._reply(message)
+        return reply
 
     async def count_tokens(self, request: Request) -> int:
         body, _ = self._body(request)
@@ -139,8 +147,8 @@ class Claude(Adapter):
             tried[_THINKING] = r"adaptive|display|thinking(\.type|: Extra)"
         return body | ({"output_config": output} if output else {}), tried
 
-    def _reply(self, message: Any) -> Reply:
-        blocks = [block.to_dict(mode="json", warnings=False) for block in message.content]
+    def _reply(self, message: dict[str, Any]) -> Reply:
+        blocks, stop = message["content"], message["stop_reason"]
         calls = tuple(
             ToolUse(
                 block["id"], block["name"], json.dumps(block.get("input", {}), ensure_ascii=False)
@@ -150,9 +158,8 @@ class Claude(Adapter):
         )
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         thinking, text = ("", text) if "claude" in self.name else split_thought(text)
-        used = message.usage
-        read, written = used.cache_read_input_tokens or 0, used.cache_creation_input_tokens or 0
-        category = getattr(message.stop_details, "category", None)
+        fresh, output, read, written = (message["usage"].get(name) or 0 for name in _COUNTS)
+        category = (message.get("stop_details") or {}).get("category")
         return Reply(
             Message(
                 "assistant",
@@ -162,13 +169,45 @@ class Claude(Adapter):
                 raw=json.dumps(blocks, ensure_ascii=False),
                 thinking=thinking,
             ),
-            _STOPS.get(message.stop_reason, "invalid"),
-            Usage(
-                (used.input_tokens or 0) + read + written, used.output_tokens or 0, read, written
-            ),
-            f"{message.stop_reason}: {category}" if category else message.stop_reason,
+            _STOPS.get(stop, "invalid"),
+            Usage(fresh + read + written, output, read, written),
+            f"{stop}: {category}" if category else stop,
             self._window,
         )
+
+
+def _assembled(events: list[dict[str, Any]]) -> dict[str, Any] | None:
+    """The message that a stream's events make up, or None if they end before it does."""
+    message: dict[str, Any] = {"usage": {}}
+    blocks: dict[int, dict[str, Any]] = {}
+    pieces: dict[tuple[int, str], list[str]] = defaultdict(list)  # by block and field
+    for event in events:
+        match event["type"], event.get("delta") or {}:
+            case "message_start", _:
+                message["usage"] |= event["message"].get("usage") or {}
+            case "content_block_start", _:
+                blocks[event["index"]] = event["content_block"]
+            case "content_block_delta", {"citation": citation}:
+                block = blocks[event["index"]]
+                block["citations"] = [*(block.get("citations") or ()), citation]
+            case "content_block_delta", {"signature": signature}:
+                blocks[event["index"]]["signature"] = signature
+            case "content_block_delta", delta:
+                for field in delta.keys() & {"text", "thinking", "partial_json"}:
+                    pieces[event["index"], field].append(delta[field])
+            case "message_delta", delta:
+                counts = {k: n for k, n in (event.get("usage") or {}).items() if n is not None}
+                message |= delta | {"usage": message["usage"] | counts}
+    if not (message.get("stop_reason") and any(e["type"] == "message_stop" for e in events)):
+        return None
+    is_whole = _STOPS.get(message["stop_reason"]) in ("end", "tools", "pause")
+    for (index, field), parts in pieces.items():
+        text = "".join(parts)
+        if field != "partial_json":
+            blocks[index][field] = (blocks[index].get(field) or "") + text
+        elif text and is_whole:
+            blocks[index]["input"] = json.loads(text)
+    return message | {"content": list(blocks.values())}
 
 
 def _client(base_url: str, timeout: float) -> anthropic.AsyncAnthropic:

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from agentrt import environment
 from agentrt.core.errors import UsageError, needs_extra
 from agentrt.core.messages import Model
 from agentrt.models.endpoints import is_openai
@@ -49,7 +50,7 @@ class _Pool:
 
     async def get(self, target: Target) -> Model:
         # The SDKs read keys, addresses and proxies from the environment, which may have changed.
-        key = target, (environment := tuple(os.environ.items()))
+        key = target, (version := environment.version())
         client = self._clients.pop(key, None)
         if not client or (client.done() and client.exception()):
             client = in_thread(connect, target)
@@ -58,7 +59,7 @@ class _Pool:
             del self._clients[next(iter(self._clients))]  # the one unused for longest
         model: Model = await asyncio.shield(client)
         # A run that left the choice to us asks next by the full name.
-        self._clients.setdefault((target._replace(name=model.name), environment), client)
+        self._clients.setdefault((target._replace(name=model.name), version), client)
         return model
 
     async def _lifetime(self) -> AsyncIterator[None]:

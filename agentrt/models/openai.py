@@ -9,7 +9,7 @@ import openai
 from agentrt.core.errors import UsageError
 from agentrt.core.messages import Reply, Request
 from agentrt.models import chat_completions, endpoints, responses
-from agentrt.models.adapter import Adapter, added_fields, merged
+from agentrt.models.adapter import GARBLED, Adapter, added_fields, merged
 from agentrt.models.failures import StreamError
 
 _CHAT = "Chat Completions for this model"
@@ -62,12 +62,7 @@ class OpenAI(Adapter):
                     if isinstance(event, dict) and dialect.is_progress(event):
                         self._heard()
             reply: Reply | None = dialect.reply(events, self._model, request, self._window)
-        except (
-            openai.APIError,
-            httpx2.HTTPError,
-            StreamError,
-            *(ValueError, LookupError, TypeError, AttributeError),  # from a garbled stream
-        ) as error:
+        except (openai.APIError, httpx2.HTTPError, StreamError, *GARBLED) as error:
             return self._failed(error, request, tried)
         if reply is None:
             raise self._ended_early()

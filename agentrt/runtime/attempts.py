@@ -1,4 +1,4 @@
-"""When an attempt at a call may start, which are in flight, and how a failed one is retried.
+"""When an attempt at a call may start, and how a failed one is retried.
 
 Invariant: `begin` is the only way to start an attempt, and it returns only once the intent is on
 disk under this owner's fence.
@@ -6,16 +6,20 @@ disk under this owner's fence.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
-from tenacity import AsyncRetrying
+from tenacity import AsyncRetrying, RetryCallState
 
 from agentrt import retries
 from agentrt.core.errors import describe
 from agentrt.core.text import clip
+from agentrt.runtime.activity import Activity
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
 from agentrt.threads import stop_signals
+
+T = TypeVar("T")
 
 
 class Wait(Exception):
@@ -31,10 +35,9 @@ class NotRun(Exception):
 
 
 class Attempts:
-    def __init__(self, journal: Journal, time_limit: float) -> None:
-        self.journal, self._time_limit = journal, time_limit
+    def __init__(self, journal: Journal, activity: Activity, time_limit: float) -> None:
+        self.journal, self.activity, self._time_limit = journal, activity, time_limit
         self._stopped, self._stop_signals = False, stop_signals.get()
-        self._in_flight: set[int] = set()  # by id(), since two records may have one call's id
 
     def stop(self) -> None:
         """Let no more attempts begin."""
@@ -67,33 +70,27 @@ class Attempts:
         except BaseException:
             journal.transition(record, "release", attempts=record.attempts - 1)
             raise
-        self._in_flight.add(id(record))
+        self.activity.began(record)
 
-    def end(self, record: CallRecord) -> None:
-        self._in_flight.discard(id(record))
-
-    @property
-    def any_in_flight(self) -> bool:
-        return bool(self._in_flight)
-
-    def is_in_flight(self, record: CallRecord) -> bool:
-        return id(record) in self._in_flight
-
-    def retrying(
+    async def retrying(
         self,
         record: CallRecord,
+        work: Callable[[], Awaitable[T]],
         worth_it: Callable[[BaseException], bool] = retries.transient,
         attempts: int = retries.ATTEMPTS,
-    ) -> AsyncRetrying:
-        return AsyncRetrying(
-            **retries.policy(worth_it, attempts),
-            before_sleep=lambda state: self.note_retry(
-                record, retries.last_error(state), state.upcoming_sleep
-            ),
-        )
+    ) -> T:
+        def announce(state: RetryCallState) -> None:
+            self.note_retry(record, retries.last_error(state), state.upcoming_sleep)
+
+        async for attempt in AsyncRetrying(
+            **retries.policy(worth_it, attempts), before_sleep=announce
+        ):
+            with attempt:
+                return await work()
+        raise AssertionError("tenacity raises the last error")
 
     def note_retry(self, record: CallRecord, error: BaseException, seconds: float = 0) -> None:
-        self.end(record)
+        self.activity.ended(record)
         if self.stopping:
             raise asyncio.CancelledError
         when = f" in {seconds:.1f} s" if seconds else ""

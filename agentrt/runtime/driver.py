@@ -27,6 +27,7 @@ from agentrt.core.values import Unstorable
 from agentrt.history.observer import Observer
 from agentrt.models.clients import Clients
 from agentrt.models.selection import Models
+from agentrt.runtime.activity import Activity
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.failures import explain, withdraw
 from agentrt.runtime.invoker import Invoker
@@ -34,7 +35,6 @@ from agentrt.runtime.journal import LONGEST_ERROR, Journal
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.scheduler import Scheduler, Stop
-from agentrt.runtime.sync import is_background_loop
 from agentrt.runtime.tool_calls import ToolCalls
 from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
@@ -43,7 +43,6 @@ from agentrt.store.records import CallRecord, RunRecord, StepRecord
 from agentrt.threads import in_thread
 
 EXITING = "the process is exiting"  # as a cancellation's message, see `Scheduler.interrupt`
-_driving: set["Driver"] = set()  # in this process
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,11 @@ class Driver:
         policy: Policy,
     ) -> None:
         self._machine, self._settings = machine, settings
-        self.run = run
-        self.journal = journal = Journal(store, run, policy.observers, self._has_loop_to_itself)
+        self.run, self._activity = run, Activity()
+        self.journal = journal = Journal(store, run, policy.observers, self._activity)
         self._cleanup, self._orphans = AsyncExitStack(), Orphans()
-        self._invoker = Invoker(journal, settings, self._cleanup)
-        self._attempts = attempts = Attempts(journal, settings.time_limit)
+        self._invoker = Invoker(journal, settings, self._cleanup, self._activity)
+        attempts = Attempts(journal, self._activity, settings.time_limit)
         self.scheduler = Scheduler(
             attempts,
             ModelCalls(attempts, Models(clients, machine, settings), settings),
@@ -77,9 +76,6 @@ class Driver:
             policy.longest_sleep,
         )
 
-    def _has_loop_to_itself(self) -> bool:
-        return len(_driving) == 1 and is_background_loop() and not self._attempts.any_in_flight
-
     async def drive(self, first_state: dict[str, Any] | None = None) -> None:
         """Raises only if the run's end could not be recorded. The run is resumable either way.
 
@@ -87,17 +83,17 @@ class Driver:
         for a new run, which has nothing to read back.
         """
         task = asyncio.ensure_future(self._drive(first_state))
-        try:
-            await asyncio.shield(task)
-        except asyncio.CancelledError as cancellation:
-            self.scheduler.interrupt(exiting=cancellation.args == (EXITING,))
-            await task
-            raise
+        with self._activity:
+            try:
+                await asyncio.shield(task)
+            except asyncio.CancelledError as cancellation:
+                self.scheduler.interrupt(exiting=cancellation.args == (EXITING,))
+                await task
+                raise
 
     async def _drive(self, first_state: dict[str, Any] | None) -> None:
         recorded, escaping = False, None
         try:
-            _driving.add(self)
             self.journal.tell("begun")
             try:
                 stop = await self._until_stopped(first_state)
@@ -109,7 +105,6 @@ class Driver:
             if escaping:
                 raise escaping
         finally:
-            _driving.discard(self)
             self.scheduler.abandon()
             self._unlock(recorded)
             self.journal.tell("ended")

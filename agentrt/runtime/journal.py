@@ -10,7 +10,7 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
@@ -23,6 +23,7 @@ from agentrt.core.secrets import each_text, mask, scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
 from agentrt.history.observer import Observer
+from agentrt.runtime.activity import Activity
 from agentrt.runtime.inbox import Inbox
 from agentrt.store.base import Store
 from agentrt.store.matching import Codec
@@ -43,14 +44,9 @@ LONGEST_ERROR = 20_000  # characters
 
 class Journal:
     def __init__(
-        self,
-        store: Store,
-        run: RunRecord,
-        observers: Sequence[Observer],
-        may_block: Callable[[], bool],
+        self, store: Store, run: RunRecord, observers: Sequence[Observer], activity: Activity
     ) -> None:
-        """`may_block` says whether the event loop has nothing else to do during a commit."""
-        self._may_block = may_block
+        self._activity = activity
         self.store, self.run, self.observers = store, run, observers
         self.codec = Codec(run.family, store.unpacker(run))
         self.inbox = Inbox(store, run)
@@ -64,7 +60,7 @@ class Journal:
         self._voided: list[AnswerRecord] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._commit_due = self._committing = False
-        self._loop, self._context = asyncio.get_running_loop(), copy_context()
+        self._loop = asyncio.get_running_loop()
 
     @property
     def seconds(self) -> float:
@@ -155,20 +151,18 @@ class Journal:
     def _commit(self) -> None:
         self._commit_due, self._committing = False, True
         waiters, self._waiters = self._waiters, []
-        batch, written = self._take_batch(), Future[CommitResult]()
+        batch = self._take_batch()
         try:
             if self.failure:
                 raise self.failure
-            written = self.store.write(Commit(self.run, batch), here=self._may_block())
+            commit, here = Commit(self.run, batch), self._activity.may_block()
+            written: Future[CommitResult] = self.store.write(commit, here=here)
         except Exception as error:
-            written.set_exception(error)
-
-        def finish(result: Future[CommitResult]) -> None:  # observers expect their caller's context
-            self._context.run(self._on_commit, batch, waiters, result)
-
+            (written := Future()).set_exception(error)
         if written.done():
-            finish(written)
-        else:
+            self._on_commit(batch, waiters, written)
+        else:  # in this context, since observers expect that of their own caller
+            finish = partial(copy_context().run, partial(self._on_commit, batch, waiters))
             written.add_done_callback(partial(post, self._loop, finish))
 
     def _take_batch(self) -> Batch:

@@ -47,10 +47,9 @@ class ModelCalls:
         record.name = model.name
         tuning = self._models.tuning(call.model, phase, call.request.tuning)
         request = replace(call.request.masked(), tuning=tuning)
+        attempt = partial(self._adjusting, record, request, model, call.reserve_fraction)
         try:
-            reply: Reply = await self._attempts.retrying(record)(
-                self._adjusting, record, request, model, call.reserve_fraction
-            )
+            reply = await self._attempts.retrying(record, attempt)
         except _NoRoom as error:
             if call.reserve_fraction:
                 return self._journal.fail(

@@ -9,6 +9,7 @@ Invariants:
 import asyncio
 import json
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -18,7 +19,7 @@ from agentrt.core.errors import AgentrtError, Outage, StoreError, describe
 from agentrt.core.secrets import MARKER, scrub, without_guesses
 from agentrt.core.structured import problems
 from agentrt.core.values import Unstorable, as_declared, plain, rebuild
-from agentrt.retries import transient
+from agentrt.retries import ATTEMPTS, transient
 from agentrt.runtime.approvals import Approvals
 from agentrt.runtime.attempts import Attempts, NotRun, Wait
 from agentrt.runtime.doubt import leaves_doubt
@@ -87,12 +88,10 @@ class ToolCalls:
         return None
 
     async def _run(self, record: CallRecord, call: ToolCall) -> Outcome:
-        if retries := call.tool.retries:
-            retrying = self._attempts.retrying(record, _transient_or_failed, retries + 1)
-        else:
-            retrying = self._attempts.retrying(record)
+        attempt, retries = partial(self._attempt, record, call), call.tool.retries
+        policy = (_transient_or_failed, retries + 1) if retries else (transient, ATTEMPTS)
         try:
-            value: Any = await retrying(self._attempt, record, call)
+            value = await self._attempts.retrying(record, attempt, *policy)
         except _Failed as failure:
             return self._journal.fail(record, call, str(failure))
         return self._record(record, call, value)

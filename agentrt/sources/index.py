@@ -16,7 +16,7 @@ from typing import Any
 from agentrt import private
 from agentrt.core.errors import ToolError
 from agentrt.core.text import valid
-from agentrt.database import Database, Layout, open_database
+from agentrt.database import Database, Layout, open_database, tables_of
 from agentrt.sources import folders, ranking
 from agentrt.sources.limits import LARGEST_FILE
 from agentrt.sources.passages import Document, Passage, Reading
@@ -25,16 +25,11 @@ from agentrt.sources.readers import read_document, stop_idle
 VERSION = 3  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _LAYOUT = Layout(writer=("synchronous=NORMAL",))
-_SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS file (id INTEGER PRIMARY KEY, path BLOB UNIQUE, stamp, problem)",
-    "CREATE TABLE IF NOT EXISTS passage ("
-    "number INTEGER PRIMARY KEY, file INTEGER, id, source, title, heading, text, anchor, "
-    "anchors, rows_from)",
-    "CREATE INDEX IF NOT EXISTS passage_file ON passage (file)",
-    ranking.CREATE,
-)
-_COLUMNS = "id source title heading text anchor anchors rows_from".split()
-_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM passage"
+_FILE = {"id": int, "path": bytes, "stamp": str, "problem": str}
+_PASSAGE = dict.fromkeys("id source title heading text anchor anchors".split(), str) | {
+    "rows_from": int
+}
+_SELECT = f"SELECT {', '.join(_PASSAGE)} FROM passage"
 _OURS = re.compile(rb'name="generator" content="agentrt"|^{"format": "agentrt-run"')
 FILES_PER_COMMIT = 50  # a kill costs at most these
 MOST_WAITING = 2000  # passages that are read and not yet committed
@@ -98,11 +93,30 @@ class Index:
             files, passages, len(changed), tuple(map(valid, problems)), valid(passed_over)
         )
 
-    def _insert_all(self, batch: list[tuple[bytes, str, Document]], db: sqlite3.Connection) -> None:
-        for path, stamp, document in batch:
-            file = Path(document.source)
-            root = next((root for root in self._roots if file.is_relative_to(root)), file)
-            _insert(db, path, stamp, document, str(file.relative_to(root.parent).with_suffix("")))
+    def _insert_all(
+        self, batch: list[tuple[bytes, str, Document]], connection: sqlite3.Connection
+    ) -> None:
+        db = tables_of(connection)
+        # Numbered here, so that the rows of all three tables can be added in bulk.
+        last_file, last_passage = db.execute(
+            "SELECT coalesce(max(id), 0), (SELECT coalesce(max(number), 0) FROM passage) FROM file"
+        ).fetchone()
+        files, passages, searchable = [], [], []
+        for file, (path, stamp, document) in enumerate(batch, last_file + 1):
+            problem, name = valid(document.warning), self._name(Path(document.source))
+            files.append({"id": file, "path": path, "stamp": stamp, "problem": problem})
+            for one in document.passages:
+                last_passage += 1
+                passages.append({"number": last_passage, "file": file} | vars(one))
+                searchable.append((last_passage, f"{name} {one.title}", one.heading, one.text))
+        db.table("file").insert_all(files)
+        db.table("passage").insert_all(passages)
+        ranking.add(connection, searchable)
+
+    def _name(self, file: Path) -> str:
+        """With its folders from the one that the user named, since their names are searched too."""
+        root = next((root for root in self._roots if file.is_relative_to(root)), file)
+        return str(file.relative_to(root.parent).with_suffix(""))
 
     def _documents(
         self, unreadable: Callable[[Path, str], None], others: Counter[str]
@@ -148,43 +162,29 @@ class Index:
         return self._database().read(lambda db: db.execute(sql, parameters).fetchall())
 
 
-def _drop_outdated(present: dict[bytes, str], db: sqlite3.Connection) -> list[bytes]:
+def _drop_outdated(present: dict[bytes, str], connection: sqlite3.Connection) -> list[bytes]:
     """Forget the files that are gone or have another stamp, and give those that must be read."""
-    for sql in _SCHEMA:
-        db.execute(sql)
+    db = tables_of(connection)
+    files, passages = db.table("file"), db.table("passage")
+    if not files.exists():
+        files.create(_FILE, pk="id").create_index(["path"], unique=True)
+        passages.create({"number": int, "file": int} | _PASSAGE, pk="number").create_index(["file"])
+        db.execute(ranking.CREATE)
     current = set()
-    for number, path, stamp in db.execute("SELECT id, path, stamp FROM file").fetchall():
-        if present.get(path) == stamp:
-            current.add(path)
+    for file in list(files.rows):
+        if present.get(file["path"]) == file["stamp"]:
+            current.add(file["path"])
         else:
-            db.execute(
-                "DELETE FROM search WHERE rowid IN (SELECT number FROM passage WHERE file = ?)",
-                [number],
-            )
-            db.execute("DELETE FROM passage WHERE file = ?", [number])
-            db.execute("DELETE FROM file WHERE id = ?", [number])
+            of_file = "rowid IN (SELECT number FROM passage WHERE file = ?)"
+            db.table("search").delete_where(of_file, [file["id"]])
+            passages.delete_where("file = ?", [file["id"]])
+            files.delete(file["id"])
     return [path for path in present if path not in current]
 
 
 def _passage(row: Any) -> Passage:
-    stored = dict(zip(_COLUMNS, row, strict=True))
+    stored = dict(zip(_PASSAGE, row, strict=True))
     return Passage.load(stored | {"anchors": json.loads(stored["anchors"] or "[]")})
-
-
-def _insert(db: sqlite3.Connection, path: bytes, stamp: str, document: Document, name: str) -> None:
-    file = db.execute(
-        "INSERT INTO file VALUES (NULL, ?, ?, ?)", [path, stamp, valid(document.warning)]
-    ).lastrowid
-    first = db.execute("SELECT coalesce(max(number), 0) + 1 FROM passage").fetchone()[0]
-    numbered = list(enumerate(document.passages, first))
-    db.executemany(
-        "INSERT INTO passage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            (n, file, *(vars(p) | {"anchors": json.dumps(p.anchors) if p.anchors else ""}).values())
-            for n, p in numbered
-        ),
-    )
-    ranking.add(db, ((n, f"{name} {p.title}", p.heading, p.text) for n, p in numbered))
 
 
 def _read_all(paths: list[bytes]) -> Iterator[tuple[bytes, Document]]:

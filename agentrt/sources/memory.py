@@ -2,16 +2,19 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 from agentrt.core.errors import StoreError, UsageError
 from agentrt.core.secrets import mask
-from agentrt.database import Layout, open_database
+from agentrt.database import Layout, open_database, tables_of
 from agentrt.sources.ranking import rank
+
+if TYPE_CHECKING:
+    from sqlite_utils import Database
 
 PAGE_SECONDS = 24 * 3600
 LONGEST_NOTE = 2000
@@ -20,17 +23,9 @@ RECALLED = 8
 _ABOUT_MANNER = (
     "always never prefer avoid style tone format language spelling write answer report cite source"
 )
-_Statement = tuple[str, list[Any]]
 _FILE = ".memory.db"
 _LAYOUT = Layout(creation=("auto_vacuum=FULL",))
-_SCHEMA = (
-    "CREATE TABLE IF NOT EXISTS note ("
-    "id INTEGER PRIMARY KEY AUTOINCREMENT, text TEXT UNIQUE, always INTEGER, date TEXT)",
-    "CREATE TABLE IF NOT EXISTS lead (run TEXT, scope TEXT, question TEXT, text TEXT, "
-    "source TEXT, date TEXT, UNIQUE (run, text, source))",
-    "CREATE TABLE IF NOT EXISTS page (key TEXT PRIMARY KEY, run TEXT, fetched REAL, document TEXT)",
-    "CREATE INDEX IF NOT EXISTS page_fetched ON page (fetched)",
-)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -50,51 +45,58 @@ class Lead:
     date: str
 
 
-def _transact(runs_dir: Path, *statements: _Statement, purge: bool = False) -> list[Any]:
-    """Gives the rows of the last statement."""
-
-    def work(db: sqlite3.Connection) -> list[Any]:
-        for sql in _SCHEMA:
-            db.execute(sql)
-        return [db.execute(*statement).fetchall() for statement in statements][-1]
+def _transact(runs_dir: Path, work: Callable[["Database"], T], *, purge: bool = False) -> T:
+    def with_tables(connection: sqlite3.Connection) -> T:
+        db = tables_of(connection)
+        if not db.table("page").exists():
+            _create(db)
+        return work(db)
 
     try:
         database = open_database(runs_dir / _FILE, _LAYOUT)
-        rows = database.write(work)
+        result = database.write(with_tables)
         if purge:
             database.purge()
     except (sqlite3.Error, OSError) as error:
         raise StoreError(f"The memory in {runs_dir / _FILE} could not be used: {error}.") from None
-    return rows
+    return result
+
+
+def _create(db: "Database") -> None:
+    # AUTOINCREMENT, so that a forgotten note's number is not given to another.
+    note = db.create_table_sql("note", {"id": int, "text": str, "always": int, "date": str}, "id")
+    db.execute(note.replace("PRIMARY KEY", "PRIMARY KEY AUTOINCREMENT"))
+    lead = dict.fromkeys(("run", "scope", "question", "text", "source", "date"), str)
+    db.table("lead").create(lead, pk=("run", "text", "source"))
+    page = {"key": str, "run": str, "fetched": float, "document": str}
+    db.table("page").create(page, pk="key").create_index(["fetched"])
 
 
 def add_note(runs_dir: Path, text: str, *, always: bool = False) -> int:
     if not 0 < len(text.strip()) <= LONGEST_NOTE:
         raise UsageError(f"A note has 1 to {LONGEST_NOTE:,} characters.")
-    text = mask(text.strip())
-    insert = (
-        "INSERT INTO note VALUES (NULL, ?, ?, ?) "
-        "ON CONFLICT (text) DO UPDATE SET always = excluded.always"
-    )
-    ((number,),) = _transact(
-        runs_dir,
-        (insert, [text, always, str(date.today())]),
-        ("SELECT id FROM note WHERE text = ?", [text]),
-    )
-    return int(number)
+    note = {"text": mask(text.strip()), "always": always}
+
+    def add(db: "Database") -> int:
+        for same in db.table("note").rows_where("text = :text", note):
+            db.table("note").update(same["id"], note)
+            return int(same["id"])
+        return int(db.table("note").insert(note | {"date": str(date.today())}).last_rowid or 0)
+
+    return _transact(runs_dir, add)
 
 
 def notes(runs_dir: Path) -> list[Note]:
     if not (runs_dir / _FILE).exists():
         return []
-    rows = _transact(runs_dir, ("SELECT * FROM note ORDER BY id", []))
-    return [Note(number, text, bool(always), day) for number, text, always, day in rows]
+    rows = _transact(runs_dir, lambda db: list(db.table("note").rows_where(order_by="id")))
+    return [Note(row["id"], row["text"], bool(row["always"]), row["date"]) for row in rows]
 
 
 def forget_note(runs_dir: Path, number: int) -> None:
     if all(note.id != number for note in notes(runs_dir)):
         raise UsageError(f"There is no note {number}. See: agentrt memory list")
-    _transact(runs_dir, ("DELETE FROM note WHERE id = ?", [number]), purge=True)
+    _transact(runs_dir, lambda db: db.table("note").delete(number), purge=True)
 
 
 def recall_notes(runs_dir: Path, goal: str) -> list[str]:
@@ -110,40 +112,44 @@ def recall_notes(runs_dir: Path, goal: str) -> list[str]:
 def keep_leads(runs_dir: Path, run: str, scope: str, question: str, leads: Iterable[Lead]) -> None:
     """`scope` names the sources that the run could see. Only runs with the same may recall
     these."""
-    sql = "INSERT OR IGNORE INTO lead VALUES (?, ?, ?, ?, ?, ?)"
+    common = {"run": run, "scope": scope, "question": mask(question)}
     if rows := [
-        [run, scope, *map(mask, (question, lead.text, lead.source)), lead.date] for lead in leads
+        common | {"text": mask(lead.text), "source": mask(lead.source), "date": lead.date}
+        for lead in leads
     ]:
-        _transact(runs_dir, *((sql, row) for row in rows))
+        _transact(runs_dir, lambda db: db.table("lead").insert_all(rows, ignore=True))
 
 
 def recall_leads(runs_dir: Path, scope: str, goal: str) -> list[Lead]:
-    sql = "SELECT question, text, source, max(date) FROM lead WHERE scope = ? GROUP BY text, source"
-    rows = _transact(runs_dir, (sql, [scope]))
-    return [
-        Lead(*rows[number][1:])
-        for number in rank([(row[0], "", row[1]) for row in rows], goal, 2 * RECALLED)
-    ]
+    sql = (
+        "SELECT question, text, source, max(date) AS date FROM lead WHERE scope = ? "
+        "GROUP BY text, source"
+    )
+    rows = _transact(runs_dir, lambda db: list(db.query(sql, [scope])))
+    best = rank([(row.pop("question"), "", row["text"]) for row in rows], goal, 2 * RECALLED)
+    return [Lead(**rows[number]) for number in best]
 
 
 def cached_page(runs_dir: Path, key: str, since: float = 0) -> str | None:
-    oldest = max(since, time.time() - PAGE_SECONDS)
-    sql = "SELECT document FROM page WHERE key = ? AND fetched >= ?"
-    return next((page for (page,) in _transact(runs_dir, (sql, [mask(key), oldest]))), None)
+    wanted = "key = ? AND fetched >= ?", [mask(key), max(since, time.time() - PAGE_SECONDS)]
+    pages = _transact(runs_dir, lambda db: list(db.table("page").rows_where(*wanted)))
+    return pages[0]["document"] if pages else None
 
 
 def cache_page(runs_dir: Path, run: str, key: str, document: str) -> None:
-    _transact(
-        runs_dir,
-        ("DELETE FROM page WHERE fetched < ?", [time.time() - PAGE_SECONDS]),
-        (
-            "INSERT OR REPLACE INTO page VALUES (?, ?, ?, ?)",
-            [mask(key), run, time.time(), mask(document)],
-        ),
-    )
+    page = {"key": mask(key), "run": run, "fetched": time.time(), "document": mask(document)}
+
+    def keep(db: "Database") -> None:
+        db.table("page").delete_where("fetched < ?", [time.time() - PAGE_SECONDS])
+        db.table("page").insert(page, replace=True)
+
+    _transact(runs_dir, keep)
 
 
 def forget_run(runs_dir: Path, run: str) -> None:
+    def forget(db: "Database") -> None:
+        for table in ("lead", "page"):
+            db.table(table).delete_where("run = ?", [run])
+
     if (runs_dir / _FILE).exists():
-        deletes = ((f"DELETE FROM {table} WHERE run = ?", [run]) for table in ("lead", "page"))
-        _transact(runs_dir, *deletes, purge=True)
+        _transact(runs_dir, forget, purge=True)

@@ -87,7 +87,7 @@ class Checkpoints(Generic[S]):
 
     def _save_field(self, name: str, value: Any) -> tuple[str, Any]:
         tag, kind = self._fields[name].tag, self._fields[name].kind
-        if type(value) is self._fields[name].hint and type(value) in (str, int, bool):
+        if _is_plain(value, self._fields[name]):
             self._unchanged[name] = value, (text := self._packer.pack(value))
             return text, value
         restore = partial(self._restore, name)
@@ -133,6 +133,13 @@ def _fields(state: type) -> dict[str, _Field]:
         except PydanticUserError:
             raise UsageError(f"State field '{field.name}' has a type with no JSON form.") from None
     return found
+
+
+def _is_plain(value: Any, field: _Field) -> bool:
+    """Whether it is sure to come back the same, so that there is no need to try."""
+    if type(value) is tuple:
+        return not value and field.kind is tuple and bool(field.tag)
+    return type(value) is field.hint and type(value) in (str, int, bool)
 
 
 def _chain_tag(hint: Any) -> str:

@@ -4,6 +4,7 @@ import sqlite3
 
 from sqlite_utils import Database, Migrations
 
+from agentrt.database import tables_of
 from agentrt.store import schema
 from agentrt.store.records import FORMAT
 
@@ -37,6 +38,6 @@ def format_2(db: Database) -> None:
 
 
 def migrate(connection: sqlite3.Connection) -> None:
-    migrations.apply(Database(connection, execute_plugins=False, recursive_triggers=False))
+    migrations.apply(tables_of(connection))
     connection.execute(f"PRAGMA application_id={schema.APPLICATION_ID}")
     connection.execute(f"PRAGMA user_version={FORMAT}")

@@ -92,6 +92,11 @@ _FENCED_UPDATE = _many(
     f"WHEN status = 'cancelled' THEN status ELSE {_NEW['status']} END FROM (VALUES",
     f") AS new WHERE key = {_NEW['key']} AND fence = {_NEW['fence']}",
 )
+# A cheaper statement for the usual commit: it is alone, and nobody else has changed its run.
+_QUIET_UPDATE = (
+    f"UPDATE run SET {' = ?, '.join(_PROGRESS)} = ?, status = ? "
+    "WHERE key = ? AND fence = ? AND signals = ? AND status != 'cancelled'"
+)
 _RESULTS = "SELECT key, status, signals FROM run WHERE key IN ({})"
 _BY_HASH = "SELECT hash, previous, json FROM value WHERE family = ? AND hash IN ({})"
 _EARLIER = (
@@ -113,7 +118,7 @@ class Commit:
 
     def __init__(self, run: RunRecord, batch: Batch) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        self.id, self.key = run.id, run.key
+        self.id, self.key, self.expected = run.id, run.key, CommitResult(run.status, run.signals)
         self.progress, self.rows = _progress(run), inserts(run, batch)
 
 
@@ -131,10 +136,13 @@ def apply(db: Connection, commits: Sequence[Commit]) -> list[CommitResult | NotO
 def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[CommitResult | NotOwner]:
     if not commits:
         return []
+    first, alone = commits[0], len(commits) == 1
+    if alone and db.execute(_QUIET_UPDATE, (*first.progress, first.expected.signals)).rowcount:
+        return [first.expected]
     values = list(chain.from_iterable(commit.progress for commit in commits))
     if db.execute(_FENCED_UPDATE(len(commits), len(_NEW)), values).rowcount < len(commits):
-        if len(commits) == 1:
-            return [NotOwner(f"Another process has taken over run {commits[0].id}.")]
+        if alone:
+            return [NotOwner(f"Another process has taken over run {first.id}.")]
         return [_update_runs(db, [commit])[0] for commit in commits]  # to learn which are stale
     keys = [commit.key for commit in commits]
     found = db.execute(_RESULTS.format(",".join("?" * len(keys))), keys).fetchall()

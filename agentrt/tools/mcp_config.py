@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError, model_vali
 
 from agentrt.core.errors import UsageError
 from agentrt.core.structured import problems
-from agentrt.environment import learn_environment
+from agentrt.environment import learn_variables
 
 _VARIABLE = re.compile(r"\$\{(?:(\w+):(?!-))?([\w./-]+?)(?::-([^}]*))?\}")
 _GEMINI_KEYS = {"httpUrl", "trust", "includeTools", "excludeTools"}
@@ -142,7 +142,7 @@ def _server(entry: Any, path: Path | None) -> Server:
     joined = dict(argument.partition("=")[::2] for argument in server.args)
     addresses = {f"url{n}": text for n, text in enumerate([server.url, *server.args])}
     for values in (server.env, server.headers, after_flags, joined, addresses):
-        learn_environment(values)
+        learn_variables(values)
     return server
 
 

@@ -112,12 +112,13 @@ def test_the_suite_fails_without_the_intent_record(monkeypatch):
 
 
 def test_the_suite_fails_without_the_fencing_check(monkeypatch):
-    fenced = statements._FENCED_UPDATE
+    fenced, quiet = statements._FENCED_UPDATE, statements._QUIET_UPDATE
 
     def unfenced(rows, width):
         return fenced(rows, width).replace("AND fence =", "AND fence >=")
 
     monkeypatch.setattr(statements, "_FENCED_UPDATE", unfenced)
+    monkeypatch.setattr(statements, "_QUIET_UPDATE", quiet.replace("AND fence =", "AND fence >="))
     problems = crash(SUBJECTS["machine"]).problems
     assert any("freezes" in problem and "repeated" in problem for problem in problems)
     assert all("freezes" in problem for problem in problems)
