@@ -17,6 +17,7 @@ from agentrt.sources.words import excerpt, stems
 PASSAGE = 800  # characters, or about 130 words: one point, and quick to check by eye
 LONGEST_ROW = 3 * PASSAGE  # a table's row is cut only beyond this
 PART = 12  # passages that a model reads at a time
+UNSURE = "Earlier on the page: "  # before a heading that may not be meant for the passage
 _BREAKS = (r"\n", r"(?<=[.!?])\s|(?<=[。！？])", r"\s")
 _PLACES = {
     "page=": "page",

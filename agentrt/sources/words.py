@@ -14,6 +14,11 @@ _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u0652]")
 _WORD = re.compile(rf"[^\W_](?:[\w\u0300-\u036f\u064b-\u0652{_MARKS}]|[.\-&](?=\w))*")
 _TOKEN = re.compile(rf"(?:[^\W\d_]|[{_MARKS}])+|\d+")
 _FISCAL_YEAR = re.compile(r"(?i)(?<![a-z])[fc]y ?['’]?(?:(19|20)(\d\d)|(\d\d))(?!\d)")
+# 3Q23, 1H'23 and Q4'23. With a space, as in Q3 23, only where that is a whole cell.
+_QUARTER = re.compile(
+    r"(?m)\b(?:([1-4])([QTHS])|([QTH])([1-4])(?!\d))"
+    r"(?:['’-]?| (?=\d\d(?: \||:|$)))(\d\d)(?![\d%]|[.,]\d)"
+)
 STOP_WORDS = frozenset(
     """a about above after again all also am an and any are as at be because been before
     being below between both but by can could did do does doing down during each few for
@@ -38,7 +43,8 @@ def _pairs(run: str) -> list[str]:
 
 
 def plain_years(text: str) -> str:
-    """FY2018 and FY18 as 2018."""
+    """FY2018 and FY18 as 2018, and 3Q18 as Q3 2018."""
+    text = _QUARTER.sub(lambda q: f"{q[2] or q[3]}{q[1] or q[4]} 20{q[5]} ", text)
     return _FISCAL_YEAR.sub(lambda year: f" {year[1] or 20}{year[2] or year[3]} ", text)
 
 

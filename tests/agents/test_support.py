@@ -3,6 +3,8 @@
 import pytest
 
 from agentrt import research
+from agentrt.agents.research.citations.support import unconfirmed
+from agentrt.sources.passages import Passage
 from agentrt.testing import ScriptedModel, use
 from tests.support import library
 
@@ -83,3 +85,8 @@ def test_without_a_model_unrelated_quotes_are_no_findings(docs):
     )
     assert findings == "Key Findings\n\nNone.\n\n"
     assert "passed over: 1 .png" in output
+
+
+def test_a_month_is_named_by_its_abbreviation():
+    table = Passage("p", "/plan.xlsx", "", "", "Line | Mar-24\nRevenue | 1002")
+    assert unconfirmed("Revenue was 1002 in March 2024.", "Revenue in March 2024?", [table]) == ""

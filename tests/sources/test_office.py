@@ -1,5 +1,8 @@
 """Word, Excel and PowerPoint, and LibreOffice's forms of them."""
 
+import io
+import re
+import zipfile
 from datetime import date, datetime, timedelta
 
 import docx
@@ -192,3 +195,35 @@ def test_an_opendocument_sheet_with_a_million_empty_rows():
     assert read("opendocument", opendocument(body)) == [
         ("Rent", "Depot | Rise\nAby | 12,5%", "row=2")
     ]
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    return book
+
+
+def test_a_placeholder_for_a_formula_is_not_read_as_its_result():
+    data = saved(workbook(["Item", "Sales"], ["North", 410], ["South", 0], ["Total", "=B2+B3"]))
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    sheet = "xl/worksheets/sheet1.xml"
+    parts[sheet] = re.sub(rb"</f><v ?/?>(</v>)?", b"</f><v>0</v>", parts[sheet])
+    assert text("xlsx", zipped(parts)) == "Item | Sales\nNorth | 410\nSouth | 0\nTotal"
+    assert warning("xlsx", zipped(parts)) == "1 uncalculated formula in it"
+
+
+@pytest.mark.parametrize("printed", [False, True])
+def test_a_scale_below_a_table_or_in_the_printed_header_is_the_tables(printed):
+    note, rows = "All figures in USD thousands", [["Item", "Sales"], ["North", 410]]
+    book = workbook(*rows) if printed else workbook(*rows, [], [note])
+    book.active.oddHeader.center.text = note if printed else "Page &P"
+    assert text("xlsx", saved(book)) == f"{note}\nItem | Sales\nNorth | 410"
+
+
+def test_a_heading_that_is_centred_across_columns_is_of_them_all():
+    book = workbook([None, 2023, None, 2022], [None, "H1", "H2", "H1", "H2"], ["Sales", 1, 2, 3, 4])
+    for column in "BCDE":
+        book.active[f"{column}1"].alignment = openpyxl.styles.Alignment("centerContinuous")
+    assert text("xlsx", saved(book)).startswith("| 2023 H1 | 2023 H2 | 2022 H1 | 2022 H2\n")

@@ -3,6 +3,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from agentrt import check_claim
 from agentrt.sources.passages import Passage
 from tests.support.documents import at, passages, pdf, read, text, warning
 
@@ -135,3 +136,12 @@ def test_columns_of_prose_are_read_one_after_the_other(printed):
 def test_arabic_comes_in_reading_order(printed):
     words = "السلام عليكم لا يوجد إيجار والأسعار ثابتة"
     assert printed(f"<p dir=rtl>{words}</p>") == words
+
+
+def test_a_scale_does_not_bind_the_table_of_another_section():
+    first = at(50, 100, "(in millions)") + row(115, "Item", "2023") + row(127, "Sales", "4,210")
+    second = at(50, 190, "Director fees", 16) + row(215, "Name", "Fee") + row(227, "Ann", "$850")
+    sales, fees = passages("pdf", pdf(first + second))
+    assert check_claim("Sales were $4,210.", [sales]).vetoes != ()
+    assert check_claim("Ann was paid $850.", [fees]).vetoes == ()
+    assert "could not tell the scale" in check_claim("Ann: $850 million.", [fees]).doubts[-1]

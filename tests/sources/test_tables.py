@@ -111,3 +111,13 @@ def test_each_cell_of_a_wide_table_has_its_columns_name():
 def test_a_row_that_is_mostly_a_link_is_kept():
     html = "<table><tr><td><a href=x>The very long name of a child's seat</a><td>370</table>"
     assert text("html", html) == "The very long name of a child's seat | 370"
+
+
+def test_a_csv_heading_over_several_columns_is_of_them_all():
+    lines = ",2023,,2022,\nItem,H1,H2,H1,H2\nSales,1,2,3,4"
+    assert text("csv", lines).startswith("Item | 2023 H1 | 2023 H2 | 2022 H1 | 2022 H2\n")
+
+
+def test_figures_that_a_flex_box_sets_apart_do_not_run_together():
+    tiles = "<span>Stores</span><span>120</span><span>135</span>"
+    assert text("html", f"<div style='display:flex'>{tiles}</div>") == "Stores 120 135"

@@ -11,6 +11,9 @@ from agentrt.sources.formats.tables import Table
 from agentrt.sources.passages import Block, Document, Link, cut
 
 CAPTION = 200  # characters
+_SCALE_BELOW = re.compile(
+    r"(?i)[^\d(][^\d]{0,50}(\bin\b[^\d]{0,12}(thousand|[mb]illion)s|000)\D{0,50}"
+)
 
 
 class Builder:
@@ -28,6 +31,7 @@ class Builder:
 
     def heading(self, level: int, text: str, anchor: str = "", *, keep: bool = True) -> None:
         """An empty one only ends the sections of its level. For `keep`, see `_keep_bare`."""
+        self._attach_scale_below()
         if self._bare and self._bare[0] >= level:
             self._keep_bare()
         text = " ".join(text.split())
@@ -72,6 +76,17 @@ class Builder:
             self.text(row, anchor, lead, note)
         self._prose_from = len(self.blocks)
 
+    def _attach_scale_below(self) -> None:
+        """A section that ends in a table and "All figures in thousands" means that table."""
+        blocks, end = self.blocks, self._prose_from
+        last = blocks[end - 1] if 0 < end >= len(blocks) - 3 else None
+        notes = (n for n in range(end, len(blocks)) if _SCALE_BELOW.fullmatch(blocks[n].text))
+        if last and last.header and last.headings == self._headings and (at := next(notes, 0)):
+            header = f"{blocks.pop(at).text}\n{last.header}"
+            while end and blocks[end - 1].header is last.header:
+                end -= 1
+                blocks[end] = blocks[end]._replace(header=header)
+
     def caption(self, anchor: str) -> str:
         """A table's name and scale are usually in the lines just above it. Short ones are moved
         into the table, and of a paragraph the last sentence is copied."""
@@ -95,6 +110,7 @@ class Builder:
 
     def include(self, inner: "Builder", *headings: str) -> None:
         """A document inside this one, such as an attachment."""
+        inner._attach_scale_below()
         inner._keep_bare()
         above = (*self._headings, *headings)
         self.blocks += [b._replace(headings=above + b.headings) for b in inner.blocks]
@@ -107,6 +123,7 @@ class Builder:
         return next((block.headings[0] for block in self.blocks if block.headings), "")
 
     def document(self, name: str) -> Document:
+        self._attach_scale_below()
         self._keep_bare()
         unread = ", ".join(count(number, kind) for kind, number in self.unread.items() if number)
         return replace(

@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 
 from agentrt.sources.formats.builder import Builder
 from agentrt.sources.formats.tables import Table, is_units
@@ -22,20 +22,29 @@ class Delimited:
         filled = [sum(map(bool, row)) for _, row in sample]
         # The header is the first row that is about as full as the fullest.
         first = next((at for at, cells in enumerate(filled) if 2 * cells > max(filled)), 0)
-        self.title = "\n".join(" ".join(filter(None, row)) for _, row in sample[:first])
+        self._above = [row for _, row in sample[:first]]
         header = sample[first][1] if len(sample) > first + 1 else []
         # Years may name columns. Decimals are data.
         self.columns = [] if any(re.fullmatch(r"-?\d+[.,]\d+", cell) for cell in header) else header
         self.rows = chain(sample[first + bool(self.columns) :], rows)
 
+    def above(self) -> tuple[str, list[list[str]]]:
+        """The title, and any row of headings that each span several columns, as in 2023,,2022,"""
+        *titles, last = self._above or [[]]
+        if len(last) != len(self.columns) or not any(last[2:]):
+            titles, last = self._above, []
+        spread: list[str] = list(accumulate(last, lambda left, cell: cell or left))
+        return "\n".join(" ".join(filter(None, row)) for row in titles), [spread] if last else []
+
 
 def read_csv(text: str, out: Builder) -> None:
     file = Delimited(text)
-    header, rows = [file.columns] if file.columns else [], list(file.rows)
+    (title, header), rows = file.above(), list(file.rows)
+    header += [file.columns] if file.columns else []
     while header and len(header) < 3 and is_units([row for _, row in rows[:3]]):
         header.append(rows.pop(0)[1])
     rows = [(number, row) for number, row in rows if row != file.columns]
-    out.table(Table(header, [(f"row={number}", row) for number, row in rows], file.title))
+    out.table(Table(header, [(f"row={number}", row) for number, row in rows], title))
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

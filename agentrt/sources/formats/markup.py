@@ -1,6 +1,7 @@
 """Parses HTML into a tree that holds only what a browser shows, in words that read the same."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from lxml import etree
@@ -17,6 +18,7 @@ _UNSEEN = (
     "head script style nav noscript template svg select button input iframe del s strike rt rp"
 )
 _RAISED = re.compile(r"(?i)vertical-align\s*:\s*super|(?<![\w-])top\s*:\s*-")
+_LAID_OUT = re.compile(r"(?i)display\s*:\s*(inline-)?(flex|grid)")
 _HIDDEN = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden|font-size\s*:\s*0(?![.\d])")
 
 
@@ -39,6 +41,7 @@ def parse(html: str) -> tuple[Any, str]:
         ):
             element.tag = "template"
     _mark_raised(root)
+    _space_out(root)
     etree.strip_elements(root, *_UNSEEN.split(), with_tail=False)
     for element in root.iter("sup", "sub"):
         # Or 2<sup>31</sup> would read as 231, and 10<sub>2</sub> as 102.
@@ -51,13 +54,30 @@ def parse(html: str) -> tuple[Any, str]:
 
 def _mark_raised(root: Any) -> None:
     """Word processors and e-books raise text by its style, and not with <sup>."""
-    rules = re.findall(r"([^{}]*){([^{}]*)}", " ".join(root.xpath("//style/text()")))
-    selectors = ",".join(selector for selector, style in rules if _RAISED.search(style))
-    classes = set(re.findall(r"\.([\w-]+)\s*(?:,|$)", selectors))
-    for span in root.xpath("//span[@style] | //font[@style]" + " | //span[@class]" * bool(classes)):
-        raised = _RAISED.search(span.get("style", "")) or classes & {*span.get("class", "").split()}
-        if raised and len(span.text or "") < 10:
+    for span in _styled(root, _RAISED, ("span", "font")):
+        if len(span.text or "") < 10:
             span.tag = "sup"
+
+
+def _space_out(root: Any) -> None:
+    """The children of a flex box or a grid stand apart, with no space between them in the text."""
+    for box in _styled(root, _LAID_OUT, ("div", "span", "li", "p"), {"flex", "d-flex", "grid"}):
+        for child in box:
+            child.tail = child.tail or " "
+
+
+def _styled(
+    root: Any, style: re.Pattern[str], tags: tuple[str, ...], known: Iterable[str] = ()
+) -> list[Any]:
+    """The elements that have a style, themselves or by a class. `known` classes need no rule."""
+    rules = re.findall(r"([^{}]*){([^{}]*)}", " ".join(root.xpath("//style/text()")))
+    selectors = ",".join(selector for selector, body in rules if style.search(body))
+    classes = {*re.findall(r"\.([\w-]+)\s*(?:,|$)", selectors), *known}
+    return [
+        element
+        for element in root.iter(*tags)
+        if style.search(element.get("style", "")) or classes & {*element.get("class", "").split()}
+    ]
 
 
 def _set_text(element: Any, text: str) -> None:

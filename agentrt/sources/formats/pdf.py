@@ -46,7 +46,7 @@ def read_pdf(data: bytes, out: Builder) -> None:
         listed = ", ".join(unread[:10]) + (f" and {len(unread) - 10} more" if unread[10:] else "")
         out.warnings.append(f"pages that are scans or images, which need OCR: {listed}")
     out.unread["attached file"] += pdf.count_attachments()
-    out.title = pdf.get_metadata_value("Title")
+    out.title = re.sub(r"(?i)^\(?(anonymous|untitled)\)?$", "", pdf.get_metadata_value("Title"))
     outline: dict[int | None, list[tuple[int, str]]] = {}
     for mark in pdf.get_toc():
         destination = mark.get_dest()

@@ -10,6 +10,7 @@ from agentrt.sources.formats.builder import Builder
 from agentrt.sources.formats.pdf_layout import Line
 from agentrt.sources.formats.pdf_text import HYPHEN
 from agentrt.sources.formats.tables import CURRENCIES, Table, has_amounts, is_figure
+from agentrt.sources.passages import UNSURE
 
 # The levels of headings that are not in the outline: known by their type, or by standing alone.
 BY_TYPE, BY_PLACE = 100, 101
@@ -32,6 +33,8 @@ class Sections:
         self._lasting_note = ""  # one that stood above prose, as in the notes to accounts
         self._introduction = ""  # a scale in the last paragraph, for the tables that it announces
         self._has_table = False  # since that note
+        self._header: list[list[str]] = []  # of the first table since that note
+        self._note_is_remote = False  # a table, and then a heading, have followed it
         self._open_table: Table | None = None  # one that nothing has followed yet
 
     def page(self, anchor: str, lines: list[Line], outline: list[tuple[int, str]]) -> None:
@@ -43,6 +46,7 @@ class Sections:
                 self._section(lines[start:at])
                 title, start = _text(lines[at]), at + 1
             self._out.heading(level, title, anchor)
+            self._note_is_remote = self._has_table
             self._open_table = None
         self._section(lines[start:])
 
@@ -56,6 +60,7 @@ class Sections:
                 self._open_table = None
                 if is_heading and len(" ".join(texts)) <= 160:
                     self._out.heading(BY_TYPE, " ".join(texts), self._anchor)
+                    self._note_is_remote = self._has_table
                     self._introduction = "" if self._has_table else self._introduction
                     continue
                 for text, following in zip(texts, [*texts[1:], ""], strict=True):
@@ -67,7 +72,7 @@ class Sections:
     def _scale_of(self, text: str) -> str:
         """Accounts say "in millions" once, and then write $1,257 for fifty pages."""
         if NOTE.fullmatch(text) and _OF_SCALE.search(text):
-            self._note, self._has_table = text, False
+            self._note, self._has_table, self._note_is_remote = text, False, False
             return ""
         if scales := _INTRODUCTION.findall(text):
             self._introduction = scales[-1]
@@ -93,6 +98,13 @@ class Sections:
             )
         )
 
+    def _note_for(self, table: Table) -> str:
+        """A statement's parts have headings too, but share its header."""
+        if self._note and self._note != self._lasting_note:
+            is_another = self._note_is_remote and table.header not in ([], self._header)
+            return UNSURE + self._note if is_another else self._note
+        return self._lasting_note
+
     def _table(self, lines: list[Line]) -> None:
         rows = ([cell.replace(HYPHEN, "") for cell in row] for row in pdf_tables.cells(lines))
         table, before = Table.of((self._anchor, row) for row in rows), self._open_table
@@ -110,7 +122,8 @@ class Sections:
         if not needs_note or _OF_SCALE.search(f"{table.caption} {table.header}"):
             self._out.table(table)
         else:
-            self._out.table(table, self._introduction or self._note or self._lasting_note)
+            self._out.table(table, self._introduction or self._note_for(table))
+        self._header = self._header if self._has_table else table.header
         self._open_table, self._has_table = table, True
 
 

@@ -1,5 +1,7 @@
 """A sheet of any workbook, which may hold titles, notes and several tables."""
 
+from collections.abc import Sequence
+
 from agentrt.sources.formats.builder import Builder
 from agentrt.sources.formats.tables import (
     LARGEST_SPAN,
@@ -12,8 +14,8 @@ from agentrt.sources.formats.tables import (
 
 
 class Sheet:
-    def __init__(self, name: str, *, hidden: bool) -> None:
-        self._name, self._hidden = name, hidden
+    def __init__(self, name: str, *, hidden: bool, notes: Sequence[str] = ()) -> None:
+        self._name, self._hidden, self._notes = name, hidden, notes
         self._rows: dict[int, dict[int, Cell]] = {}
         self.hidden_rows: set[int] = set()
         self.hidden_columns: set[int] = set()
@@ -57,6 +59,8 @@ class Sheet:
             table += [*singles, (number, row)]
             singles, gap = [], False
         _flush(table, singles, out)
+        for note in self._notes:
+            out.text(note)
 
 
 def _ends_in_amounts(table: list[tuple[int, dict[int, Cell]]]) -> bool:

@@ -27,6 +27,9 @@ _SPEECH = re.compile(
     r"warn(s|ed)|reads?|as)\b,?|:) ?$"
 )
 _ADDRESS = re.compile(r"(?i)\b(?:https?://|www\.)[^\s<>\"'`)\]]+")
+# With several scales, as in 79조 1,000억. These are read as the Chinese numerals that they are.
+_KOREAN_AMOUNT = re.compile(r"\d[십백천만억조](?:(?: ?\d[\d,]{0,5})?[십백천만억조])+")
+_KOREAN_SCALES = str.maketrans("십백천만억조", "十百千万億兆", " ")
 _SEASON = re.compile(r"\b(1\d|20)(\d\d)[-–/](\d\d)(?![-/\d])")  # 1998-99
 _FISCAL = re.compile(r"(?i)\b(?:FY|fiscal(?: year)?) ?['’]?\d{2,4}")
 NAME = re.compile(r"`[^`]+`|(?<=[^.!?:] )[A-ZÀ-ÖØ-Þ][\w-]*|\b\w+_\w+|\b[A-Za-z]+\d\w*")
@@ -95,6 +98,7 @@ def _normal(text: str) -> str:
         r"(\d*) ?([¼½¾])", lambda m: f" {m[1] or 0}{str(unicodedata.numeric(m[2]))[1:]}", text
     )
     text = unicodedata.normalize("NFKC", text).translate({0x66B: ".", 0x66C: ",", 0x66A: "%"})
+    text = _KOREAN_AMOUNT.sub(lambda amount: amount[0].translate(_KOREAN_SCALES), text)
     return re.sub(r"[^\S\n]+", " ", re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text))
 
 

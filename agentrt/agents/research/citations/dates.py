@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from agentrt.agents.research.citations import locales
 
-_MONTHS = (
+MONTHS = (
     "January February March April May June July August September October November December".split()
 )
-_MONTH = "|".join(f"{m}|{m.upper()}|{m[:3]}|{m[:3].upper()}" for m in _MONTHS) + "|Sept"
+_MONTH = "|".join(f"{m}|{m.upper()}|{m[:3]}|{m[:3].upper()}" for m in MONTHS) + "|Sept"
 _DAY = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?"
 _DATES = [
     re.compile(pattern)
@@ -80,7 +80,7 @@ def dates(text: str, *, foreign: bool = False) -> tuple[list[Date], str]:
 def possible_dates(text: str, *, foreign: bool) -> list[Date]:
     """What is evidence for a date without being sure to be one, such as a month's name alone."""
     found = [_date(match) for pattern in _PERHAPS_DATES for match in pattern.finditer(text)]
-    named = {n for n, name in enumerate(_MONTHS, 1) if re.search(rf"\b{name}\b", text)}
+    named = {n for n, name in enumerate(MONTHS, 1) if re.search(rf"\b{name}\b", text)}
     found += [Date("", frozenset({(month, 0)})) for month in named]
     for width in ("wide", "abbreviated") if foreign else ():
         for start, _, months in locales.months(width).found_in(text):
@@ -95,7 +95,7 @@ def possible_dates(text: str, *, foreign: bool) -> list[Date]:
 def _date(match: re.Match[str]) -> Date:
     parts = match.groupdict()
     name, day, year = parts["month"], int(parts.get("day") or 0), parts.get("year") or ""
-    month = int(name) if name.isdigit() else [m[:3] for m in _MONTHS].index(name[:3].title()) + 1
+    month = int(name) if name.isdigit() else [m[:3] for m in MONTHS].index(name[:3].title()) + 1
     either = {(day, month)} if re.match(r"\d\d?[-/.] ?\d", match[0]) and day else set()
     years = {year, f"19{year}", f"20{year}"} if len(year) == 2 else {year} - {""}
     return Date(match[0], frozenset({(month, day), *either}), frozenset(years))

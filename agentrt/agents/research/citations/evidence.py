@@ -7,7 +7,14 @@ from decimal import Decimal
 from functools import lru_cache
 
 from agentrt.agents.research.citations import dates, locales
-from agentrt.agents.research.citations.numbers import Number, numbers, plain, times, without_zeros
+from agentrt.agents.research.citations.numbers import (
+    Number,
+    currencies,
+    numbers,
+    plain,
+    times,
+    without_zeros,
+)
 from agentrt.agents.research.citations.scales import Scope, scoped
 
 _ORDINALS = (
@@ -43,6 +50,7 @@ class Evidence:
     def __init__(self, passages: Sequence[tuple[str, str]]) -> None:
         """Each passage is given as its headings and its text."""
         read = [_read(*passage) for passage in passages]
+        self.currencies = currencies(" ".join(part for pair in passages for part in pair))
         self.languages = {one.language for one in read}
         self.figures = [figure for one in read for figure in one.figures]
         self.minutes = {minute for one in read for time in one.times for minute in time.minutes}
@@ -91,6 +99,8 @@ def _implied(text: str) -> Iterator[str]:
     yield from (str(_IMPLIED[w]) for w in re.findall(r"[a-z]+", text.lower()) if w in _IMPLIED)
     for whole, top, bottom in re.findall(r"(?:\b(\d{1,6})[ -])?(\d)[/⁄]([1-9]\d?)\b", text):
         yield plain(int(whole or 0) + Decimal(top) / int(bottom))
+    for hundredths in re.findall(r"(\d+(?:\.\d+)?) ?(?:bps?|basis points?|cents?|¢)(?!\w)", text):
+        yield plain(Decimal(hundredths) / 100)
     # Languages name decades and centuries differently: the 1990s, the 90s, 20世纪90年代, siglo XX.
     for century, decade in re.findall(r"\b(1\d|20)(\d0)(?:['’]?s|er)", text):
         yield from (str(int(decade)), str(int(century) + 1))

@@ -121,6 +121,10 @@ class _Comparison:
                 sure and not ours.unsure,
                 f"its evidence has {ours.written} in {theirs.unit}, not {ours.unit}",
             )
+        named = self._evidence.currencies
+        if self._money and not theirs.unit and ours.unit not in named and (named or figure.foreign):
+            sure = scope.in_table and bool(named) and not (self._foreign or figure.foreign)
+            return Fault(sure, f"its evidence does not give {ours.written} in {ours.unit}")
         if self._values & figure.scaled_values(money=self._money):
             return None
         if ours.may_be_version and not ours.values & theirs.values:
@@ -137,13 +141,19 @@ class _Comparison:
         return None
 
     def _unknown_scale(self) -> str:
-        number = self._number
-        unread = self._foreign and not (number.scaled or number.unit)
+        ours = self._number
+        unread = self._foreign and not (ours.scaled or ours.unit)
         for figure in self._evidence.figures:
-            if (figure.lacks_scale or unread) and _trimmed(number.digits) & _trimmed(
-                figure.number.digits
-            ):
-                return f"code could not tell the scale of {number.written}"
+            theirs = figure.number
+            if _trimmed(ours.digits) & _trimmed(theirs.digits):
+                unsure = (
+                    unread or figure.lacks_scale or ours.may_have_scale or theirs.may_have_scale
+                )
+            else:
+                unsure = bool(self._values & {*times(theirs.digits, _SCALE_NAMES)})
+                unsure = unsure and theirs.may_have_scale
+            if unsure:
+                return f"code could not tell the scale of {ours.written}"
         return ""
 
     def _unknown_word(self) -> str:

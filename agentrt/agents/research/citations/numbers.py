@@ -32,16 +32,19 @@ _UNITS = {
     "lb": "lb", "ml": "ml millilitre milliliter", "l": "litre liter", "m": "metre meter",
     "cm": "cm centimetre centimeter", "mm": "mm millimetre millimeter", "ft": "ft foot feet",
     "%": "% percent", "$": "$ dollar usd", "€": "€ euro eur", "£": "£ gbp", "¥": "¥ yen jpy",
-    "₹": "₹ rupee inr", "CHF": "chf",
+    "₹": "₹ rupee inr", "CHF": "chf", "bps": "bp", "cents": "cent ¢",
 }  # fmt: skip
 MONEY = ("$", "€", "£", "¥", "₹", "CHF")
-CURRENCY = r"(?:[$€£¥₹]|USD|EUR|GBP|JPY|INR|CHF)"
+CURRENCY = r"(?:(?:US|HK|[ACRS])?\$|[€£¥₹]|USD|EUR|GBP|JPY|INR|CHF)"
 _UNIT_OF = {
     word + plural: unit
     for unit, words in _UNITS.items()
     for word in words.split()
     for plural in ("", "s")
 }
+_ALSO_MONEY = {
+    "pound": "£", "sterling": "£", "franc": "CHF", "yuan": "¥", "rmb": "¥", "cny": "¥",
+}  # fmt: skip
 _WORD = "|".join(sorted(_CARDINALS, key=len, reverse=True))
 _CJK_SCALE = "[十百千万萬亿億兆]"
 _CJK_PART = rf"(?:\d[\d.,]{{0,20}} ?{_CJK_SCALE}|[〇零一二两兩三四五六七八九]|{_CJK_SCALE})"
@@ -76,10 +79,25 @@ class Number:
     hedged: bool
     derived: bool
     may_be_version: bool
+    after: str  # the text that follows it
+
+    @property
+    def may_have_scale(self) -> bool:
+        """Whether a word follows that was not read, and may be another language's scale. A short
+        text passes for English, so that is not known from its language."""
+        priced = re.match(rf" ?[^\W\d]{{1,3}}\.? ?{CURRENCY}(?! ?\d)", self.after)
+        return not self.scaled and bool(priced or locales.scales().at_start(self.after.lstrip())[0])
 
     @property
     def in_words(self) -> bool:
         return not re.search(r"\d", self.written)
+
+
+def currencies(text: str) -> set[str]:
+    """All that a text may be naming, with or without an amount."""
+    words = re.findall(r"[$€£¥₹]|[a-z]+", text.lower())
+    named = {_UNIT_OF.get(word) or _ALSO_MONEY.get(word.removesuffix("s")) for word in words}
+    return {unit for unit in MONEY if unit in named}
 
 
 def numbers(text: str, language: str = ENGLISH) -> Iterator[Number]:
@@ -104,7 +122,11 @@ def _number(before: str, written: str, after: str, digits: set[str], language: s
     rest = after[in_range.end() if in_range else 0 :].removeprefix(")")
     powers, sure, rest = _scale(rest, money=bool(money), foreign=foreign)
     scaled = sure and not in_range
-    unit = _UNIT_OF[money[1].lower()] if money else _unit(before, written, rest, foreign)
+    unit = (
+        _UNIT_OF["$" if "$" in money[1] else money[1].lower()]
+        if money
+        else _unit(before, written, rest, foreign)
+    )
     if written[0].isdigit():
         unsure = not unit and bool(re.match(r"-?[A-Z]\b", after))
     else:
@@ -121,6 +143,7 @@ def _number(before: str, written: str, after: str, digits: set[str], language: s
         hedged=bool(_HEDGE.search(before)),
         derived=bool(_DERIVED.match(after)),
         may_be_version=not (unit or powers) and bool(_VERSION_BEFORE.search(before)),
+        after=after[:30],
     )
 
 
@@ -210,13 +233,16 @@ def _word_value(words: str) -> str:
 def _cjk_value(written: str) -> str:
     """三百二十 is 320, 1亿2000万 is 120,000,000, and 二〇二三 is 2023."""
     terms: list[Decimal] = []  # in falling order, each already scaled
-    pending = Decimal(0)
+    pending = last_size = Decimal(0)
     for token in re.findall(r"\d[\d.,]*|\S", written):
         if token[0].isascii():
             pending = Decimal(re.sub(r",|\.(?=.*\.)", "", token))
         elif (size := Decimal(unicodedata.numeric(token, 2))) < 10:  # Unicode gives 两 no value
             pending = 10 * pending + size
+        elif not pending and terms and last_size < size <= terms[-1]:  # 4,210百万
+            terms[-1], last_size = terms[-1] * size, size
         else:
+            last_size = size
             smaller = sum(term for term in terms if term < size)
             terms = [term for term in terms if term >= size] + [((smaller + pending) or 1) * size]
             pending = Decimal(0)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from agentrt.agents.research.citations.locales import LETTER, UNSPACED
 from agentrt.agents.research.citations.numbers import CURRENCY, scale_at_start
+from agentrt.sources.passages import UNSURE
 
 _SHORT = re.compile(  # $m, kEUR, TEUR, £'000, 000s
     rf"(?<![\w.,])(?<!\d )(?:{CURRENCY} ?(?P<after>[kKmMbB]|mm|MM|mn|bn)"
@@ -45,8 +46,8 @@ def stated_scales(text: str, *, foreign: bool) -> set[int]:
         length, found = scale_at_start(text[start : start + 50], foreign=foreign)
         if start >= end and found and min(found) >= 3:
             end = start + length
-            if text[start - 1 : start] in ("十", "百", "千"):  # 百万 is a million
-                found = {power + "十百千".index(text[start - 1]) + 1 for power in found}
+            if start and (before := text[start - 1]) in "十百千십백천":  # 百万 is a million
+                found = {power + "十百千십백천".index(before) % 3 + 1 for power in found}
             powers |= found if _is_note(text, start, end, foreign) else set()
     return powers
 
@@ -69,7 +70,8 @@ def scoped(headings: str, text: str, *, foreign: bool) -> Iterator[tuple[str, Sc
     rows = [re.split(r"(?:^| )\|(?= |$)", line) for line in text.split("\n")]
     headers = [cells for cells in rows if not any(map(_AMOUNT.fullmatch, cells[1:]))]
     notes = [cells[0] for cells in headers]
-    every, money = _of_notes([*re.split("\n| › ", headings), *notes], foreign)
+    above = [part for part in re.split("\n| › ", headings) if not part.startswith(UNSURE)]
+    every, money = _of_notes([*above, *notes], foreign)
     # Prose under a heading with a note may be far from it, and may not be meant by it.
     binds_prose = bool(_of_notes(notes, foreign)[1])
     columns: dict[int, set[int]] = {}
@@ -83,7 +85,9 @@ def scoped(headings: str, text: str, *, foreign: bool) -> Iterator[tuple[str, Sc
     for label, *cells in rows:
         binding = not cells and binds_prose and not _is_per_item(label)
         yield label, Scope(every or of_columns, money or of_columns, binding, bool(cells))
-        of_row = stated_scales(label, foreign=foreign) if cells else set()
+        # A row's scale is in its label, or else in a column of units.
+        named = [label, *(cell for cell in cells[:2] if not re.search(r"[1-9]", cell))]
+        of_row = {n for one in named if cells for n in stated_scales(one, foreign=foreign)}
         for column, cell in enumerate(cells, 1):
             name = cell.rpartition(":")[0]  # in a wide table, each cell has its column's name
             own = frozenset(

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from agentrt.agents.research.citations.check import NAME, faults, is_translation
+from agentrt.agents.research.citations.dates import MONTHS
 from agentrt.sources.passages import Passage
 from agentrt.sources.words import STOP_WORDS, stem, stems, tokens, words
 
@@ -62,7 +63,10 @@ def _unnamed(claim: str, question: str, passages: Sequence[Passage]) -> str:
 
     def is_named(word: str) -> bool:
         letters = re.sub(r"[\W_]", "", word)
-        return f" {stem(word)} " in found or (len(letters) > 2 and letters in squeezed)
+        forms = [stem(word), word[:3]] if word.title() in MONTHS else [stem(word)]
+        return any(f" {form} " in found for form in forms) or (
+            len(letters) > 2 and letters in squeezed
+        )
 
     subject = [
         word
