@@ -28,7 +28,7 @@ docs: .venv/.installed-dev  ## Rewrite the generated parts of the manual
 chaos: .venv/.installed-dev  ## 1,000 SIGKILLs at random moments
 	$(BIN)/python -m tests.crash.chaos 1000
 
-bench: .venv-bench/.installed  ## Beside LangGraph, DBOS and Burr; rewrites docs/performance.md
+bench: .venv-bench/.installed  ## Beside LangChain, Pydantic AI, LangGraph, DBOS and Burr; rewrites docs/performance.md
 	.venv-bench/bin/python -m tests.benchmarks
 
 bench-workers: .venv/.installed-dev  ## Runs a second through Temporal and PostgreSQL

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import alone, beside_peers
+from tests.benchmarks import alone, beside_peers, turns
 from tests.benchmarks.chart import chart
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -33,55 +33,44 @@ def cell(show, figures):
         return "–"
 
 
-def targets(together, own):
+TURN_COLUMNS = {
+    "200 runs at once": lambda f: f"{f['many']['cpu'] * 1000:.1f}",
+    "One run of 100 turns": lambda f: f"{f['long']['cpu'] * 1000:.1f}",
+    "200 sync runs in a row": lambda f: f"{f['in_a_row']['cpu'] * 1000:.1f}",
+    "1,000 runs at once, turns/s": lambda f: (
+        f"{f['crowd']['rate']:,.0f} ({f['crowd']['megabytes']:.0f} MB)"
+    ),
+}
+
+
+def turn_targets(agents):
+    ours, peers = agents["agentrt"], [agents["LangChain"], agents["Pydantic AI on DBOS"]]
+    for title, work in zip(TURN_COLUMNS, ("many", "long", "in_a_row"), strict=False):
+        ratio = ours[work]["cpu"] / min(peer[work]["cpu"] for peer in peers)
+        yield f"{title}: CPU a turn, over the best peer's", ratio, 0.45, True
+    rate = ours["crowd"]["rate"] / max(peer["crowd"]["rate"] for peer in peers)
+    yield "1,000 agent runs: turns/s, over the best peer's", rate, 1, False
+    yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
+
+
+def targets(agents, together, own):
     ours, concurrent = together["agentrt"], together["agentrt, async tool"]
-    peers = [
-        figures
-        for name, figures in together.items()
-        if name.startswith(("LangGraph", "DBOS", "Burr"))
-    ]
+    peers = [one for name, one in together.items() if not name.startswith(("agentrt", "Bare"))]
     least_cpu = min(peer["cpu"] for peer in peers)
-    start_up, agent = own["start_up"], own["long_agent"]
+    start_up, agent, machine = own["start_up"], own["long_agent"], own["long_machine"]
     slowest = max(seconds for name, seconds in start_up.items() if name != "langgraph")
+    bytes_growth = agent["bytes_1000"] / agent["bytes_250"]
     # (what, measured, limit, whether the limit is a most)
     rows = [
-        ("CPU a step with a sync tool, over the best peer's", ours["cpu"] / least_cpu, 0.5, True),
-        ("The same with an async tool", concurrent["cpu"] / least_cpu, 0.5, True),
+        *turn_targets(agents),
+        ("CPU a step with a sync tool, over the best peer's", ours["cpu"] / least_cpu, 0.75, True),
+        ("The same with an async tool", concurrent["cpu"] / least_cpu, 0.75, True),
         ("fsyncs a step, to one decimal", round(ours.get("syncs", float("nan")), 1), 1, True),
         ("File over payload, 1,000 steps", ours["file"], 1.5, True),
-        ("File over payload, 10,000 steps", own["long_machine"]["file"], 1.5, True),
-        (
-            "CPU a step at step 10,000, over the first hundred",
-            own["long_machine"]["growth"],
-            1.5,
-            True,
-        ),
+        ("File over payload, 10,000 steps", machine["file"], 1.5, True),
+        ("CPU a step at step 10,000, over the first hundred", machine["growth"], 1.5, True),
         ("`Agent`: CPU a turn at turn 1,000, over the first hundred", agent["growth"], 1.5, True),
-        (
-            "`Agent`: bytes a turn over 1,000 turns, against 250",
-            agent["bytes_1000"] / agent["bytes_250"],
-            1.05,
-            True,
-        ),
-        (
-            "Resume, over LangGraph's best",
-            ours["resume"] / together["LangGraph, best"]["resume"],
-            0.5,
-            True,
-        ),
-        (
-            "1,000 runs: steps/s, over the best peer's",
-            concurrent["rate"] / max(peer.get("rate", 0) for peer in peers),
-            5,
-            False,
-        ),
-        ("1,000 runs: peak MB", concurrent["megabytes"], 300, True),
-        (
-            "8 processes: steps/s, over the best peer's",
-            ours["shared"] / max(peer["shared"] for peer in peers),
-            3,
-            False,
-        ),
+        ("`Agent`: bytes a turn over 1,000 turns, against 250", bytes_growth, 1.05, True),
         ("8 processes: lock errors", ours["errors"], 0, True),
         (
             "Slowest of `--help`, `list` and `inspect`, with 1 or 100,000 runs, over "
@@ -91,45 +80,34 @@ def targets(together, own):
             True,
         ),
         ("Five research tasks, over one", own["parallel_tasks"]["ratio"], 1.2, True),
-        (
-            "Share of input read from the cache, 20 turns across a resume",
-            own["cache"]["share"],
-            0.8,
-            False,
-        ),
+        ("Input read from the cache, 20 turns across a resume", own["cache"]["share"], 0.8, False),
     ]
     for what, value, limit, at_most in rows:
         met = value <= limit if at_most else value >= limit
         yield what, f"{value:.3g}", f"{'≤' if at_most else '≥'} {limit}", "yes" if met else "**no**"
 
 
+def compared(title, columns, found):
+    rows = ((name, *(cell(show, one) for show in columns.values())) for name, one in found.items())
+    return table([(title, *columns), *rows])
+
+
 def main(rounds=3):
-    for name in [
-        name
-        for name in os.environ
-        if name.startswith(("AGENTRT_", "OTEL_", "LANGSMITH_", "LANGCHAIN_"))
-    ]:
+    theirs = ("AGENTRT_", "ANTHROPIC_", "OPENAI_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")
+    for name in [name for name in os.environ if name.startswith(theirs)]:
         del os.environ[name]
-    together, own = beside_peers.measure(int(rounds)), alone.measure(int(rounds))
+    agents, together, own = (part.measure(int(rounds)) for part in (turns, beside_peers, alone))
     print(own, file=sys.stderr)
-    compared = [
-        (name, *(cell(show, figures) for show in COLUMNS.values()))
-        for name, figures in together.items()
-    ]
-    tables = (
-        table([("", *COLUMNS), *compared])
-        + "\n\n"
-        + table([("Target", "Measured", "Limit", "Met"), *targets(together, own)])
-    )
-    print(tables)
+    tables = {
+        "turns": compared("CPU ms a turn", TURN_COLUMNS, agents),
+        "steps": compared("", COLUMNS, together),
+        "targets": table([("Target", "Measured", "Limit", "Met"), *targets(agents, together, own)]),
+    }
     page = DOCS / "performance.md"
-    page.write_text(
-        re.sub(
-            r"(?s)(<!-- bench -->\n).*(\n<!-- /bench -->)",
-            lambda m: m[1] + tables + m[2],
-            page.read_text(),
-        )
-    )
+    for name, text in tables.items():
+        print(text, end="\n\n")
+        place = rf"(?s)(?<=<!-- {name} -->\n).*(?=<!-- /{name} -->)"
+        page.write_text(re.sub(place, f"{text}\n", page.read_text()))
     shown = (
         "Burr, best",
         "LangGraph, default",

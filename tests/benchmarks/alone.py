@@ -1,6 +1,5 @@
 """The workloads that only agentrt runs."""
 
-import os
 import subprocess
 import sys
 import time
@@ -122,8 +121,6 @@ def cache():
     gate = tool(lambda: "Go on.", name="gate", approval=True)
     script = [use(gate) if n == 10 else use(page, n=n) for n in range(19)] + ["Done."]
     with scratch() as folder, Provider(script) as provider:
-        for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
-            del os.environ[name]
         usage = (
             Agent([page, gate])
             .run("go", runs_dir=folder, **provider.options)
