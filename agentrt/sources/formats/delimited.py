@@ -33,7 +33,7 @@ class Delimited:
         *titles, last = self._above or [[]]
         if len(last) != len(self.columns) or not any(last[2:]):
             titles, last = self._above, []
-        spread: list[str] = list(accumulate(last, lambda left, cell: cell or left))
+        spread = list(accumulate(last, _or_left))
         return "\n".join(" ".join(filter(None, row)) for row in titles), [spread] if last else []
 
 
@@ -45,6 +45,10 @@ def read_csv(text: str, out: Builder) -> None:
         header.append(rows.pop(0)[1])
     rows = [(number, row) for number, row in rows if row != file.columns]
     out.table(Table(header, [(f"row={number}", row) for number, row in rows], title))
+
+
+def _or_left(left: str, cell: str) -> str:
+    return cell or left
 
 
 def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
