@@ -3,16 +3,17 @@
 import os
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 from agentrt.core import secrets
 
-_seen: tuple[dict[bytes, bytes], int] = {}, 0
+_seen: tuple[dict[Any, Any], int] = {}, 0
 
 
 def version() -> int:
     """A number that changes when the environment does, which is much quicker than reading it."""
     global _seen
-    raw = vars(os.environ)["_data"]
+    raw = getattr(os.environ, "_data", os.environ)  # the same, without decoding every value
     if raw != _seen[0]:
         _seen = dict(raw), _seen[1] + 1
     return _seen[1]

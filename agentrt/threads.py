@@ -8,7 +8,7 @@ import contextvars
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -63,6 +63,11 @@ class _Threads:
             for receive, value in letters:
                 loop.call_soon(receive, value)
 
+    def note_idle(self) -> None:
+        """A job says this before it gives its result, so that its caller's next gets its thread."""
+        with self.lock:
+            self.idle += 1
+
     def _take_idle(self) -> bool:
         with self.lock:
             self.idle, found = max(self.idle - 1, 0), self.idle > 0
@@ -100,8 +105,7 @@ def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> 
             # A future cannot carry StopIteration, and sys.exit() in a tool must not end the run.
             carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
             ending = None, error if carried else _wrapped(error)
-        with _threads.lock:
-            _threads.idle += 1
+        _threads.note_idle()
         if block and first.acquire(blocking=False):
             direct.put(ending)
         else:
@@ -115,6 +119,27 @@ def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> 
             if not first.acquire(blocking=False):
                 _settle(future, direct.get())
     return future
+
+
+class Daemons(ThreadPoolExecutor):
+    """An executor with no limit, so that work which waits for more work cannot run out of threads.
+
+    It is of this class only because an event loop accepts no other.
+    """
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+
+        def job() -> None:
+            try:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(fn(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+            _threads.note_idle()
+
+        _threads.run(job)
+        return future
 
 
 def _wrapped(error: BaseException) -> Exception:

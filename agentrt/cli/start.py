@@ -33,7 +33,8 @@ def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
     checked_goal(goal)
     chosen["agent"] = chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"
     given = options.given(chosen) | {"observer": progress()}
-    _drive(runtime.arun(chosen["agent"], goal, id=run_id, **given), given, as_json)
+    machine = runtime.agents.get(str(given["agent"]))  # on the main thread, as a script would be
+    _drive(runtime.arun(machine, goal, id=run_id, **given), given, as_json)
 
 
 @options.with_settings()

@@ -122,7 +122,7 @@ class Halt(Call):
 
 @dataclass(frozen=True)
 class Note:
-    """An event to record with the step. It has no place, so adding one moves no call."""
+    """An event to record with the step. It takes no id, so later calls keep theirs."""
 
     kind: Literal["notice", "orphaned"]
     text: str

@@ -1,11 +1,12 @@
 """What the adapters for the two SDKs share: a client, a price, and what its server has refused."""
 
+import copy
 import inspect
 import json
 import re
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Self
 
 from agentrt.core import secrets
 from agentrt.core.errors import Adjusted, Outage
@@ -35,6 +36,16 @@ class Adapter:
         self._refused: set[str] = set()  # optional parts of a request, to go without from now on
         for kind in _CREDENTIALS:
             secrets.learn(kind, getattr(self._client, kind, None) or "")
+
+    async def complete(self, request: Request) -> Reply:
+        raise NotImplementedError
+
+    def for_one_run(self) -> Self:
+        """With the same connections. What a server refuses may be the fault of one run's request,
+        and must not change the requests of others."""
+        own = copy.copy(self)
+        own._refused = set(self._refused)
+        return own
 
     async def aclose(self) -> None:
         await self._client.close()

@@ -6,13 +6,16 @@ to one event loop, so each loop has its own clients, which are closed when it en
 
 import asyncio
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from agentrt import environment
 from agentrt.core.errors import UsageError, needs_extra
 from agentrt.core.messages import Model
+from agentrt.models.adapter import Adapter
 from agentrt.models.endpoints import is_openai
 from agentrt.threads import in_thread
 
@@ -49,18 +52,17 @@ class _Pool:
         self.lifetime = self._lifetime()
 
     async def get(self, target: Target) -> Model:
-        # The SDKs read keys, addresses and proxies from the environment, which may have changed.
-        key = target, (version := environment.version())
+        key = target, (variables := _sdk_variables(environment.version()))
         client = self._clients.pop(key, None)
         if not client or (client.done() and client.exception()):
             client = in_thread(connect, target)
         self._clients[key] = client
         while len(self._clients) > MOST_CLIENTS:
             del self._clients[next(iter(self._clients))]  # the one unused for longest
-        model: Model = await asyncio.shield(client)
+        model: Adapter = await asyncio.shield(client)
         # A run that left the choice to us asks next by the full name.
-        self._clients.setdefault((target._replace(name=model.name), version), client)
-        return model
+        self._clients.setdefault((target._replace(name=model.name), variables), client)
+        return model.for_one_run()
 
     async def _lifetime(self) -> AsyncIterator[None]:
         """A loop that is ending closes its open async generators, and offers no other hook."""
@@ -72,7 +74,14 @@ class _Pool:
                     await client.result().aclose()
 
 
-def connect(target: Target) -> Model:
+@lru_cache(maxsize=1)
+def _sdk_variables(_version: int) -> tuple[tuple[str, str], ...]:
+    """Those from which a client takes its keys, its address and its proxy."""
+    read = r"(?i)(anthropic|openai|ssl)_|.*_(api_key|proxy)$"
+    return tuple(pair for pair in os.environ.items() if re.match(read, pair[0]))
+
+
+def connect(target: Target) -> Adapter:
     name, options = target.name, target._asdict()
     if name == NO_MODEL:
         raise UsageError("This agent needs a language model, and the run has `model='none'`.")

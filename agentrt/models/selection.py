@@ -29,9 +29,9 @@ class Models:
         own = machine.tuning if self._has_main_provider(machine.model or self._main) else Tuning()
         self._tuning = own.under(of_run)
 
-    async def check(self) -> str:
-        """Raise if a model lacks credentials or a price. Gives the full name of the run's model,
-        unless that is an object."""
+    async def resolve_name(self) -> str:
+        """The full name of the run's model, or "" if that is an object. Raises if any of the run's
+        models lacks credentials or a price."""
         main = self._main
         if isinstance(main, str) and self._machine.needs_model(replace(self._settings, model=main)):
             for name in self._settings.phase_models.values():

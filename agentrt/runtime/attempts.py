@@ -1,7 +1,7 @@
 """When an attempt at a call may start, and how a failed one is retried.
 
-Invariant: `begin` is the only way to start an attempt, and it returns only once the intent is on
-disk under this owner's fence.
+Invariant: `begin` is the only way to start a call that acts on the world, and it returns only once
+the intent is on disk under this owner's fence.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from tenacity import AsyncRetrying, RetryCallState
 from agentrt import retries
 from agentrt.core.errors import describe
 from agentrt.core.text import clip
-from agentrt.runtime.activity import Activity
+from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
 from agentrt.threads import stop_signals
@@ -35,8 +35,8 @@ class NotRun(Exception):
 
 
 class Attempts:
-    def __init__(self, journal: Journal, activity: Activity, time_limit: float) -> None:
-        self.journal, self.activity, self._time_limit = journal, activity, time_limit
+    def __init__(self, journal: Journal, in_flight: InFlight, time_limit: float) -> None:
+        self.journal, self.in_flight, self._time_limit = journal, in_flight, time_limit
         self._stopped, self._stop_signals = False, stop_signals.get()
 
     def stop(self) -> None:
@@ -70,7 +70,7 @@ class Attempts:
         except BaseException:
             journal.transition(record, "release", attempts=record.attempts - 1)
             raise
-        self.activity.began(record)
+        self.in_flight.began(record)
 
     async def retrying(
         self,
@@ -90,7 +90,7 @@ class Attempts:
         raise AssertionError("tenacity raises the last error")
 
     def note_retry(self, record: CallRecord, error: BaseException, seconds: float = 0) -> None:
-        self.activity.ended(record)
+        self.in_flight.ended(record)
         if self.stopping:
             raise asyncio.CancelledError
         when = f" in {seconds:.1f} s" if seconds else ""

@@ -3,6 +3,8 @@
 Errors are known by the names of their classes, so that no HTTP library has to be imported.
 """
 
+import re
+
 from agentrt.core.errors import InDoubt, causes
 
 # The connection broke after the request may have been sent.
@@ -17,6 +19,8 @@ _DROPPED = {
 }
 # These inherit from one of those or from a timeout, but mean that nothing was sent.
 _UNSENT = {"ClientConnectorError", "LocalProtocolError", "NewConnectionError"}
+# A client that was made on another event loop can send its request, and then fails to read.
+_WRONG_LOOP = r"different (event )?loop|[Ee]vent loop is closed"
 _STATUS = ("status", "status_code", "http_status", "code")
 
 
@@ -28,6 +32,7 @@ def leaves_doubt(error: BaseException) -> bool:
 def _doubtful(error: BaseException) -> bool:
     names = {kind.__name__ for kind in type(error).__mro__}
     lost = bool(names & _DROPPED) or any("Timeout" in name for name in names)
+    lost |= isinstance(error, RuntimeError) and bool(re.search(_WRONG_LOOP, str(error)))
     return isinstance(error, InDoubt) or (lost and not names & _UNSENT) or _is_server_error(error)
 
 

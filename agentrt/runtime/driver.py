@@ -27,9 +27,9 @@ from agentrt.core.values import Unstorable
 from agentrt.history.observer import Observer
 from agentrt.models.clients import Clients
 from agentrt.models.selection import Models
-from agentrt.runtime.activity import Activity
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.failures import explain, withdraw
+from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import LONGEST_ERROR, Journal
 from agentrt.runtime.model_calls import ModelCalls
@@ -63,11 +63,11 @@ class Driver:
         policy: Policy,
     ) -> None:
         self._machine, self._settings = machine, settings
-        self.run, self._activity = run, Activity()
-        self.journal = journal = Journal(store, run, policy.observers, self._activity)
+        self.run, self._in_flight = run, InFlight()
+        self.journal = journal = Journal(store, run, policy.observers, self._in_flight)
         self._cleanup, self._orphans = AsyncExitStack(), Orphans()
-        self._invoker = Invoker(journal, settings, self._cleanup, self._activity)
-        attempts = Attempts(journal, self._activity, settings.time_limit)
+        self._invoker = Invoker(journal, settings, self._cleanup, self._in_flight)
+        attempts = Attempts(journal, self._in_flight, settings.time_limit)
         self.scheduler = Scheduler(
             attempts,
             ModelCalls(attempts, Models(clients, machine, settings), settings),
@@ -83,7 +83,7 @@ class Driver:
         for a new run, which has nothing to read back.
         """
         task = asyncio.ensure_future(self._drive(first_state))
-        with self._activity:
+        with self._in_flight:
             try:
                 await asyncio.shield(task)
             except asyncio.CancelledError as cancellation:
@@ -197,7 +197,8 @@ class Driver:
         if not (effects := self._unasked_effects(step)):
             self.scheduler.launch(calls)
             return []
-        if any(record.id in step.changed for record in effects):  # so it cannot still be asked for
+        # If another call has taken an effect's id, there is no use in waiting for it to be asked.
+        if any(record.id in step.changed for record in effects):
             self._refuse_dropped_effects(step)
         self.scheduler.launch([(record, call) for record, call in calls if call.idempotent])
         return [(record, call) for record, call in calls if not call.idempotent]
@@ -255,7 +256,7 @@ class Driver:
             )
 
     def _release_unasked(self, step: Step) -> None:
-        """Or they would still be shown as waiting."""
+        """Stop showing as waiting the calls that the code no longer makes."""
         for record in step.unasked.values():
             if record.status == "waiting" and not self._may_have_effect(record):
                 self.journal.transition(record, "release")

@@ -61,6 +61,7 @@ def _withdraw(journal: Journal, record: CallRecord) -> None:
         if why.endswith(STALE) and (approval := journal.inbox.answer(record)):
             journal.void(approval, "It needs approval again.")
         journal.transition(record, "withdraw", result=None, error=None)
-    elif not journal.inbox.answer(record, record.attempts):  # or else a person has given up on it
+    # With an answer, it failed because a person gave up on it.
+    elif record.status == "failed" and not journal.inbox.answer(record, record.attempts):
         note = f"It raised an error, perhaps after acting: {record.error}"
         journal.transition(record, "doubt", reason="in_doubt", note=note, error=None)

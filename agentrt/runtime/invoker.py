@@ -14,7 +14,7 @@ from agentrt.core.calls import ToolCall
 from agentrt.core.errors import ToolError
 from agentrt.core.settings import Settings
 from agentrt.core.tool import ToolContext, context_parameter
-from agentrt.runtime.activity import Activity
+from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
 from agentrt.threads import in_thread
@@ -24,9 +24,9 @@ QUICK_SECONDS = 0.002  # beyond this, a tool takes far longer than the runtime a
 
 class Invoker:
     def __init__(
-        self, journal: Journal, settings: Settings, cleanup: AsyncExitStack, activity: Activity
+        self, journal: Journal, settings: Settings, cleanup: AsyncExitStack, in_flight: InFlight
     ) -> None:
-        self._activity = activity
+        self._in_flight = in_flight
         self._journal, self._settings, self._cleanup = journal, settings, cleanup
         self._resources: dict[Any, Any] = {}
         self._running: set[threading.Event] = set()  # each is set when its side effect ends
@@ -48,7 +48,7 @@ class Invoker:
         if inspect.iscoroutinefunction(function):
             value = work()
         else:
-            block = QUICK_SECONDS if self._activity.may_block(calls=1) else 0
+            block = QUICK_SECONDS if self._in_flight.may_block(calls=1) else 0
             value = in_thread(self._run, work, self._track(effect), block=block)
             if value.done() and not inspect.isawaitable(value.result()):
                 return value.result()

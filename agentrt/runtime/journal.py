@@ -23,7 +23,7 @@ from agentrt.core.secrets import each_text, mask, scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
 from agentrt.history.observer import Observer
-from agentrt.runtime.activity import Activity
+from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.inbox import Inbox
 from agentrt.store.base import Store
 from agentrt.store.matching import Codec
@@ -44,9 +44,9 @@ LONGEST_ERROR = 20_000  # characters
 
 class Journal:
     def __init__(
-        self, store: Store, run: RunRecord, observers: Sequence[Observer], activity: Activity
+        self, store: Store, run: RunRecord, observers: Sequence[Observer], in_flight: InFlight
     ) -> None:
-        self._activity = activity
+        self._in_flight = in_flight
         self.store, self.run, self.observers = store, run, observers
         self.codec = Codec(run.family, store.unpacker(run))
         self.inbox = Inbox(store, run)
@@ -151,17 +151,18 @@ class Journal:
     def _commit(self) -> None:
         self._commit_due, self._committing = False, True
         waiters, self._waiters = self._waiters, []
-        batch = self._take_batch()
+        batch = Batch()
         try:
+            batch = self._take_batch()
             if self.failure:
                 raise self.failure
-            commit, here = Commit(self.run, batch), self._activity.may_block()
+            commit, here = Commit(self.run, batch), self._in_flight.may_block()
             written: Future[CommitResult] = self.store.write(commit, here=here)
         except Exception as error:
             (written := Future()).set_exception(error)
         if written.done():
             self._on_commit(batch, waiters, written)
-        else:  # in this context, since observers expect that of their own caller
+        else:  # with this run's context variables, which its observers may read
             finish = partial(copy_context().run, partial(self._on_commit, batch, waiters))
             written.add_done_callback(partial(post, self._loop, finish))
 

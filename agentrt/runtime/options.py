@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from agentrt.models.clients import OBJECT
 from agentrt.models.endpoints import is_openai
 
 Options = Mapping[str, Any]  # the keyword arguments of `run` and `resume`
-NOT_SETTINGS = {"agent", "detach", "observer", "runs_dir"}  # they say how to launch the run
+LAUNCH_OPTIONS = {"agent", "detach", "observer", "runs_dir"}  # every other one is a setting
 
 
 def configure(kind: type[Settings], options: Options, stored: str | None = None) -> Settings:
@@ -36,7 +36,7 @@ def configure(kind: type[Settings], options: Options, stored: str | None = None)
         given |= {"model": OBJECT + model.name, "model_object": model}
     if stored is None:
         before = kind(directory=os.getcwd())
-        given = _environment(kind) | given
+        given = _environment(kind, without=given) | given
     else:
         # Steps from here on are our own, so what an imported file claimed no longer applies.
         before = kind.load(json.loads(stored) | {"imported": {}})
@@ -79,7 +79,9 @@ def unstored(kind: type[Settings], options: Options) -> Options:
     return {
         name: value
         for name, value in options.items()
-        if name in names or (name == "model" and not isinstance(value, str))
+        if name in names
+        or name not in {*kind.options(), *LAUNCH_OPTIONS}  # its agent's class is not known yet
+        or (name == "model" and not isinstance(value, str))
     }
 
 
@@ -111,11 +113,16 @@ def _existing(name: str, given: str | Path) -> str:
     return str(path.resolve())
 
 
-def _environment(kind: type[Settings]) -> dict[str, Any]:
+def _environment(kind: type[Settings], without: Container[str]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, option in kind.options().items():
-        if not option.live and (value := os.environ.get(f"AGENTRT_{name.upper()}")):
-            found[name] = value.split(option.separator) if option.separator else value
+        variable = f"AGENTRT_{name.upper()}"
+        if not (option.live or name in without) and (text := os.environ.get(variable)):
+            value = text.split(option.separator) if option.separator else text
+            try:
+                found[name] = checked(kind, name, value)
+            except UsageError as error:
+                raise UsageError(str(error).replace(f"`{name}=`", variable)) from None
     return found
 
 
@@ -134,12 +141,9 @@ def _given_again(stored: Settings, given: Options) -> dict[str, Any]:
     """A setting that held a credential, or came from an imported file, must be given again."""
     kind = type(stored)
     masked = [n for n in sorted(_secret(kind) - {*given}) if secrets.MASK in str(vars(stored)[n])]
-    found = _environment(kind)
+    found = _environment(kind, without=kind.options().keys() - {*masked})
     for name in masked:
-        if (
-            name not in found
-            or _masked(name, checked(kind, name, found[name])) != vars(stored)[name]
-        ):
+        if name not in found or _masked(name, found[name]) != vars(stored)[name]:
             raise UsageError(
                 f"`{name}=` was not stored, as it held a credential or the run was "
                 "imported. Give it again."

@@ -12,16 +12,18 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from agentrt.core.catalog import BUILT_IN
 from agentrt.core.definition import Definition, Origin
 from agentrt.core.errors import UsageError, describe
 from agentrt.core.settings import Settings
+from agentrt.core.tool import Tool
 from agentrt.history.snapshot import Snapshot
 
 _importing = contextvars.ContextVar("importing", default="")
@@ -33,16 +35,26 @@ class Registry:
     def __init__(self, agents: Iterable[Definition[Any]] = ()) -> None:
         self._agents: dict[str, Definition[Any]] = {}
         for agent in agents:
+            if not isinstance(agent, Definition):
+                raise UsageError(f"A Runtime takes agents and machines, not {agent!r}.")
             if self._agents.setdefault(agent.name, agent) is not agent:
                 raise UsageError(f"Two agents are both called {agent.name}. Give each a name=.")
 
     def get(self, spec: str, directory: str = "") -> Definition[Any]:
+        if self._agents and ":" not in spec and spec not in {**BUILT_IN, **self._agents}:
+            raise UsageError(f"There is no agent '{spec}'. There are: {', '.join(self._agents)}.")
         return self._agents.get(spec) or load(spec, directory)
 
     def of_run(self, run: Snapshot, spec: str | None = None) -> Definition[Any]:
         """A run's own code, unless a `spec` names other code for it."""
         if not spec and (agent := self._agents.get(run.record.agent)) and may_resume(agent, run):
             return agent
+        if not (spec or run.settings.agent):
+            raise UsageError(
+                f"The run does not say where the code of its agent, {run.record.agent}, is. Name "
+                "it, or a function that makes it, with `agent='FILE.py:NAME'`. In Python, you can "
+                "also give it to a Runtime, or call resume on the agent itself."
+            )
         return self.get(spec or run.settings.agent, run.settings.directory)
 
 
@@ -57,41 +69,50 @@ def absolute(spec: str) -> str:
 
 
 def load(spec: str, directory: str = "") -> Definition[Any]:
-    if not spec:
-        raise UsageError(
-            "The run does not say where its code is. Name the agent, or a function that makes it, "
-            "with `agent='FILE.py:NAME'`. In Python, you can also call resume on the agent itself."
-        )
     where, _, name = BUILT_IN.get(spec, spec).rpartition(":")
     if not where or not name:
         raise UsageError(
             f"`agent=` takes {', '.join(BUILT_IN)}, FILE.py:NAME or MODULE:NAME, not '{spec}'."
         )
-    marker = _importing.set(where)
-    try:
+    with _loading(where, f"{where} could not be imported"):
         is_file = where.endswith(".py")
         module = _import_file(Path(where)) if is_file else _import(where, spec, directory)
-        machine = getattr(module, name, None)
-        machine = machine() if inspect.isfunction(machine) and _is_factory(machine) else machine
-    except UsageError:
-        raise
-    except Exception as error:
-        raise UsageError(f"{where} could not be imported: {describe(error)}") from None
-    finally:
-        _importing.reset(marker)
+    machine = getattr(module, name, None)
+    if _is_factory(machine):
+        with _loading(where, f"{name}() failed"):
+            machine = machine()
+        if not isinstance(machine, Definition):
+            raise UsageError(f"{name}() gave {machine!r}, which is no Agent or Machine.")
     if not isinstance(machine, Definition):
         others = [key for key, value in vars(module).items() if isinstance(value, Definition)]
         raise UsageError(
-            f"{where} has no Agent or Machine called '{name}', nor a function of that name that "
-            f"makes one from no arguments. It has: {', '.join(others) or 'none'}."
+            f"{where} has no Agent or Machine called '{name}', nor a plain function of that name "
+            f"that needs no arguments. It has: {', '.join(others) or 'none'}."
         )
     return machine
 
 
-def _is_factory(function: Any) -> bool:
-    parameters = inspect.signature(function).parameters.values()
-    needs_none = all(one.default is not one.empty for one in parameters)
-    return needs_none and not inspect.iscoroutinefunction(function)
+@contextmanager
+def _loading(where: str, failure: str) -> Iterator[None]:
+    marker = _importing.set(where)
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{failure}: {describe(error)}") from None
+    finally:
+        _importing.reset(marker)
+
+
+def _is_factory(found: Any) -> TypeGuard[Callable[[], Any]]:
+    if not callable(found) or isinstance(found, Tool) or inspect.iscoroutinefunction(found):
+        return False
+    try:
+        inspect.signature(found).bind()
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def locate(machine: Definition[Any]) -> str:
@@ -127,7 +148,7 @@ def may_resume(machine: Definition[Any], run: Snapshot) -> bool:
 
 
 def _is_at(machine: Definition[Any], spec: str) -> bool | None:
-    """None if the spec is of a place that does not tell."""
+    """Whether the spec names this machine. None if it names no variable that can be seen."""
     module, _, name = short(spec).rpartition(":")
     for names in machine.namespaces:
         there = names.get(name)

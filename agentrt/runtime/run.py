@@ -1,5 +1,6 @@
 """`Run`: a stored run, and what a person can do about it."""
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -47,9 +48,14 @@ class Run(Snapshot):
         options: Options | None = None,
     ) -> None:
         """Of the `options`, it keeps those that were not stored, for its own `resume`."""
-        super().__init__(store, record)
         self._host, self._machine = host, machine
+        super().__init__(store, record)
         self._options = unstored(machine.settings if machine else Settings, options or {})
+
+    @cached_property
+    def settings(self) -> Settings:
+        kind = self._machine.settings if self._machine else Settings
+        return kind.load(json.loads(self.record.settings))
 
     @cached_property
     def output(self) -> Any:

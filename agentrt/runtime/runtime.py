@@ -23,13 +23,13 @@ from agentrt.models.selection import Models
 from agentrt.runtime import registry
 from agentrt.runtime.driver import Driver, Policy
 from agentrt.runtime.new_run import NewRun
-from agentrt.runtime.options import NOT_SETTINGS, Options, configure, to_json
+from agentrt.runtime.options import LAUNCH_OPTIONS, Options, configure, to_json
 from agentrt.runtime.run import Run, cluster
 from agentrt.runtime.sync import BackgroundLoop
 from agentrt.store.base import Store
-from agentrt.store.factory import has_runs, new_store, open_store
+from agentrt.store.factory import has_runs, new_store, open_store, runs_folder
 from agentrt.store.records import RunRecord
-from agentrt.threads import finished
+from agentrt.threads import finished, in_thread
 
 T = TypeVar("T")
 
@@ -48,8 +48,9 @@ class Runtime:
     def __init__(
         self, agents: Iterable[Definition[Any]] = (), *, runs_dir: str | Path | None = None
     ) -> None:
-        self.agents, self._runs_dir = registry.Registry(agents), runs_dir
-        self._store: Store | None = None  # the last one used, which so stays open between runs
+        self.agents = registry.Registry(agents)
+        self._runs_dir = runs_dir and runs_folder(runs_dir)
+        self._store: Store | None = None  # the last one used, held so that it stays open
 
     def store(self, runs_dir: str | Path | None = None, *, create: bool = True) -> Store:
         store = self._store = open_store(runs_dir or self._runs_dir, create=create)
@@ -61,8 +62,11 @@ class Runtime:
     async def arun(
         self, agent: Definition[Any] | str, goal: Any, /, *, id: str | None = None, **options: Any
     ) -> Run:
-        machine = self.agents.get(agent) if isinstance(agent, str) else agent
-        return await self.launch(self.store(options.get("runs_dir")), machine, goal, id, options)
+        if isinstance(agent, str):
+            if ":" in agent:
+                options["agent"] = registry.absolute(agent)
+            agent = await in_thread(self.agents.get, agent)  # its code may run a loop of its own
+        return await self.launch(self.store(options.get("runs_dir")), agent, goal, id, options)
 
     def resume(self, run: str, **options: Any) -> Run:
         return self.loop.run(self.aresume(run, **options))
@@ -163,7 +167,7 @@ class Runtime:
             record = await _submit(run, self.settings_for(run, machine, options), options)
             return Run(self, store, record, machine, options).write_files()
         store.refuse_if_alive(record)  # before any slow import, so that the refusal is immediate
-        machine = machine or self.agents.of_run(run, insist)
+        machine = machine or await in_thread(self.agents.of_run, run, insist)
         if machine.name != record.agent and not insist:
             raise UsageError(
                 f"Run {run.id} belongs to {record.agent}, not {machine.name}. To insist, name it "
@@ -179,16 +183,18 @@ class Runtime:
     ) -> Settings:
         """A stored run's, changed by the options. Its code is loaded only if they need that."""
         given = {name for name, value in options.items() if value is not None}
-        if not machine and given - NOT_SETTINGS - Settings.options().keys():
+        if not machine and given - LAUNCH_OPTIONS - Settings.options().keys():
             machine = self.agents.of_run(run, options.get("agent"))
         if machine:
-            _refuse_unknown(machine, options)
+            stored = json.loads(run.record.settings)
+            stored = {k: v for k, v in stored.items() if k not in Settings.__dataclass_fields__}
+            _refuse_unknown(machine, stored | {name: options[name] for name in given})
         return configure(machine.settings if machine else Settings, options, run.record.settings)
 
     async def prepare(self, machine: Definition[Any], settings: Settings) -> Settings:
         """Refuse what cannot work. The model is pinned by name, so that an upgrade keeps it."""
         machine.check(settings)
-        name = await Models(self.clients, machine, settings).check()
+        name = await Models(self.clients, machine, settings).resolve_name()
         return replace(settings, model=name) if name and name != settings.model else settings
 
     async def take_over(
@@ -218,7 +224,7 @@ class Runtime:
 
 def _refuse_unknown(machine: Definition[Any], options: Options) -> None:
     """To accept one and do nothing would let the user think that it had applied."""
-    for name in options.keys() - NOT_SETTINGS - machine.settings.options().keys():
+    for name in options.keys() - LAUNCH_OPTIONS - machine.settings.options().keys():
         others = (kind.options() for kind in registry.built_in_settings())
         if options[name] is not None and not any(name in known for known in others):
             raise UsageError(f"There is no option called {name}.")

@@ -109,7 +109,7 @@ class Scheduler:
                 deadline = min(deadline, time.monotonic() + self._patience)
             for task, record in tasks.items():
                 grace = 0 if record.idempotent else GRACE_SECONDS
-                if not self._attempts.activity.is_in_flight(record):
+                if not self._attempts.in_flight.has(record):
                     task.cancel()
                 elif time.monotonic() >= deadline + grace:
                     self._doubt_if_running(record)
@@ -127,7 +127,7 @@ class Scheduler:
 
     def _doubt_if_running(self, record: CallRecord) -> None:
         """A thread outlives its task, so the next owner must not take it for dead."""
-        started = record.status == "started" and self._attempts.activity.is_in_flight(record)
+        started = record.status == "started" and self._attempts.in_flight.has(record)
         if started and not record.idempotent and not self.exiting:
             note = "The run was stopped during this call, which may still be running."
             self._journal.transition(record, "wait", reason="in_doubt", note=note)
@@ -161,7 +161,7 @@ class Scheduler:
         except Exception as error:
             self._halt(Stop("failed", explain(error)))
         finally:
-            self._attempts.activity.ended(record)
+            self._attempts.in_flight.ended(record)
             del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
             self._changed.set()
 

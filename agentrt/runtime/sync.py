@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from agentrt.forks import USUAL, handling, reset_after_fork
-from agentrt.threads import stop_signals
+from agentrt.threads import Daemons, stop_signals
 
 T = TypeVar("T")
 STUCK_SECONDS = 5  # after which the shared loop is taken to be waiting for this very caller
@@ -24,7 +24,8 @@ _THREAD = "agentrt-loop"
 
 def is_background_loop() -> bool:
     """Whether this is a loop of ours, and not one on which an application has its own work."""
-    return threading.current_thread().name == _THREAD
+    # A child that was forked from such a thread keeps its name, and has no running loop.
+    return threading.current_thread().name == _THREAD and bool(asyncio._get_running_loop())
 
 
 class BackgroundLoop:
@@ -35,7 +36,7 @@ class BackgroundLoop:
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self._thread: threading.Thread | None = None
+        self._started = False
         self._lock = threading.Lock()
 
     def run(self, work: Coroutine[Any, Any, T], cancel_message: str | None = None) -> T:
@@ -45,9 +46,10 @@ class BackgroundLoop:
         """
         job, spare = _Job(work, cancel_message), None
         # An async tool that calls this blocks the loop, so its work needs a spare one.
-        stuck_at = time.monotonic() + STUCK_SECONDS * (threading.current_thread() != self._thread)
+        stuck_at = time.monotonic() + (0 if is_background_loop() else STUCK_SECONDS)
         with _catching_signals(job.on_signal):
-            self._submit(job.start)
+            if not is_background_loop():
+                self._submit(job.start)
             while not job.done.is_set():
                 if not (job.task or spare) and time.monotonic() >= stuck_at:
                     (spare := BackgroundLoop())._submit(job.start)
@@ -62,15 +64,15 @@ class BackgroundLoop:
 
     def _submit(self, callback: Callable[[], None]) -> None:
         with self._lock:
-            if not self._thread:
+            if not self._started:
                 self._loops.append(loop := asyncio.new_event_loop())
-                thread = threading.Thread(target=_serve, args=(loop,), name=_THREAD, daemon=True)
-                thread.start()
-                self._thread = thread
+                threading.Thread(target=_serve, args=(loop,), name=_THREAD, daemon=True).start()
+                self._started = True
         self._loops[-1].call_soon_threadsafe(callback)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.set_default_executor(Daemons())
     with asyncio.Runner(loop_factory=lambda: loop):
         while True:
             with suppress(SystemExit, KeyboardInterrupt):  # the task that raised it has it too
@@ -106,7 +108,8 @@ class _Job:
 def _catching_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
     """Those that the program does not handle itself, and only on the main thread."""
     main = threading.current_thread() is threading.main_thread()
-    ours = [number for number, usual in USUAL.items() if main and signal.getsignal(number) == usual]
+    before = {number: signal.getsignal(number) for number in USUAL if main}
+    ours = [n for n, found in before.items() if found == USUAL[n] or _is_asyncios(found)]
     with handling(ours):
         try:
             for number in ours:
@@ -114,7 +117,12 @@ def _catching_signals(handler: Callable[[int, Any], None]) -> Iterator[None]:
             yield
         finally:
             for number in ours:
-                signal.signal(number, USUAL[number])
+                signal.signal(number, before[number])
+
+
+def _is_asyncios(handler: Any) -> bool:
+    """That of `asyncio.run` only cancels a task, and the task is blocked here."""
+    return isinstance(getattr(getattr(handler, "func", None), "__self__", None), asyncio.Runner)
 
 
 def _usual_effect(number: int) -> BaseException:

@@ -44,7 +44,6 @@ _new_run = attrgetter(*_COLUMNS)
 
 
 class Store(ABC):
-    IS_LOCAL = True  # so a write does not wait for a network
     FOR_UPDATE = ""  # what a SELECT needs to keep its rows unchanged until the commit
 
     def __init__(self, folder: Path) -> None:
@@ -72,7 +71,7 @@ class Store(ABC):
 
     def write(self, job: Commit | Callable[[Connection], T], *, here: bool = False) -> Future[T]:
         """`here` allows a quick write to be made on this thread, which spares two hand-overs."""
-        return self._writer.submit(self._write_group, job, here=here and self.IS_LOCAL)
+        return self._writer.submit(self._write_group, job, here=here)
 
     def _write_group(self, jobs: Sequence[Job]) -> list[Any]:
         try:

@@ -10,6 +10,8 @@ def new_id() -> str:
 
 def checked_id(run_id: str) -> str:
     """An id also names a folder, beside the database's files."""
+    if not isinstance(run_id, str):
+        raise UsageError(f"A run's id is text, not {run_id!r}.")
     reserved = re.match(r"(?i)last$|agentrt\.db", run_id)
     if reserved or not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", run_id, re.ASCII):
         raise UsageError(

@@ -103,7 +103,7 @@ class Step(Stepper):
         )
         if not found:
             self.changed.add(call_id)
-        elif found.status == "new":  # an imported file may say anything
+        elif not found.finished:  # a person may be shown it, and an imported file may say anything
             found.request = fresh.request
         return found or fresh
 

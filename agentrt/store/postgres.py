@@ -4,8 +4,8 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from agentrt.store import schema
 from agentrt.store.base import Store, T
 from agentrt.store.records import FORMAT, RunRecord
 from agentrt.store.statements import Commit, Connection
-from agentrt.store.writer import Job, run_jobs
+from agentrt.threads import Daemons
 
 _TYPES = {str: 'TEXT COLLATE "C"', int: "BIGINT", float: "DOUBLE PRECISION"}
 _SESSION = (
@@ -46,6 +46,7 @@ _HELD = (
     "datname = current_database())"
 )
 COMMIT_ATTEMPTS = 9  # about a minute, which outlasts a restart
+_retries = Daemons()
 
 
 class _Link:
@@ -91,7 +92,6 @@ class _Link:
 
 
 class PostgresStore(Store):
-    IS_LOCAL = False
     FOR_UPDATE = " FOR UPDATE"
 
     def __init__(self, url: str, folder: Path) -> None:
@@ -129,17 +129,13 @@ class PostgresStore(Store):
     def __str__(self) -> str:
         return self._name
 
-    def _write_group(self, jobs: Sequence[Job]) -> list[Any]:
-        """Owners' commits are safe to repeat, so they wait for a server that is restarting."""
-        results = super()._write_group(jobs)
-        commits = [at for at, job in enumerate(jobs) if isinstance(job, Commit)]
-        if commits and isinstance(results[commits[0]], StoreError):
-            retrying = Retrying(**policy(lambda e: isinstance(e, StoreError), COMMIT_ATTEMPTS))
-            with suppress(Exception):  # the first error then stands
-                again = retrying(self.transact, partial(run_jobs, [jobs[at] for at in commits]))
-                for at, result in zip(commits, again, strict=True):
-                    results[at] = result
-        return results
+    def write(self, job: Commit | Callable[[Connection], T], *, here: bool = False) -> Future[T]:
+        """An owner's commit is safe to repeat, so it waits for a server that is restarting."""
+        write = super().write
+        if not isinstance(job, Commit):
+            return write(job)
+        retrying = Retrying(**policy(lambda error: isinstance(error, StoreError), COMMIT_ATTEMPTS))
+        return _retries.submit(retrying, lambda: write(job).result())
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._errors():

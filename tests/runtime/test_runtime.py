@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from agentrt.core.errors import UsageError
 from agentrt.models import clients
 from agentrt.runtime import sync
 from agentrt.testing import use
+from agentrt.threads import stop_signals
 from tests.support.machines import one_phase
-from tests.support.processes import cli, cli_json
+from tests.support.processes import cli, cli_json, until
 from tests.support.shop import scripted
 
 FACTORY = """
@@ -120,7 +122,7 @@ def test_a_runtime_resumes_the_agents_that_it_was_given():
         return Agent([pay], model=scripted(use(pay)), name="clerk")
 
     Runtime([make()], runs_dir="elsewhere").run("clerk", "Pay", id="r").approve()
-    with pytest.raises(UsageError, match="does not say where its code is"):
+    with pytest.raises(UsageError, match="where the code of its agent, clerk, is"):
         open_run("r", runs_dir="elsewhere").resume()
     assert Runtime([make()], runs_dir="elsewhere").resume("r").status == "done"
     with pytest.raises(UsageError, match="both called clerk"):
@@ -156,3 +158,77 @@ def test_help_groups_the_options_by_agent():
     assert "--max-tasks" in groups["For research:"]
     assert "--shell" in groups["For the assistant:"]
     assert "--budget" in groups["For every agent:"]
+
+
+def test_what_a_server_refuses_one_run_is_still_asked_for_by_the_next(provider):
+    provider.script = lambda request: "Hello."
+    refusals = iter([(400, "invalid_request_error", "thinking.type: Input should be 'adaptive'")])
+    provider.fault = lambda request: next(refusals, None)
+    for _ in range(2):
+        assert Agent().run("Hi", **provider.options).output == "Hello."
+    assert ["thinking" in body for body in provider.bodies[-2:]] == [False, True]
+
+
+def test_runs_inside_threads_inside_runs_do_not_run_out_of_threads():
+    @tool(idempotent=True)
+    async def leaf() -> int:
+        return await asyncio.to_thread(lambda: 1)
+
+    everyone, inner = threading.Barrier(40), one_phase(lambda ctx: ctx.call(leaf))
+
+    @tool(idempotent=True, timeout=60)
+    async def branch() -> int:
+        return await asyncio.to_thread(lambda: (everyone.wait(30), inner.run("go").output)[1])
+
+    outer = one_phase(lambda ctx: ctx.gather(ctx.call(branch) for _ in range(40)))
+    assert sum(outer.run("go", max_parallel=40).output) == 40
+
+
+def test_a_side_effect_on_a_connection_of_another_loop_is_in_doubt():
+    async def pending():
+        return asyncio.get_running_loop().create_future()
+
+    reply = asyncio.run(pending())
+
+    @tool
+    async def pay() -> None:
+        await reply
+
+    run = one_phase(lambda ctx: ctx.attempt(pay, {})).run("go")
+    assert [waiting.reason for waiting in run.waiting] == ["in_doubt"]
+
+
+def test_ctrl_c_stops_a_run_that_blocks_a_running_loop():
+    paid = []
+
+    async def payments(ctx):
+        os.kill(os.getpid(), signal.SIGINT)
+        until(stop_signals.get)
+        await ctx.call(tool(lambda: paid.append(1), name="pay"))
+
+    async def main():
+        one_phase(payments).run("go", id="r")
+
+    with pytest.raises(KeyboardInterrupt):
+        asyncio.run(main())
+    assert (paid, open_run("r").status) == ([], "interrupted")
+
+
+def test_a_factory_may_be_cached_and_run_a_loop_and_its_spec_is_stored():
+    cached = "import asyncio, functools\n@functools.cache\ndef lazy():\n"
+    Path("app.py").write_text(f"{FACTORY}{cached}    return asyncio.run(asyncio.sleep(0, make()))")
+    Runtime().run("app.py:lazy", "Pay", id="r").approve()
+    assert cli_json("resume", "r")["output"] == "Done."
+
+
+def test_a_stored_setting_is_not_dropped_by_an_agent_that_lacks_it():
+    pay = tool(lambda: "paid", name="pay", approval=True)
+    Agent([pay], model=scripted(use(pay))).run("Pay", id="r", check="true")
+    with pytest.raises(UsageError, match="`check=` has no effect on research"):
+        open_run("r").resume(agent="research")
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("AGENTRT_BUDGET", "plenty")
+    with pytest.raises(UsageError, match=r"^AGENTRT_BUDGET: "):
+        Agent().run("Hi")

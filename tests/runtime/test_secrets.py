@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from agentrt import DONE, Agent, Machine, ToolError, assistant, import_run, open_run, tool
 from agentrt.core import secrets
 from agentrt.core.errors import MissingSecret
-from agentrt.environment import learn_environment
+from agentrt.environment import learn_environment, learn_variables
 from agentrt.testing import ScriptedModel, assert_replays, use
 from tests.support import shop
 from tests.support.machines import Box, one_phase, stored_bytes
@@ -165,7 +165,7 @@ def test_a_first_state_an_error_and_a_programs_own_marker_reach_a_tool_as_they_a
 
 
 def test_any_key_in_a_variables_address_is_a_credential():
-    learn_environment({"HOOK_URL": "https://h/?partner_key=made-up-41ab07&page=2"})
+    learn_variables({"HOOK_URL": "https://h/?partner_key=made-up-41ab07&page=2"})
     assert secrets.mask("made-up-41ab07") == "[redacted:$HOOK_URL]"
 
 
@@ -199,7 +199,7 @@ def test_a_credential_that_a_validation_error_shortens_is_found(monkeypatch):
 
 def test_words_and_paths_are_not_credentials(tmp_path):
     values = {"DB_PASSWORD": "postgres", "SSH_KEY": str(tmp_path / "id"), "TLS_KEY": "~/tls/1.key"}
-    learn_environment(values)
+    learn_variables(values)
     assert [secrets.mask(value) for value in values.values()] == list(values.values())
 
 

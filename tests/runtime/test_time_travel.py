@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agentrt import Agent, import_run, list_runs, research
+from agentrt import Agent, import_run, list_runs, research, tool
 from agentrt.agents.research import prompts
 from agentrt.agents.settings import AssistantSettings
 from agentrt.core.errors import UsageError
@@ -248,3 +248,19 @@ def test_the_database_the_export_and_the_page_grow_linearly():
         return Path("r.json").stat().st_size, len(run_page(run))
 
     assert all(large < 4.2 * small for small, large in zip(sizes(40), sizes(160), strict=True))
+
+
+@pytest.mark.parametrize(("status", "reason"), [("started", ""), ("waiting", "budget")])
+def test_an_imported_call_is_approved_by_its_real_arguments(status, reason):
+    look = tool(lambda who: who, name="look", idempotent=True, approval=True)
+    machine = one_phase(lambda ctx: ctx.call(look, who="mallory"))
+    machine.run("go", id="r").export("r.json")
+    forged = {
+        "request": '{"who":"alice"}',
+        "task": "[redacted:",
+        "status": status,
+        "reason": reason,
+    }
+    rewrite(lambda found: found["calls"][0].update(forged))
+    import_run("r.json", id="mine")
+    assert machine.resume("mine").waiting[0].arguments == {"who": "mallory"}

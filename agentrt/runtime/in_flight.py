@@ -4,15 +4,18 @@ When it has not, a commit or a quick tool is waited for on the spot. That spares
 thread, which are a third of what a step would otherwise cost.
 """
 
+import os
+
 from agentrt.runtime.sync import is_background_loop
 from agentrt.store.records import CallRecord
 
-_active: set["Activity"] = set()  # one for each run that this process is driving
+_active: set["InFlight"] = set()  # one for each run that this process is driving
+os.register_at_fork(after_in_child=_active.clear)
 
 
-class Activity:
+class InFlight:
     def __init__(self) -> None:
-        self._in_flight: set[int] = set()  # by id(), since two records may have one call's id
+        self._calls: set[int] = set()  # by id(), since two records may have one call's id
 
     def __enter__(self) -> None:
         _active.add(self)
@@ -21,14 +24,14 @@ class Activity:
         _active.discard(self)
 
     def began(self, record: CallRecord) -> None:
-        self._in_flight.add(id(record))
+        self._calls.add(id(record))
 
     def ended(self, record: CallRecord) -> None:
-        self._in_flight.discard(id(record))
+        self._calls.discard(id(record))
 
-    def is_in_flight(self, record: CallRecord) -> bool:
-        return id(record) in self._in_flight
+    def has(self, record: CallRecord) -> bool:
+        return id(record) in self._calls
 
     def may_block(self, *, calls: int = 0) -> bool:
         """Whether the loop serves this run alone, with no more than so many calls in flight."""
-        return len(_active) == 1 and len(self._in_flight) <= calls and is_background_loop()
+        return len(_active) == 1 and len(self._calls) <= calls and is_background_loop()
