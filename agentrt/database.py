@@ -17,8 +17,8 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -35,7 +35,7 @@ _CLOSING_SECONDS = 2  # to wait for other writers. If they are busy, one of them
 _SHARED_RANGE = 0x40000002, 510  # of the database file
 _WRITER_BYTE, _IN_USE_BYTE = 120, 128  # of the log's index, the -shm file
 
-_registry = threading.RLock()
+_registry, _scratch = threading.RLock(), threading.RLock()
 _databases: weakref.WeakValueDictionary[tuple[int, Path], "Database"] = (
     weakref.WeakValueDictionary()
 )
@@ -59,6 +59,14 @@ def open_database(path: Path, layout: Layout) -> "Database":
         if found is None or found.replaced:
             found = _databases[os.getpid(), path] = Database(path, layout)
         return found
+
+
+@contextmanager
+def in_memory() -> Iterator[sqlite3.Connection]:
+    """A scratch database. A fork waits for it: SQLite has locks of its own for the whole process,
+    and a child that got one while it was held would wait for ever."""
+    with _scratch, closing(sqlite3.connect(":memory:")) as db:
+        yield db
 
 
 def tables_of(connection: sqlite3.Connection) -> "sqlite_utils.Database":
@@ -253,6 +261,7 @@ _paused = ExitStack()  # the locks that keep every database closed during a fork
 
 def _before_fork() -> None:
     _registry.acquire()
+    _paused.enter_context(_scratch)
     for database in list(_databases.values()):
         _paused.enter_context(database._writing)
         _paused.enter_context(database._reading)

@@ -11,10 +11,11 @@ import sqlite3
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice, pairwise
 
+from agentrt.database import in_memory
 from agentrt.sources.passages import Passage, Reading
 from agentrt.sources.words import STOP_WORDS, tokens, words
 
@@ -155,11 +156,12 @@ def _distinct(passages: Iterable[Passage]) -> Iterator[Passage]:
             yield passage
 
 
-def _in_memory(rows: Iterable[tuple[str, str, str]]) -> closing[sqlite3.Connection]:
-    db = sqlite3.connect(":memory:")
-    db.execute(CREATE)
-    add(db, ((number, *row) for number, row in enumerate(rows)))
-    return closing(db)
+@contextmanager
+def _in_memory(rows: Iterable[tuple[str, str, str]]) -> Iterator[sqlite3.Connection]:
+    with in_memory() as db:
+        db.execute(CREATE)
+        add(db, ((number, *row) for number, row in enumerate(rows)))
+        yield db
 
 
 def rank(

@@ -16,7 +16,7 @@ import pytest
 
 from agentrt import list_runs, locks, open_run, tool
 from agentrt.core.errors import StoreError
-from agentrt.database import Layout, open_database
+from agentrt.database import Layout, in_memory, open_database
 from agentrt.store.factory import open_store
 from tests.support import shop
 from tests.support.machines import SHOP, one_phase, stored_bytes
@@ -259,3 +259,19 @@ def test_postgres_in_sql_ascii_works_and_in_latin1_is_refused(postgres, monkeypa
     monkeypatch.setenv("AGENTRT_DATABASE_URL", postgres.new_database("LATIN1"))
     with pytest.raises(StoreError, match="LATIN1"):
         open_store()
+
+
+def test_a_fork_waits_until_no_other_thread_is_inside_sqlite():
+    entered, left = threading.Event(), []
+
+    def rank():
+        with in_memory():
+            entered.set()
+            time.sleep(0.2)
+            left.append(True)
+
+    threading.Thread(target=rank).start()
+    entered.wait()
+    if not (child := os.fork()):
+        os._exit(0 if left else 1)
+    assert os.waitpid(child, 0)[1] == 0
