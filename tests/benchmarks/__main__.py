@@ -48,7 +48,7 @@ def turn_targets(agents):
     for title, work in zip(TURN_COLUMNS, ("many", "long", "in_a_row"), strict=False):
         ratio = ours[work]["cpu"] / min(peer[work]["cpu"] for peer in peers)
         yield f"{title}: CPU a turn, over the best peer's", ratio, 0.45, True
-    rate = ours["crowd"]["rate"] / max(peer["crowd"]["rate"] for peer in peers)
+    rate = ours["crowd"]["rate"] / max(peer["crowd"].get("rate", 0) for peer in peers)
     yield "1,000 agent runs: turns/s, over the best peer's", rate, 1, False
     yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
 

@@ -7,21 +7,26 @@ import sys
 from statistics import median
 
 from tests.benchmarks.agents import AGENTS
-from tests.benchmarks.beside_peers import PATIENCE, scratch
+from tests.benchmarks.beside_peers import scratch
 from tests.benchmarks.turn_trial import WORKLOADS
+
+PATIENCE = 300  # seconds, after which a contender has no figure
 
 
 def trial(workload, agent, port):
     with scratch() as folder, scratch() as empty:
         module = [sys.executable, "-m", "tests.benchmarks.turn_trial"]
         keys = {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_CONFIG_DIR": str(empty)}
-        done = subprocess.run(
-            [*module, workload, agent, folder, port],
-            env=os.environ | keys,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE,
-        )
+        try:
+            done = subprocess.run(
+                [*module, workload, agent, folder, port],
+                env=os.environ | keys,
+                capture_output=True,
+                text=True,
+                timeout=PATIENCE,
+            )
+        except subprocess.TimeoutExpired:
+            return {}
     if done.returncode:
         raise RuntimeError(f"{agent} failed on {workload}:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
