@@ -46,9 +46,10 @@ class BackgroundLoop:
         """
         job, spare = _Job(work, cancel_message), None
         # An async tool that calls this blocks the loop, so its work needs a spare one.
-        stuck_at = time.monotonic() + (0 if is_background_loop() else STUCK_SECONDS)
+        nested = is_background_loop()
+        stuck_at = time.monotonic() + (0 if nested else STUCK_SECONDS)
         with _catching_signals(job.on_signal):
-            if not is_background_loop():
+            if not nested:
                 self._submit(job.start)
             while not job.done.is_set():
                 if not (job.task or spare) and time.monotonic() >= stuck_at:

@@ -17,7 +17,7 @@ from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError
 from agentrt.core.stepper import Stepper
 from agentrt.core.values import Unstorable, plain
-from agentrt.store.packing import Packer, digest
+from agentrt.store.packing import Packer, digest, sealing_packer
 from agentrt.store.records import CallRecord
 from agentrt.store.unpacking import Unpacker
 
@@ -33,7 +33,7 @@ class Codec:
     def __init__(self, family: str, values: Unpacker, *, strict: bool = True) -> None:
         self.seal = partial(secrets.seal, salt=family)
         self.reveal = partial(secrets.reveal, salt=family, strict=strict)
-        self.packer, self.values, self.strict = Packer(self.seal), values, strict
+        self.packer, self.values, self.strict = sealing_packer(family), values, strict
 
     def unpack(self, packed: str | None) -> Any:
         return self.values.unpack(packed, self.reveal)

@@ -13,7 +13,7 @@ from pydantic import Field, create_model
 
 from agentrt.agents.research import prompts
 from agentrt.agents.research.findings import TaskResult, fault_of, named, reserves, sound
-from agentrt.agents.research.search import search
+from agentrt.agents.research.search import MOST_PASSAGES, search
 from agentrt.agents.research.state import AgentState, Claim, Draft, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import Unusable
@@ -21,7 +21,6 @@ from agentrt.core.text import one_line
 from agentrt.sources import ranking
 from agentrt.sources.passages import Passage, show
 
-MOST_PASSAGES = 8
 MOST_CITED = 3
 NOTE = "This is a short report, with no analysis: the model was asked only for single sentences."
 
