@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from agentrt.core.context import Context as Context
     from agentrt.core.definition import DONE as DONE
     from agentrt.core.errors import AgentrtError as AgentrtError
+    from agentrt.core.errors import Cancelled as Cancelled
+    from agentrt.core.errors import ChildError as ChildError
     from agentrt.core.errors import Denied as Denied
     from agentrt.core.errors import InDoubt as InDoubt
     from agentrt.core.errors import ModelError as ModelError
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from agentrt.runtime.runtime import import_run as import_run
     from agentrt.runtime.runtime import list_runs as list_runs
     from agentrt.runtime.runtime import open_run as open_run
+    from agentrt.runtime.runtime import prune as prune
     from agentrt.tools.mcp import Mcp as Mcp
 
 # Each name is imported on first use, so that the command line starts quickly.
@@ -38,12 +41,12 @@ _HOMES = {
     "agents.research.machine": "research",
     "agents.research.citations.check": "check_claim",
     "core.context": "Context",
-    "core.errors": "AgentrtError Denied InDoubt ModelError ToolError",
+    "core.errors": "AgentrtError Cancelled ChildError Denied InDoubt ModelError ToolError",
     "core.definition": "DONE",
     "core.tool": "ToolContext tool",
     "machine": "Machine",
     "runtime.run": "Run",
-    "runtime.runtime": "Runtime import_run list_runs open_run",
+    "runtime.runtime": "Runtime import_run list_runs open_run prune",
     "tools.mcp": "Mcp",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

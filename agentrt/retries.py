@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from tenacity import RetryCallState, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import RetryCallState, retry_if_exception, wait_exponential_jitter
 
-from agentrt.core.errors import Outage
+from agentrt.core.errors import Outage, RateLimited
 
 ATTEMPTS = 6
 LONGEST_WAIT = 120  # seconds; asked to wait longer, the run stops and can be resumed later
@@ -18,9 +18,16 @@ def transient(error: BaseException) -> bool:
 
 def policy(worth_it: Callable[[BaseException], bool], attempts: int) -> dict[str, Any]:
     """The arguments of tenacity's `Retrying` or `AsyncRetrying`."""
+    failures = 0
+
+    def stop(state: RetryCallState) -> bool:
+        nonlocal failures
+        failures += not isinstance(last_error(state), RateLimited)
+        return failures >= attempts
+
     return {
         "retry": retry_if_exception(worth_it),
-        "stop": stop_after_attempt(attempts),
+        "stop": stop,
         "wait": lambda state: getattr(last_error(state), "retry_after", 0) or backoff(state),
         "reraise": True,
     }

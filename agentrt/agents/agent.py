@@ -41,6 +41,7 @@ class Agent(Machine[Conversation]):
 
     settings: type[AgentSettings] = AgentSettings
     default_name = "agent"
+    cleans_up = False
     works_in_scratch_folder = False
 
     def __init__(
@@ -132,6 +133,10 @@ class Agent(Machine[Conversation]):
 
     def result(self, state: Conversation) -> dict[str, Any]:
         return {"output": state.output, "cut_short": state.cut_short}
+
+    @property
+    def output_type(self) -> Any:
+        return self._base.output
 
     def restore(self, output: Any, final_state: Callable[[], Conversation]) -> Any:
         """Parsed again from the model's own words, since not every type reads what it writes."""

@@ -163,7 +163,7 @@ async def _run(
     outcome = await _attempt(chosen, arguments, repeat, ctx)
     if outcome.denied:
         return Observation(f"The user denied this call. Their reason: {outcome.error}", failed=True)
-    ran = chosen.inline or bool(outcome.call and outcome.reason != "not_run")
+    ran = chosen.inline or bool(outcome.call and outcome.reason not in ("not_run", "timeout"))
     facts = {"value": outcome.value, "target": str(target or ""), "call": outcome.call, "ran": ran}
     return replace(_shown(chosen, outcome, room), **facts)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from agentrt.cli import approve, evaluate, export, inspect, notes, serve, start
+from agentrt.cli import approve, evaluate, export, inspect, notes, serve, start, worker
 from agentrt.cli.output import INTERRUPTED
 from agentrt.core.errors import AgentrtError, NotOwner, UsageError, describe
 from agentrt.core.secrets import scrub
@@ -52,7 +52,7 @@ def main(runs_dir: str | None) -> None:
 
     RUN is a run's id, "last", or the first four or more characters of a generated id.
 
-    Exit status: 0 done, 1 error, 2 wrong usage, 3 waiting for a person, 130 interrupted.
+    Exit status: 0 done, 1 error, 2 wrong usage, 3 waiting, 130 interrupted.
     """
 
 
@@ -64,8 +64,10 @@ for command in (
     approve.approve,
     approve.deny,
     approve.resolve,
+    approve.send,
     approve.cancel,
     approve.delete,
+    approve.prune,
     export.replay,
     start.fork,
     inspect.diff,
@@ -74,6 +76,6 @@ for command in (
     evaluate.evaluate,
     notes.memory,
     serve.ui,
-    serve.worker,
+    worker.worker,
 ):
     main.add_command(command)

@@ -1,17 +1,22 @@
-"""approve, deny, resolve, cancel and delete."""
+"""approve, deny, resolve, send, cancel, delete and prune."""
+
+import sys
+from contextlib import redirect_stdout
 
 import click
 
 from agentrt.cli import options
-from agentrt.cli.output import as_data, show_json, tell
+from agentrt.cli.output import as_data, show, show_json, tell
+from agentrt.core.text import count
 from agentrt.history.snapshot import Snapshot
+from agentrt.views import terminal
 
 
 def _recorded(run: Snapshot, what: str, as_json: bool) -> None:
     if as_json:
         show_json(as_data(run))
     others = ", ".join(waiting.call for waiting in run.waiting)
-    carried_on = run.alive or run.settings.temporal
+    carried_on = run.alive or run.status == "done" or terminal.carries_on(run)
     advice = "The run carries on." if carried_on else f"Continue with: agentrt resume {run.id}"
     tell(f"{what}. {f'Still waiting: {others}. ' if others else ''}{advice}")
 
@@ -66,14 +71,36 @@ def resolve(
 
 @click.command()
 @click.argument("run")
+@click.argument("text")
+@click.option("--topic", default="", metavar="TOPIC", help="The one that the run receives on.")
+@click.option("--key", metavar="KEY", help="The same key twice is one message.")
 @options.runs_dir
 @options.as_json
-def cancel(run: str, runs_dir: str | None, as_json: bool) -> None:
-    """End a run for good, from any process."""
-    cancelled = options.find_run(run, runs_dir).cancel()
+def send(
+    run: str, text: str, topic: str, key: str | None, runs_dir: str | None, as_json: bool
+) -> None:
+    """Send a run a message. It is kept until the run receives it."""
+    _recorded(options.find_run(run, runs_dir).send(text, topic=topic, key=key), "Sent", as_json)
+
+
+@click.command()
+@click.argument("run")
+@click.option("--force", is_flag=True, help="Without the calls that would undo its work.")
+@options.runs_dir
+@options.as_json
+def cancel(run: str, force: bool, runs_dir: str | None, as_json: bool) -> None:
+    """End a run and its children for good, from any process."""
+    options.enter_folder(found := options.find_run(run, runs_dir))
+    with redirect_stdout(sys.stderr):  # what a tool prints is not the result
+        found.cancel(force=force)
     if as_json:
-        show_json(as_data(cancelled))
-    tell(f"Run {cancelled.id} is cancelled. Its finished work is kept, and can be forked.")
+        show_json(as_data(found))
+    if found.status == "cancelled":
+        tell(f"Run {found.id} is cancelled. Its finished work is kept, and can be forked.")
+    else:
+        tell(f"Run {found.id} is cancelled, but its clean-up has stopped. To skip it, add --force.")
+    for line in terminal.footer(found):
+        click.echo(line, err=True)
 
 
 @click.command()
@@ -90,3 +117,20 @@ def delete(run: str, runs_dir: str | None) -> None:
         else ""
     )
     tell(f"Run {doomed.id} is deleted.{kept}")
+
+
+@click.command()
+@click.option("--older-than", required=True, metavar="AGE", help="Since it ended, such as 30d.")
+@click.option("--dry-run", is_flag=True, help="Only list them.")
+@options.runs_dir
+@options.as_json
+def prune(older_than: str, dry_run: bool, runs_dir: str | None, as_json: bool) -> None:
+    """Remove the old runs that are done or cancelled."""
+    from agentrt.runtime.runtime import prune
+
+    ids = prune(older_than, dry_run=dry_run, runs_dir=runs_dir)
+    if as_json:
+        show_json(ids)
+    elif ids:
+        show(ids)
+    tell(f"{count(len(ids), 'run')} {'would be deleted' if dry_run else 'deleted'}.")

@@ -1,6 +1,8 @@
 """inspect, list and diff. These run none of a run's code."""
 
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -8,6 +10,7 @@ from agentrt import private
 from agentrt.cli import options
 from agentrt.cli.output import as_data, show, show_json, tell
 from agentrt.core.errors import UsageError
+from agentrt.history.listing import STATUSES, matching
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.factory import has_runs, open_store
 from agentrt.views import comparison, terminal
@@ -108,16 +111,31 @@ def _write_page(run: Snapshot, path: Path) -> None:
     metavar="N",
     help="How many.",
 )
+@click.option(
+    "--status",
+    type=click.Choice(list(STATUSES), case_sensitive=False),
+    metavar="STATUS",
+    multiple=True,
+    help=f"One of {', '.join(STATUSES)}.",
+)
+@options.tags("Only those with this tag.")
+@click.option("--agent", "name", metavar="NAME", help="Only those of the agent with this name.")
+@click.option("--search", metavar="TEXT", help="In the goal or the id.")
+@click.option("--since", metavar="AGE", help="Started in this time, such as 2h or 7d.")
 @options.runs_dir
 @options.as_json
-def list_(limit: int, runs_dir: str | None, as_json: bool) -> None:
+def list_(
+    limit: int, name: str | None, runs_dir: str | None, as_json: bool, **filters: Any
+) -> None:
     """List runs, newest first."""
-    store = open_store(runs_dir) if has_runs(runs_dir) else None
-    runs = [Snapshot(store, record) for record in store.runs(limit + 1)] if store else []
+    found = matching(open_store(runs_dir), agent=name, **filters) if has_runs(runs_dir) else ()
+    runs = list(islice(found, limit + 1))
     if as_json:
         show_json([run.summary() for run in runs[:limit]])
     elif runs:
         show(terminal.table(runs[:limit]))
+    elif name or any(filters.values()):
+        tell("No run matches.")
     else:
         tell('There are no runs yet. Start one with: agentrt start "your question"')
     if runs[limit:]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
@@ -89,8 +90,27 @@ agent = click.option(
     help="research (the default), assistant, FILE.py:NAME or MODULE:NAME.",
 )
 detach = click.option(
-    "--detach", is_flag=True, default=None, help="With --temporal, return at once."
+    "--detach", is_flag=True, default=None, help="Leave it to a worker, and return at once."
 )
+
+
+def _tags(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, str] | None:
+    tags = dict(text.split("=", 1) for text in given if "=" in text)
+    if len(tags) < len(given):
+        raise click.BadParameter("it takes KEY=VALUE, with each KEY once.")
+    return tags or None
+
+
+def tags(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--tag", "tags", metavar="KEY=VALUE", multiple=True, callback=_tags, help=help
+    )
+
+
+def enter_folder(run: Snapshot) -> None:
+    """So that a tool's relative paths mean what they meant at the start."""
+    with suppress(OSError):
+        os.chdir(run.settings.directory)
 
 
 def find_snapshot(name: str, runs_dir: str | None) -> Snapshot:

@@ -13,7 +13,7 @@ from agentrt.views import terminal, trajectory
 from agentrt.views.wording import for_terminal
 
 INTERRUPTED = 130
-_EXIT = {"done": 0, "running": 0, "waiting": 3, "interrupted": INTERRUPTED}
+_EXIT = {"done": 0, "running": 0, "ready": 0, "waiting": 3, "interrupted": INTERRUPTED}
 
 
 def show(lines: Iterable[str], *, err: bool = False) -> None:
@@ -36,12 +36,14 @@ def tell(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def report(run: Snapshot, as_json: bool) -> int:
+def report(run: Snapshot, as_json: bool, detached: bool = False) -> int:
     """Print how a run ended, and give the exit status for it."""
     if as_json:
         show_json(as_data(run))
     elif run.status == "done":
         _show_output(run)
+    elif detached:
+        click.echo(run.id)
     status = terminal.paint(
         f"Run {run.id} {run.status}", terminal.COLOURS.get(run.status), bold=True
     )

@@ -20,10 +20,11 @@ def answer(run: "Run") -> bool:
         return False
     while True:
         try:
-            return any(_ask(run, waiting) for waiting in run.waiting if waiting.reason != "budget")
+            asked = [one for one in run.waiting if one.needs_person and one.reason != "budget"]
+            return any(_ask(run, waiting) for waiting in asked)
         except UsageError as refusal:
             tell(str(refusal))
-            if not run.refresh().waiting:  # someone else has answered
+            if run.refresh().status != "waiting" or not run.waiting:  # someone else has answered
                 return True
 
 

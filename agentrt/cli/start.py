@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -23,6 +22,7 @@ from agentrt.views.progress import progress
 )
 @options.agent
 @options.detach
+@options.tags("Something to find it by.")
 @options.runs_dir
 @options.as_json
 def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
@@ -51,8 +51,7 @@ def resume(run: str, as_json: bool, **chosen: Any) -> None:
     given = options.given(chosen) | {"observer": progress()}
     found = options.find_run(run, chosen["runs_dir"])
     given["runs_dir"] = found.store.folder
-    with suppress(OSError):  # so that a tool's relative paths mean what they meant at the start
-        os.chdir(found.settings.directory)
+    options.enter_folder(found)
     _drive(found.aresume(**given), given, as_json)
 
 
@@ -64,14 +63,18 @@ def _drive(work: Coroutine[Any, Any, Any], given: Any, as_json: bool) -> NoRetur
     sys.stdout = sys.stderr  # what a tool prints is not the result
     try:
         run = runtime.loop.run(work, EXITING)
-        while run.status == "waiting" and not as_json and prompts.answer(run):
+        while (
+            run.status == "waiting" and not (as_json or given.get("detach")) and prompts.answer(run)
+        ):
             run = runtime.loop.run(run.aresume(), EXITING)
     except (KeyboardInterrupt, SystemExit, click.Abort):
         sys.stdout = stdout
         if observer.run_id:
             run = runtime.open_run(observer.run_id, runs_dir=given.get("runs_dir"))
             observer.ended(run.record)
-            if run.alive and not run.settings.temporal:  # a second signal: it is this process
+            if run.alive and run.record.owner.startswith(
+                "process"
+            ):  # a second signal: it is this process
                 run.alive, run.status = False, "interrupted"
             report(run, as_json)
         stdout.flush()
@@ -86,7 +89,7 @@ def _drive(work: Coroutine[Any, Any, Any], given: Any, as_json: bool) -> NoRetur
         raise
     finally:
         sys.stdout = stdout
-    sys.exit(report(run, as_json))
+    sys.exit(report(run, as_json, bool(given.get("detach"))))
 
 
 @options.with_settings()

@@ -13,12 +13,11 @@ FIRST_LOOK, LAST_LOOK = 5.0, 60.0  # seconds between looks at a waiting run that
 
 @dataclass
 class RunPosition:
-    """Where a run was left. The activity gets it back, so that an unchanged run is not driven."""
+    """Whether a run was left waiting, and until when."""
 
     run_id: str
     uid: str
     waiting: bool = False
-    signals: int = -1
     wake_at: float = 0.0
 
 

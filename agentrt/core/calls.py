@@ -1,11 +1,14 @@
 """The things a phase can ask of the outside, as data, and the outcome it gets back."""
 
-from collections.abc import Awaitable, Generator
+import json
+from collections.abc import Awaitable, Generator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Protocol
 
 from agentrt.core.messages import Model, Request
 from agentrt.core.tool import Tool
+from agentrt.core.values import as_declared, rebuild
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,9 @@ class Outcome:
     error: str | None = None
     denied: bool = False
     call: str = ""
-    reason: str = ""  # for a failure: "rejected" by the provider, or "not_run" at all
+    reason: str = (
+        ""  # for a failure: "rejected" by the provider, "not_run", "timeout" or "cancelled"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,10 +90,74 @@ class Question(Call):
     kind = "ask"
     question: str
     proposal: str | None = None
+    timeout: float | None = None
 
     @property
     def payload(self) -> object:
         return {"question": self.question, "proposal": self.proposal}
+
+
+@dataclass(frozen=True)
+class Receive(Call):
+    kind = "receive"
+    topic: str
+    type: Any = Any
+    timeout: float | None = None
+
+    @property
+    def payload(self) -> object:
+        return {"topic": self.topic}
+
+    def typed(self, message: Any) -> Any:
+        """A stored message in the wanted type. Raises `ValidationError` if it does not fit."""
+        try:
+            return as_declared(self.type, rebuild(message))
+        except ValueError:
+            if isinstance(message, str):  # as JSON is when it comes from the command line
+                with suppress(json.JSONDecodeError, RecursionError):
+                    return as_declared(self.type, json.loads(message))
+            raise
+
+
+class Runnable(Protocol):
+    """A `Definition`, as far as a call needs to know one."""
+
+    name: str
+
+    @property
+    def output_type(self) -> Any: ...
+
+
+@dataclass(frozen=True)
+class ChildCall(Call):
+    kind = "run"
+    machine: Runnable
+    goal: Any
+    options: Mapping[str, Any]
+
+    @property
+    def name(self) -> str:
+        return self.machine.name
+
+    @property
+    def idempotent(self) -> bool:
+        return False
+
+    @property
+    def payload(self) -> object:
+        return {"agent": self.machine.name, "goal": self.goal}
+
+
+@dataclass(frozen=True)
+class Winner(Call):
+    """Records which branch of a `Race` ended first. In a replay, another may seem to."""
+
+    kind = "first"
+    branch: int
+
+    @property
+    def payload(self) -> object:
+        return {}
 
 
 @dataclass(frozen=True)
@@ -138,3 +207,8 @@ class Gather:
 
     def __await__(self) -> Generator["Gather", tuple[Any, ...], tuple[Any, ...]]:
         return (yield self)
+
+
+@dataclass(frozen=True)
+class Race(Gather):
+    """It gives the position and the value of the branch that ends first, and cancels the others."""

@@ -1,9 +1,10 @@
 """What a phase can do. Each method only describes a call; the driver performs and records it."""
 
 import inspect
+import math
 from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import reduce
 from typing import Any, TypeVar, overload
 
@@ -11,32 +12,40 @@ from agentrt.core.awaiting import must_be_awaited
 from agentrt.core.budget import LONGEST_REPLY
 from agentrt.core.calls import (
     Call,
+    ChildCall,
     Gather,
     Halt,
     ModelCall,
     Now,
     Outcome,
     Question,
+    Race,
+    Receive,
+    Runnable,
     Sleep,
     ToolCall,
 )
 from agentrt.core.errors import (
+    ChildError,
     ContextOverflow,
     CutOff,
     Denied,
     ModelError,
     OverBudget,
+    TimedOut,
     ToolError,
     Unusable,
     UsageError,
 )
 from agentrt.core.messages import Message, Model, Reply, Request
 from agentrt.core.settings import Settings
+from agentrt.core.stored import checked_topic
 from agentrt.core.structured import adapter, shape
 from agentrt.core.tool import Tool
-from agentrt.core.values import rebuild
+from agentrt.core.values import as_declared, rebuild
 
 T = TypeVar("T")
+Duration = float | timedelta  # a number is seconds
 ATTEMPTS = 3  # at a usable reply
 SHORTER = "Your reply was too long, and was cut off. Give a much shorter one."
 
@@ -141,12 +150,15 @@ class Context:
     async def call(self, tool: Tool[..., T], /, **arguments: Any) -> T: ...
     @must_be_awaited
     async def call(self, tool: Tool[..., Any], /, **arguments: Any) -> Any:
-        """Run a tool. Raises `ToolError` if it fails, and `Denied` if a person refuses it."""
+        """Run a tool. Raises `ToolError` if it fails, `Denied` if a person refuses it, and
+        `TimeoutError` if nobody approves it in time."""
         if isinstance(tool, Tool) and tool.inline:  # its error names every call that led to it
             return await tool.function(self.task(tool.name), **tool.validate(arguments))
         outcome = await self.attempt(tool, arguments)
         if outcome.denied:
             raise Denied(f"{tool.name} was denied: {outcome.error}")
+        if outcome.reason == "timeout":
+            raise TimedOut(str(outcome.error), outcome.call)
         if outcome.error is not None:
             raise ToolError(f"{tool.name} failed: {outcome.error}", outcome.call)
         return outcome.value
@@ -191,21 +203,62 @@ class Context:
     @must_be_awaited
     async def gather(self, *branches: Any) -> tuple[Any, ...]:
         """Run branches at the same time, and return their results in the order given."""
-        if len(branches) == 1 and not inspect.isawaitable(branches[0]):
-            branches = tuple(branches[0])
-        if not all(map(inspect.isawaitable, branches)):
-            raise UsageError(
-                "ctx.gather takes calls that are not yet awaited, such as ctx.call(...)."
-            )
-        return await Gather(branches)
+        return await Gather(_branches("gather", branches))
 
     @must_be_awaited
-    async def ask(self, question: str, *, proposal: str | None = None) -> str:
+    async def first(self, *branches: Any) -> tuple[int, Any]:
+        """Run branches at the same time, and return the position and result of the first to end.
+
+        The others are cancelled. A side effect of theirs that has started is waited for.
+        """
+        if not (entrants := _branches("first", branches)):
+            raise UsageError("ctx.first needs something to wait for.")
+        winner, value = await Race(entrants)
+        return winner, value
+
+    @must_be_awaited
+    async def run(self, agent: Runnable, goal: Any, /, **settings: Any) -> Any:
+        """The output of a child run, which has its own id and journal, under this run's ceilings.
+
+        Raises `ChildError` if it fails.
+        """
+        if not hasattr(agent, "output_type"):
+            raise UsageError(f"ctx.run needs an Agent or a Machine, not {agent!r}.")
+        outcome = await ChildCall(agent, goal, settings, task=self.label)
+        if outcome.error is not None:
+            raise ChildError(outcome.error, outcome.call)
+        return as_declared(agent.output_type, rebuild(outcome.value))
+
+    @must_be_awaited
+    async def ask(
+        self, question: str, *, proposal: str | None = None, timeout: Duration | None = None
+    ) -> str:
         """Wait for a person's answer. Approving a `proposal` makes it the answer."""
-        outcome = await Question(question, proposal, task=self.label)
+        outcome = await Question(question, proposal, _timeout(timeout), task=self.label)
+        if outcome.reason == "timeout":
+            raise TimedOut(str(outcome.error), outcome.call)
         if outcome.error is not None:
             raise Denied(outcome.error)
         return str(outcome.value)
+
+    @overload
+    async def receive(
+        self, topic: str = ..., *, type: type[T], timeout: Duration | None = ...
+    ) -> T: ...
+    @overload
+    async def receive(
+        self, topic: str = ..., *, type: Any = ..., timeout: Duration | None = ...
+    ) -> Any: ...
+    @must_be_awaited
+    async def receive(
+        self, topic: str = "", *, type: Any = Any, timeout: Duration | None = None
+    ) -> Any:
+        """The oldest message on this topic that has not been received, once there is one."""
+        call = Receive(checked_topic(topic), type, _timeout(timeout), task=self.label)
+        outcome = await call
+        if outcome.error is not None:
+            raise TimedOut(outcome.error, outcome.call)
+        return call.typed(outcome.value)
 
     @must_be_awaited
     async def now(self) -> datetime:
@@ -213,11 +266,32 @@ class Context:
         return datetime.fromtimestamp((await Now(task=self.label)).value, UTC)
 
     @must_be_awaited
-    async def sleep(self, seconds: float) -> None:
+    async def sleep(self, seconds: Duration) -> None:
         """Wait. Time during which no process drives the run counts too."""
-        await Sleep(float(seconds), task=self.label)
+        await Sleep(_seconds(seconds), task=self.label)
 
     @must_be_awaited
     async def halt(self, reason: str) -> None:
         """Stop the run as failed. A resume continues from the next line."""
         await Halt(reason, task=self.label)
+
+
+def _branches(method: str, given: tuple[Any, ...]) -> tuple[Awaitable[Any], ...]:
+    if len(given) == 1 and not inspect.isawaitable(given[0]):
+        given = tuple(given[0])
+    if not all(map(inspect.isawaitable, given)):
+        raise UsageError(
+            f"ctx.{method} takes calls that are not yet awaited, such as ctx.call(...)."
+        )
+    return given
+
+
+def _seconds(duration: Duration) -> float:
+    seconds = duration.total_seconds() if isinstance(duration, timedelta) else float(duration)
+    if math.isnan(seconds):
+        raise UsageError("A time to wait is a number of seconds or a timedelta, not nan.")
+    return seconds
+
+
+def _timeout(duration: Duration | None) -> float | None:
+    return None if duration is None else _seconds(duration)

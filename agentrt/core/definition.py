@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from operator import attrgetter
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import Any, Final, Generic, NamedTuple, TypeVar, get_type_hints
 
 from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError, ChangedCode, UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
+from agentrt.core.signature import hints
 from agentrt.core.tuning import tuning
 from agentrt.core.values import plain
 
@@ -42,6 +43,7 @@ class Origin(NamedTuple):
 class Definition(Generic[S]):
     settings: type[Settings] = Settings
     default_name = ""
+    cleans_up = True  # whether a phase may have calls to make when its run is cancelled
 
     def __init__(
         self,
@@ -75,6 +77,7 @@ class Definition(Generic[S]):
         if isinstance(output, str) and not (output in self._fields or hasattr(state, output)):
             raise UsageError(f"output='{output}' is not a field of {state.__name__}.")
         self._output = attrgetter(output) if isinstance(output, str) else output
+        self._given_output = output
         self.namespaces = self._callers()
 
     def _callers(self) -> list[dict[str, Any]]:
@@ -165,6 +168,13 @@ class Definition(Generic[S]):
 
     def result(self, state: S) -> dict[str, Any]:
         return {"output": self._output(state) if self._output else state}
+
+    @property
+    def output_type(self) -> Any:
+        output = self._given_output
+        if isinstance(output, str):
+            return get_type_hints(self.state, include_extras=True).get(output, Any)
+        return hints(output).get("return", Any) if output else self.state
 
     def restore(self, output: Any, final_state: Callable[[], S]) -> Any:
         """The stored output in its own types, unless today's code no longer gives that output."""

@@ -52,6 +52,10 @@ class Outage(AgentrtError):
         self.billed = billed
 
 
+class RateLimited(Outage):
+    """The provider asks for fewer requests. All calls to it wait, and none uses up an attempt."""
+
+
 class Adjusted(Outage):
     """The server refused an optional part of the request. The next one goes without it, at once."""
 
@@ -93,6 +97,22 @@ class ToolError(CallError):
 
 class Denied(CallError):
     """A person said no. The message is their reason."""
+
+
+class TimedOut(CallError, TimeoutError):
+    """A deadline passed before the message, the answer or the approval came."""
+
+
+class ChildError(CallError):
+    """A child run failed, or was cancelled by itself."""
+
+
+class Cancelled(BaseException):
+    """Raised at a phase's call when its run is cancelled, or its branch has lost a `ctx.first`.
+
+    The calls that follow it are made as usual, so a `finally` can undo what was done. It is no
+    `Exception`, so that code which retries after any failure does not go on working.
+    """
 
 
 class ModelError(CallError):

@@ -1,19 +1,22 @@
 """Every way in which a call's state may change. The manual's diagram is drawn from this table.
 
 start: an attempt begins. Its intent is on disk before anything is done.
-wait: it needs an approval, an answer or a higher ceiling, or it is in doubt.
+wait: it needs a person, a message, a time or a child run, or it is in doubt.
 release: it is certain that nothing was done, so it is as if it had never been tried.
 succeed, fail, deny: it has its outcome, which is all that a resume will see.
+cancel: it is no longer wanted, and has had no effect. That is its outcome.
 withdraw: its outcome stopped the run, and it had no effect, so a resume makes it again.
 doubt: its failure stopped the run, and it may have had an effect, so a person decides.
 """
 
 from typing import Literal
 
-State = Literal["new", "waiting", "started", "done", "failed", "denied"]
-Event = Literal["start", "wait", "release", "succeed", "fail", "deny", "withdraw", "doubt"]
+State = Literal["new", "waiting", "started", "done", "failed", "denied", "cancelled"]
+Event = Literal[
+    "start", "wait", "release", "succeed", "fail", "deny", "cancel", "withdraw", "doubt"
+]
 
-_OUTCOMES: dict[Event, State] = {"succeed": "done", "fail": "failed"}
+_OUTCOMES: dict[Event, State] = {"succeed": "done", "fail": "failed", "cancel": "cancelled"}
 TRANSITIONS: dict[State, dict[Event, State]] = {
     "new": {"start": "started", "wait": "waiting", **_OUTCOMES, "deny": "denied"},
     "waiting": {
@@ -27,8 +30,9 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     "done": {"withdraw": "new"},
     "failed": {"withdraw": "new", "doubt": "waiting"},
     "denied": {"withdraw": "new"},
+    "cancelled": {},
 }
-FINISHED = frozenset({"done", "failed", "denied"})
+FINISHED = frozenset({"done", "failed", "denied", "cancelled"})
 
 
 def next_state(state: State, event: Event) -> State:

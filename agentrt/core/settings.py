@@ -167,6 +167,9 @@ class Settings:
     token_budget: int = setting(5_000_000, "The most tokens a run may use.", "N")
     time_limit: float = setting(0, "The longest a run may work.", "SECONDS")
     max_parallel: int = setting(8, "Calls at a time.", "N", check=_check_positive)
+    requests_per_minute: float = setting(
+        0, "The most requests to each provider, from all of the process's runs.", "N"
+    )
     temporal: str = setting("", "Have Temporal workers drive the run.", "ADDRESS")
     task_queue: str = setting("agentrt", "The Temporal task queue.", "NAME")
     model_object: Model | None = setting(None, "The model, if it is not named.", live=True)

@@ -1,14 +1,38 @@
 """What a reader of stored runs needs from the core, without the slow import of pydantic."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from agentrt.core.errors import UsageError
+
 MAX_DEPTH = 100
+LONGEST_LABEL = 500
+MOST_TAGS = 50
 TAG = "$python"
 
 
 def place(call_id: str) -> list[int]:
     """Sorts call ids into the order of the program."""
     return [int(part) for part in call_id.split(".")]
+
+
+def checked_topic(topic: str) -> str:
+    return checked_label("A topic", topic)
+
+
+def checked_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(tags := tags or {}, Mapping) or len(tags) > MOST_TAGS or "" in tags:
+        raise UsageError(f"`tags=` takes up to {MOST_TAGS} names, each with its value.")
+    return {checked_label("A tag", k): checked_label("A tag's value", v) for k, v in tags.items()}
+
+
+def checked_label(what: str, text: str) -> str:
+    """A short name that is stored as it is, and looked up."""
+    if not (isinstance(text, str) and text.isprintable() and len(text) <= LONGEST_LABEL):
+        raise UsageError(
+            f"{what} is one line of at most {LONGEST_LABEL} characters, not {text!r:.60}."
+        )
+    return text
 
 
 def untagged(data: Any) -> Any:

@@ -48,6 +48,7 @@ class Tool(Generic[P, R]):
     description: str = ""
     idempotent: bool = False
     approval: bool = False
+    approval_timeout: float | None = None
     repeats: bool = False
     timeout: float | None = 300
     retries: int = 0
@@ -191,6 +192,7 @@ class ToolOptions(TypedDict, total=False):
     description: str
     idempotent: bool
     approval: bool
+    approval_timeout: float
     repeats: bool
     timeout: float | None
     retries: int
@@ -211,6 +213,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
 
     idempotent: running it twice does no harm. Otherwise it is taken to have side effects.
     approval: a person must agree to each call.
+    approval_timeout: seconds to wait for that, after which the call is not made.
     repeats: a model may make the same call again. By default only idempotent tools allow that.
     timeout: seconds. A call with side effects that times out is in doubt.
     retries: how many more times an idempotent tool is tried, with backoff, if it raises.

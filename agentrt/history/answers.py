@@ -9,31 +9,33 @@ from agentrt.core.errors import UsageError
 from agentrt.core.secrets import MARKER, seal
 from agentrt.core.text import one_line
 from agentrt.core.values import Unstorable, exact, plain
-from agentrt.history.snapshot import Snapshot, turn_of
+from agentrt.history.snapshot import Blocked, Snapshot, turn_of
+from agentrt.store import signals
 from agentrt.store.records import AnswerRecord, CallRecord, Verdict
 
 
 def approve(run: Snapshot, call: str | None) -> None:
-    record(run, *_waiting_call(run, call, "approve", ("approval",)), "approve")
+    record(_waiting_call(run, call, "approve", ("approval",)), "approve")
 
 
 def deny(run: Snapshot, call: str | None, reason: str) -> None:
-    record(run, *_waiting_call(run, call, "deny", ("approval", "question")), "deny", reason)
+    record(_waiting_call(run, call, "deny", ("approval", "question")), "deny", reason)
 
 
 def resolve(run: Snapshot, call: str | None, result: Any, retry: bool, fail: str | None) -> None:
     if (result is not None) + retry + (fail is not None) != 1:
         raise UsageError("Give exactly one of `result=`, `retry=` and `fail=`.")
     if retry:
-        record(run, *_waiting_call(run, call, "resolve", ("in_doubt",)), "retry")
+        record(_waiting_call(run, call, "resolve", ("in_doubt",)), "retry")
     elif fail is not None:
-        record(run, *_waiting_call(run, call, "resolve", ("in_doubt", "question")), "fail", fail)
+        record(_waiting_call(run, call, "resolve", ("in_doubt", "question")), "fail", fail)
     else:
-        found, reason = _waiting_call(run, call, "resolve", ("in_doubt", "question", "proposal"))
-        record(run, found, reason, *_checked_result(found, result))
+        found = _waiting_call(run, call, "resolve", ("in_doubt", "question", "proposal"))
+        record(found, *_checked_result(found.call, result))
 
 
-def record(run: Snapshot, call: CallRecord, reason: str, verdict: Verdict, text: str = "") -> None:
+def record(blocked: Blocked, verdict: Verdict, text: str = "") -> None:
+    run, call, reason, _ = blocked
     answer = AnswerRecord(
         call=call.id,
         digest=call.digest,
@@ -43,27 +45,32 @@ def record(run: Snapshot, call: CallRecord, reason: str, verdict: Verdict, text:
         text=call.note if verdict == "approve" else seal(text, run.record.family),
         at=time.time(),
     )
-    run.store.answer(run.record, answer, _unused_approval(run, call)).result()
+    signals.answer(run.store, run.record, answer, _unused_approval(run, call)).result()
 
 
-def _waiting_call(
-    run: Snapshot, call_id: str | None, verb: str, reasons: tuple[str, ...]
-) -> tuple[CallRecord, str]:
-    pending = run.unanswered
+def _waiting_call(run: Snapshot, path: str | None, verb: str, reasons: tuple[str, ...]) -> Blocked:
+    pending = run.blocked
     if verb == "deny":
-        pending = pending + [(c, "approval") for c in run.open_calls if _unused_approval(run, c)]
+        unused = (call for call in run.open_calls if _unused_approval(run, call))
+        pending = pending + [Blocked(run, call, "approval", call.id) for call in unused]
     fitting = [
-        (call, reason)
-        for call, reason in pending
-        if call_id in (None, call.id)
-        and (reason in reasons or (call.kind == "ask" and "proposal" in reasons))
+        one
+        for one in pending
+        if path in (None, one.path)
+        and (one.reason in reasons or (one.call.kind == "ask" and "proposal" in reasons))
     ]
     if len(fitting) != 1:
-        others = ", ".join(f"{c.id} ({c.name}: {reason})" for c, reason in pending)
-        lacks = " ".join(filter(None, ("has no call", call_id, "to", verb)))
+        others = ", ".join(f"{one.path} ({one.call.name}: {one.reason})" for one in pending[:20])
+        lacks = " ".join(filter(None, ("has no call", path, "to", verb)))
         problem = "has several such calls; name one" if fitting else lacks
-        raise UsageError(f"Run {run.id} {problem}. Waiting: {others or 'nothing'}.")
+        late = [call.id for call in run.open_calls if _is_overdue(call)]
+        why = f" The deadline of {', '.join(late[:20])} has passed." if late else ""
+        raise UsageError(f"Run {run.id} {problem}.{why} Waiting: {others or 'nothing'}.")
     return fitting[0]
+
+
+def _is_overdue(call: CallRecord) -> bool:
+    return call.reason in ("approval", "question", "timeout") and 0 < call.due <= time.time()
 
 
 def _unused_approval(run: Snapshot, call: CallRecord) -> AnswerRecord | None:
@@ -75,39 +82,41 @@ def _unused_approval(run: Snapshot, call: CallRecord) -> AnswerRecord | None:
 
 def _checked_result(call: CallRecord, result: Any) -> tuple[Verdict, str]:
     """How to record `result` as the answer to a question, or as what a call in doubt gave."""
+    if isinstance(result, str) and not result.strip():
+        raise UsageError(f"The answer for call {call.id} is empty. Say what it is.")
+    data = storable("result", result)
+    verdict: Verdict = "result" if isinstance(result, str) or call.kind == "ask" else "value"
     if isinstance(result, str):
-        if not result.strip():
-            raise UsageError(f"The answer for call {call.id} is empty. Say what it is.")
-        readings = [result]
-        with suppress(ValueError, RecursionError):
-            readings.insert(0, json.loads(result))
-        verdict: Verdict = "result"
         text = result
     else:
-        try:
-            readings = [plain(result)]
-        except Unstorable as error:
-            raise UsageError(f"That result cannot be stored: {error}.") from None
-        verdict = "result" if call.kind == "ask" else "value"
-        text = json.dumps(readings[0] if call.kind == "ask" else exact(result))
+        text = json.dumps(data if call.kind == "ask" else exact(result))
     if found := MARKER.search(text):
         raise UsageError(f"The answer holds {found[0]}. Put the real value in its place.")
-    if call.returns:
-        _require_fit(call, readings)
+    if call.returns and (problem := misfit(call.returns, data)):
+        raise UsageError(f"That is not a result that {call.name} could give: {problem}")
     return verdict, text
 
 
-def _require_fit(call: CallRecord, readings: list[Any]) -> None:
+def storable(what: str, value: Any) -> Any:
+    try:
+        return plain(value)
+    except Unstorable as error:
+        raise UsageError(f"That {what} cannot be stored: {error}.") from None
+
+
+def misfit(schema: str, data: Any) -> str:
+    """Why plain data does not fit, if it does not. Text may also be JSON that does."""
     from jsonschema import Draft202012Validator as Validator
     from jsonschema.exceptions import best_match
     from referencing import Registry
 
+    readings = [data]
+    with suppress(ValueError, TypeError, RecursionError):
+        readings.insert(0, json.loads(data))
     validator = Validator(
-        json.loads(call.returns), format_checker=Validator.FORMAT_CHECKER, registry=Registry()
+        json.loads(schema), format_checker=Validator.FORMAT_CHECKER, registry=Registry()
     )
     errors = [best_match(validator.iter_errors(reading)) for reading in readings]
-    if all(errors):
-        raise UsageError(
-            f"That is not a result that {call.name} could give: "
-            f"{one_line(errors[0].message, 200)}. Give JSON that fits {one_line(call.returns, 600)}"
-        )
+    if not all(errors):
+        return ""
+    return f"{one_line(errors[0].message, 200)}. Give JSON that fits {one_line(schema, 600)}"

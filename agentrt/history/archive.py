@@ -5,9 +5,10 @@ import math
 import re
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from graphlib import TopologicalSorter
 from hashlib import sha256
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -18,24 +19,29 @@ from agentrt.core.catalog import BUILT_IN
 from agentrt.core.errors import UsageError
 from agentrt.core.secrets import MASK
 from agentrt.core.settings import Settings
+from agentrt.core.stored import checked_tags
 from agentrt.core.structured import adapter, problems
 from agentrt.core.text import valid
+from agentrt.core.values import plain
 from agentrt.history.redaction import shareable
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.base import Store
-from agentrt.store.ids import checked_id
+from agentrt.store.ids import LONGEST_ID, checked_id, new_id
 from agentrt.store.packing import digest
 from agentrt.store.records import (
+    UNSCHEDULED,
     AnswerRecord,
     Batch,
     CallRecord,
     EventRecord,
+    MessageRecord,
     RunRecord,
     StepRecord,
 )
+from agentrt.store.statements import Connection
 from agentrt.store.unpacking import REFERENCE, Measure, Row, Unpacker
 
-FORMAT, VERSION = "agentrt-run", 2
+FORMAT, VERSION = "agentrt-run", 3
 LARGEST_FILE = 500_000_000  # bytes
 LARGEST_EXPANSION = 128_000_000  # characters, beyond twenty times the file's own size
 
@@ -48,23 +54,31 @@ class _Contents:
     answers: list[AnswerRecord]
     events: list[EventRecord]
     values: list[Row]
+    messages: list[MessageRecord] = field(default_factory=list)
+    children: list["_Contents"] = field(default_factory=list)
 
 
-def export_run(run: Snapshot, path: Path) -> None:
+def _exported(run: Snapshot) -> dict[str, Any]:
     copy = shareable(run.refresh())
     rows = copy.rows
     needs = {
         name: [*REFERENCE.findall(row.json), *filter(None, [row.previous])]
         for name, row in sorted(rows.items())
     }
-    contents = {
-        "run": asdict(replace(copy.run, key=0, owner="")),
+    return {
+        "run": asdict(replace(copy.run, key=0, owner="", caller=0)),
         "steps": list(map(asdict, copy.steps)),
         "calls": list(map(asdict, copy.calls)),
         "answers": list(map(asdict, copy.answers)),
         "events": list(map(asdict, run.events)),
         "values": [list(rows[name]) for name in TopologicalSorter(needs).static_order()],
+        "messages": [asdict(replace(one, value=copy.hide(one.value))) for one in run.messages],
+        "children": list(map(_exported, run.children)),
     }
+
+
+def export_run(run: Snapshot, path: Path) -> None:
+    contents = _exported(run)
     parts = [f'"format": "{FORMAT}"', f'"version": {VERSION}', f'"sha256": "{_checksum(contents)}"']
     for name, section in contents.items():  # a row on each line, so that the file diffs well
         text = _json(section) if name == "run" else "[\n" + ",\n".join(map(_json, section)) + "\n]"
@@ -88,31 +102,55 @@ class Archive:
     def add_to(self, store: Store, run_id: str | None, *, same_family: bool = False) -> RunRecord:
         """It joins a new family, so that none of its markers can stand for a credential of this
         user's. Only a replay, which can send nothing anywhere, may ask for the `same_family`."""
-        contents, run = self._contents, self._contents.run
+        name = checked_id(run_id or self._contents.run.id)
+
+        def job(db: Connection) -> RunRecord:
+            if record := self._insert(store, db, self._contents, name, 0, same_family):
+                return record
+            raise UsageError(f"There is already a run {name}. Give the imported one another `id=`.")
+
+        return store.write(job).result()
+
+    def _insert(
+        self,
+        store: Store,
+        db: Connection,
+        contents: _Contents,
+        name: str,
+        caller: int,
+        same_family: bool,
+    ) -> RunRecord | None:
+        run = contents.run
         record = replace(
-            run,
-            id=checked_id(run_id or run.id),
-            generated=0 if run_id else run.generated,
+            replace(run, **UNSCHEDULED),
+            signals=len(contents.messages),
+            id=name,
+            generated=run.generated if name == run.id else 0,
             family=run.family if same_family else secrets.token_hex(8),
-            settings=json.dumps(self._settings()),
-            status="interrupted" if run.status == "running" else run.status,
-            owner="",
-            fence=0,
-            signals=0,
+            settings=json.dumps(self._settings(run)),
+            status="interrupted"
+            if run.status == "running" or run.is_ready(run.updated)
+            else run.status,
+            cleans_up=0,  # cancelling it must not start any code
+            caller=caller,
+            called_by=run.called_by if caller else "",
         )
         # Whoever answered for the open step, it was not this user.
         answers = [a for a in contents.answers if int(a.call.partition(".")[0]) <= run.step]
         for call in contents.calls:
             _distrust(call)
-        batch = Batch(contents.values, contents.steps, contents.calls, answers, contents.events)
-        if not store.create(record, batch).result():
-            raise UsageError(
-                f"There is already a run {record.id}. Give the imported one another `id=`."
-            )
+        rows = contents.values, contents.steps, contents.calls, answers, contents.events
+        if not store.insert(db, record, Batch(*rows, messages=contents.messages)):
+            return None
+        for child in contents.children:
+            child_id = f"{name}:{child.run.called_by.partition(' ')[0]}"
+            while len(child_id) > LONGEST_ID or not self._insert(
+                store, db, child, child_id, record.key, same_family
+            ):
+                child_id = new_id()
         return record
 
-    def _settings(self) -> dict[str, Any]:
-        run = self._contents.run
+    def _settings(self, run: RunRecord) -> dict[str, Any]:
         claimed = json.loads(run.settings)
         claimed = claimed.get("imported") or claimed
         is_built_in = claimed.get("agent") == run.agent and run.agent in BUILT_IN
@@ -150,8 +188,12 @@ def _read(path: Path, kinds: Sequence[type[Settings]]) -> _Contents:
             )
         _require(found.pop("sha256", None) == _checksum(found), "its checksum does not match")
         contents: _Contents = adapter(_Contents).validate_python(found)
-        _check_rows(contents, kinds, sealed=b"[redacted:" in data or "\ufffd{".encode() in data)
-        _check_values(contents, LARGEST_EXPANSION + 20 * len(data))
+        runs, sealed = [contents], b"[redacted:" in data or "\ufffd{".encode() in data
+        room = LARGEST_EXPANSION + 20 * len(data)
+        for one in runs:
+            runs += one.children
+            _check_rows(one, kinds, sealed)
+            room -= _check_values(one, room)
         return contents
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
@@ -167,7 +209,8 @@ def _matches_digest(call: CallRecord) -> bool:
 
 def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bool) -> None:
     run = contents.run
-    for row in (run, *contents.steps, *contents.calls, *contents.answers, *contents.events):
+    rows = (contents.steps, contents.calls, contents.answers, contents.events, contents.messages)
+    for row in chain([run], *rows):
         for name, value in asdict(row).items():  # type: ignore[call-overload]
             fine = (
                 valid(value) == value
@@ -183,15 +226,23 @@ def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bo
     _require(run.forked_at <= run.step, "it forks after its last step")
     for call in contents.calls:
         _require(sealed or _matches_digest(call), "a call does not match its digest")
-    for call_id in [call.id for call in contents.calls] + [
-        answer.call for answer in contents.answers
-    ]:
+    for call_id in (
+        [call.id for call in contents.calls]
+        + [answer.call for answer in contents.answers]
+        + [child.run.called_by.partition(" ")[0] for child in contents.children]
+    ):
         _require(re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})+", call_id), "a call has a bad id")
     _require(
         len({(a.call, a.digest, a.attempts) for a in contents.answers}) == len(contents.answers),
         "an answer is doubled",
     )
     adapter(dict[str, list[str]]).validate_json(run.edges)
+    checked_tags(json.loads(run.tags))
+    keys = [(one.topic, one.key) for one in contents.messages if one.key]
+    numbers = [one.number for one in contents.messages]
+    _require(all(len(set(some)) == len(some) for some in (keys, numbers)), "a message is doubled")
+    for message in contents.messages:
+        plain(json.loads(message.value))
     for text in (run.settings, *(e.text for e in contents.events if e.kind == "settings")):
         stored = adapter(dict[str, Any]).validate_json(text)
         for values in (stored, adapter(dict[str, Any]).validate_python(stored.get("imported", {}))):
@@ -206,7 +257,7 @@ def _check_types(settings: dict[str, Any], kinds: Sequence[type[Settings]]) -> N
             adapter(kind.type_of(name)).validate_python(settings[name])
 
 
-def _check_values(contents: _Contents, limit: int) -> None:
+def _check_values(contents: _Contents, limit: int) -> int:
     """A small file could unpack to terabytes, by referring to the same rows many times."""
     measure = Measure()
     for row in contents.values:
@@ -234,6 +285,7 @@ def _check_values(contents: _Contents, limit: int) -> None:
         "its result is malformed",
     )
     adapter(list[dict[str, str | int]]).validate_python(result.get("citations", []))
+    return sum(together)
 
 
 def _require(condition: object, problem: str) -> None:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 from agentrt.core.definition import Definition
@@ -13,7 +14,7 @@ from agentrt.history.snapshot import Snapshot
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.ids import checked_id, new_id
 from agentrt.store.packing import sealing_packer
-from agentrt.store.records import Batch, RunRecord, Spend
+from agentrt.store.records import UNSCHEDULED, Batch, RunRecord, Spend
 
 
 def fork(
@@ -60,9 +61,10 @@ def fork(
         seconds=0.0,
         error=None,
         result=None,
-        owner="",
-        fence=0,
-        signals=0,
+        **UNSCHEDULED,
+        cancelling=0.0,
+        caller=0,
+        called_by="",
     )
     history = Batch(
         values=packer.drain(),
@@ -70,6 +72,8 @@ def fork(
         calls=store.calls(parent.record, 0, at),
         events=[event for event in parent.events if event.step <= at],
     )
-    if not store.create(record, history, fork=True).result():
+    if not store.create(
+        record, history, first=partial(store.hold_family, run=parent.record)
+    ).result():
         raise UsageError(f"There is already a run {record.id}.")
     return record

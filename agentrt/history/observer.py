@@ -20,3 +20,7 @@ class Observer:
 
     def ended(self, run: RunRecord) -> None:
         """This process no longer drives the run."""
+
+    def of_child(self, call: CallRecord) -> "Observer | None":
+        """Who is to watch the child run that this call starts."""
+        return None

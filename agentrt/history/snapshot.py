@@ -1,10 +1,11 @@
 """A stored run, as it was when last read. This needs none of its code, and nothing heavy."""
 
 import json
+import time
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from agentrt import private
 from agentrt.core.errors import StoreError, UsageError, action
@@ -16,19 +17,36 @@ from agentrt.store.records import (
     AnswerRecord,
     CallRecord,
     EventRecord,
+    MessageRecord,
     RunRecord,
     Status,
     StepRecord,
 )
 
+FOR_A_PERSON = ("approval", "question", "in_doubt", "budget")
+
 
 @dataclass(frozen=True)
 class Waiting:
-    call: str
-    reason: str  # approval, in_doubt, budget or question
+    call: str  # for a call of a child run, PARENTS_CALL/CHILDS_CALL
+    reason: str  # approval, question, in_doubt, budget, message or timer
     tool: str
     arguments: dict[str, Any]
-    detail: str  # the diff or command to approve, the question, or why it waits
+    detail: str  # the diff or command to approve, the question, the topic, or why it waits
+    until: float | None = None  # its deadline, in seconds since the epoch
+
+    @property
+    def needs_person(self) -> bool:
+        return self.reason in FOR_A_PERSON
+
+
+class Blocked(NamedTuple):
+    """The record behind a `Waiting`, and the run that it belongs to."""
+
+    run: "Snapshot"
+    call: CallRecord
+    reason: str
+    path: str
 
 
 class Snapshot:
@@ -46,11 +64,18 @@ class Snapshot:
                 record, self.alive = current, self.store.alive(current)
         self.record, self.id = record, record.id
         self.phase, self.error = record.phase, record.error
-        self.status: Status = record.status
-        if record.status in ("running", "interrupted") and not self.alive:
-            # Temporal hands a run without an owner to the next free worker.
-            self.status = "running" if self.settings.temporal else "interrupted"
+        self.status = self._status()
         self.values = self.store.unpacker(record)
+
+    def _status(self) -> Status | Literal["ready"]:
+        record = self.record
+        status: Status | Literal["ready"] = record.status
+        if record.is_ready(time.time()):
+            status = "ready"
+        elif status == "running" and not self.alive:
+            status = "ready" if record.queue else "interrupted"
+        # Its clean-up shows only if that has to wait, or fails.
+        return "cancelled" if record.cancelling and status not in ("waiting", "failed") else status
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}{f': {self.error}' if self.error else ''}>"
@@ -70,6 +95,21 @@ class Snapshot:
     @cached_property
     def settings(self) -> Settings:
         return Settings.load(json.loads(self.record.settings))
+
+    @property
+    def tags(self) -> dict[str, str]:
+        return dict(json.loads(self.record.tags))
+
+    @cached_property
+    def children(self) -> list["Snapshot"]:
+        return [self._relative(child) for child in self.store.children(self.record)]
+
+    def _relative(self, record: RunRecord) -> "Snapshot":
+        return Snapshot(self.store, record)
+
+    @cached_property
+    def messages(self) -> list[MessageRecord]:
+        return self.store.messages(self.record)
 
     @cached_property
     def result(self) -> dict[str, Any]:
@@ -146,30 +186,52 @@ class Snapshot:
         return [] if over else self.store.calls(self.record, self.record.step + 1)
 
     @cached_property
-    def unanswered(self) -> list[tuple[CallRecord, str]]:
-        found = []
-        for call in self.open_calls:
-            lost = call.status == "started" and not call.idempotent and not self.alive
-            reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
-            if reason == "budget" or (
-                reason and (call.id, call.digest, turn_of(call, reason)) not in self.answers
-            ):
-                found.append((call, reason))
+    def open_children(self) -> list[tuple[CallRecord, "Snapshot"]]:
+        calls = {c.key: c for c in self.open_calls if c.kind == "run" and not c.finished}
+        children = self.children if calls else ()
+        return [(calls[key], c) for c in children if (key := c.record.called_by) in calls]
+
+    @cached_property
+    def blocked(self) -> list[Blocked]:
+        """The calls that cannot go on, its children's included."""
+        found = [
+            Blocked(self, call, reason, call.id)
+            for call in self.open_calls
+            if (reason := self._blocked_by(call))
+        ]
+        for call, child in self.open_children:
+            found += [one._replace(path=f"{call.id}/{one.path}") for one in child.blocked]
         return found
+
+    def _blocked_by(self, call: CallRecord) -> str:
+        lost = call.status == "started" and call.has_effects and not self.alive
+        reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
+        if reason in ("", "budget"):
+            return reason
+        if reason == "child" or 0 < call.due <= time.time():
+            return ""
+        if reason == "message":
+            return "" if call.note in self._unread_topics else reason
+        return "" if (call.id, call.digest, turn_of(call, reason)) in self.answers else reason
+
+    @cached_property
+    def _unread_topics(self) -> set[str]:
+        return {message.topic for message in self.store.messages(self.record, unread_after=0)}
 
     @cached_property
     def waiting(self) -> list[Waiting]:
         return [
             Waiting(
-                call.id,
+                path,
                 reason,
                 call.name,
-                {} if call.kind == "model" else self.values.unpack(call.request),
+                {} if call.kind == "model" else run.values.unpack(call.request),
                 masked(call.note)
                 if call.status == "waiting"
                 else "The run stopped while this call was in flight.",
+                call.due or None,
             )
-            for call, reason in self.unanswered
+            for run, call, reason, path in self.blocked
         ]
 
     @property
@@ -201,6 +263,8 @@ class Snapshot:
             "created": self.record.created,
             "error": self.error,
             "usage": self.usage,
+            "tags": self.tags,
+            "waiting": [asdict(waiting) for waiting in self.waiting],
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -209,7 +273,7 @@ class Snapshot:
             "output": self.result.get("output"),
             "cut_short": self.cut_short,
             "steps": [{"step": step.step, "phase": step.phase} for step in self.steps],
-            "waiting": [asdict(waiting) for waiting in self.waiting],
+            "children": [child.summary() for child in self.children],
             "citations": self.citations,
             "removed": self.result.get("removed", []),
         }

@@ -56,6 +56,9 @@ class Tracing(Observer):
         )
         self._counted: dict[tuple[str, str], list[int]] = {}  # tokens of a call's withdrawn replies
 
+    def of_child(self, call: CallRecord) -> Observer:
+        return Tracing(self._store)
+
     async def performing(self, call: CallRecord) -> None:
         self._counted.setdefault((call.id, call.digest), [getattr(call, name) for name in _TOKENS])
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from agentrt.core import secrets
 from agentrt.core.errors import Adjusted, Outage
@@ -30,6 +31,7 @@ class Adapter:
         self._client: Any = client.with_options(max_retries=0)
         self._async = inspect.iscoroutinefunction(self._client.close)
         self._url, self._stated = str(self._client.base_url), price and prices.stated(price)
+        self.provider = urlsplit(self._url).netloc.rpartition("@")[2]  # who limits its rate
         self.hosted = not endpoints.is_local(self._url)
         timeout = self._client.timeout
         self._patience: float | None = getattr(timeout, "read", timeout)

@@ -10,7 +10,7 @@ from typing import Any
 import httpx2
 
 from agentrt.core.budget import SHORTEST_REPLY
-from agentrt.core.errors import Outage, Rejected, TooManyTokens, describe
+from agentrt.core.errors import Outage, RateLimited, Rejected, TooManyTokens, describe
 from agentrt.core.messages import Message, Reply
 from agentrt.core.text import one_line
 
@@ -103,7 +103,7 @@ def overflow_or_raise(
             advice = f" To go without it, resume with `extra_body='{unwanted}'`."
         elif re.search(r"(?i)effort|support thinking", said):
             advice = " To go without it, resume with `effort=''`."
-    raise Outage(
+    raise (RateLimited if status == 429 else Outage)(
         f"{name} answered {status}: {detail}{advice}"
         + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),
         transient=passing and not _NEEDS_MONEY.search(said),

@@ -11,8 +11,9 @@ from agentrt.core.errors import Outage, ToolError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
-from agentrt.runtime.attempts import NotRun, Wait
 from agentrt.runtime.journal import Journal
+from agentrt.runtime.stops import NotRun, Wait
+from agentrt.runtime.waits import deadline
 from agentrt.store.records import AnswerRecord, CallRecord
 
 LONGEST_PREVIEW = 1_000_000
@@ -27,6 +28,7 @@ class Approvals:
         self._journal, self._run_preview = journal, run_preview
 
     async def request(self, record: CallRecord, call: ToolCall, repeats: str) -> Wait:
+        record.due = record.due or deadline(call.tool.approval_timeout)
         if record.reason == "approval" and record.note:
             return Wait("approval")  # what a person is reading must not change
         try:

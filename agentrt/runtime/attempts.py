@@ -13,7 +13,9 @@ from tenacity import AsyncRetrying, RetryCallState
 
 from agentrt import retries
 from agentrt.core.errors import describe
+from agentrt.core.stepper import Stepper
 from agentrt.core.text import clip
+from agentrt.runtime.ceilings import Ceilings
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
@@ -22,22 +24,11 @@ from agentrt.threads import stop_signals
 T = TypeVar("T")
 
 
-class Wait(Exception):
-    """The call can go no further until a person acts. `note` is sealed text to show them; without
-    one, the call keeps the note that it has."""
-
-    def __init__(self, reason: str, note: str | None = None) -> None:
-        self.reason, self.note = reason, note
-
-
-class NotRun(Exception):
-    """The call fails before any attempt, for this reason."""
-
-
 class Attempts:
-    def __init__(self, journal: Journal, in_flight: InFlight, time_limit: float) -> None:
-        self.journal, self.in_flight, self._time_limit = journal, in_flight, time_limit
+    def __init__(self, journal: Journal, in_flight: InFlight, ceilings: Ceilings) -> None:
+        self.journal, self.in_flight, self.ceilings = journal, in_flight, ceilings
         self._stopped, self._stop_signals = False, stop_signals.get()
+        self.step: Stepper | None = None  # the open one
 
     def stop(self) -> None:
         """Let no more attempts begin."""
@@ -47,23 +38,23 @@ class Attempts:
     def stopping(self) -> bool:
         return self._stopped or bool(self._stop_signals)
 
-    @property
-    def time_left(self) -> float:
-        return self._time_limit - self.journal.seconds if self._time_limit else float("inf")
+    def is_unwanted(self, record: CallRecord) -> bool:
+        """Whether its run is cancelled, or its branch has lost a race."""
+        return bool(self.step and self.step.is_unwanted(record.id, self.journal.run.cancelling > 0))
 
-    def check_time(self) -> None:
-        if self.time_left <= 0:
-            reached = f"The time limit of {self._time_limit:g} s is reached."
-            raise Wait("budget", f"{reached} Raise it with `time_limit=`.")
-
-    async def begin(self, record: CallRecord) -> None:
+    async def begin(self, record: CallRecord, *, even_unwanted: bool = False) -> None:
         journal = self.journal
-        self.check_time()
+        if self.is_unwanted(record) and not even_unwanted:
+            if record.status != "new":
+                journal.transition(record, "release")
+            raise asyncio.CancelledError
+        self.ceilings.check_time()
         started = record.started or time.time()
-        journal.transition(record, "start", attempts=record.attempts + 1, started=started)
+        journal.transition(record, "start", attempts=record.attempts + 1, started=started, due=0.0)
         try:
             await journal.save()
-            if self.stopping or journal.cancelled:
+            unwanted = self.is_unwanted(record) and not even_unwanted
+            if self.stopping or journal.cancelled or unwanted:
                 raise asyncio.CancelledError
             for observer in journal.observers:
                 await observer.performing(record)
@@ -82,10 +73,16 @@ class Attempts:
         def announce(state: RetryCallState) -> None:
             self.note_retry(record, retries.last_error(state), state.upcoming_sleep)
 
+        try:  # most calls work at once, and setting up tenacity costs a tenth of a step
+            return await work()
+        except Exception as error:
+            failures = [error]
         async for attempt in AsyncRetrying(
             **retries.policy(worth_it, attempts), before_sleep=announce
         ):
             with attempt:
+                if failures:
+                    raise failures.pop()
                 return await work()
         raise AssertionError("tenacity raises the last error")
 

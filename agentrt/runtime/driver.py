@@ -2,7 +2,6 @@
 
 Invariants:
 - Nothing new starts until the open step has been replayed as far as the journal goes.
-- No new side effect starts while a recorded one has not been asked for again.
 - An outcome, the checkpoint after it and the next intents share one commit when they can.
 - However it ends, it holds the run until its side effects have ended or are recorded as in doubt.
 """
@@ -12,113 +11,153 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from agentrt.core.calls import Outcome, Winner
 from agentrt.core.context import Context
 from agentrt.core.definition import Definition
-from agentrt.core.errors import AgentrtError, ChangedCode, StoreError, action, describe
+from agentrt.core.errors import AgentrtError, Cancelled, StoreError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
-from agentrt.core.text import clip, one_line
+from agentrt.core.text import clip
 from agentrt.core.values import Unstorable
-from agentrt.history.observer import Observer
-from agentrt.models.clients import Clients
 from agentrt.models.selection import Models
+from agentrt.runtime import claims, logs, watch
 from agentrt.runtime.attempts import Attempts
-from agentrt.runtime.failures import explain, withdraw
+from agentrt.runtime.ceilings import Ceilings
+from agentrt.runtime.children import Children
+from agentrt.runtime.claims import Claim
+from agentrt.runtime.failures import explain, traceback_of, withdraw
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import LONGEST_ERROR, Journal
 from agentrt.runtime.model_calls import ModelCalls
+from agentrt.runtime.new_run import NewRun
+from agentrt.runtime.notifier import RETRY_SECONDS, Notifier
 from agentrt.runtime.orphans import Orphans
-from agentrt.runtime.scheduler import Scheduler, Stop
+from agentrt.runtime.scheduler import Performers, Scheduler
+from agentrt.runtime.stops import Stop
 from agentrt.runtime.tool_calls import ToolCalls
-from agentrt.store.base import Store
+from agentrt.runtime.unasked import Unasked
+from agentrt.runtime.waits import Waits
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.matching import Pending, Step
 from agentrt.store.records import CallRecord, RunRecord, StepRecord
 from agentrt.threads import in_thread
 
 EXITING = "the process is exiting"  # as a cancellation's message, see `Scheduler.interrupt`
-
-
-@dataclass(frozen=True)
-class Policy:
-    observers: Sequence[Observer] = ()
-    last_owner_dead: bool = True  # so none of its side effects can still be going on
-    longest_sleep: float = math.inf  # seconds; a longer sleep lets go of the run until it is due
+LONGEST_SLEEP = 1  # seconds; a worker, or a parent, lets go of a run that sleeps for longer
 
 
 class Driver:
-    def __init__(
-        self,
-        machine: Definition[Any],
-        store: Store,
-        run: RunRecord,
-        settings: Settings,
-        clients: Clients,
-        policy: Policy,
-    ) -> None:
-        self._machine, self._settings = machine, settings
-        self.run, self._in_flight = run, InFlight()
-        self.journal = journal = Journal(store, run, policy.observers, self._in_flight)
-        self._cleanup, self._orphans = AsyncExitStack(), Orphans()
+    def __init__(self, claim: Claim, caller: "tuple[Driver, CallRecord] | None" = None) -> None:
+        """`caller` is the parent's driver and its call, if this is a child run."""
+        store, settings, policy = claim.store, claim.settings, claim.policy
+        self._claim, self._machine, self.run = claim, claim.machine, claim.run
+        self._in_flight, self._cleanup, self._orphans = InFlight(), AsyncExitStack(), Orphans()
+        above = caller and (caller[0].journal, caller[1])
+        self.journal: Journal = Journal(store, self.run, policy.observers, self._in_flight, above)
+        journal = self.journal
+        ceilings: Ceilings = caller[0]._attempts.ceilings if caller else Ceilings(journal, settings)
+        self._attempts: Attempts = Attempts(journal, self._in_flight, ceilings)
+        attempts = self._attempts
         self._invoker = Invoker(journal, settings, self._cleanup, self._in_flight)
-        attempts = Attempts(journal, self._in_flight, settings.time_limit)
-        self.scheduler = Scheduler(
-            attempts,
-            ModelCalls(attempts, Models(clients, machine, settings), settings),
-            ToolCalls(attempts, self._invoker, self._orphans, policy.last_owner_dead),
-            settings.max_parallel,
-            policy.longest_sleep,
+        self._notifier = Notifier(journal, policy.on_waiting, ceilings.settings)
+        self._waits = Waits(attempts, self._notifier.parked)
+        self._children = Children(
+            attempts, claim.machine, settings, self._own_child, lazy=bool(policy.queue)
         )
+        last_owner_dead = not (claim.before and store.may_still_act(claim.before))
+        performers = Performers(
+            ModelCalls(attempts, Models(claims.clients, claim.machine, settings), settings),
+            ToolCalls(attempts, self._invoker, self._orphans, last_owner_dead),
+            self._children,
+            self._waits,
+        )
+        longest_sleep = LONGEST_SLEEP if policy.queue or caller else math.inf
+        self._scheduler = Scheduler(attempts, performers, settings.max_parallel, longest_sleep)
+        self.interrupt = self._scheduler.interrupt
+        self.asleep = False  # whether it was left with a sleep to finish
 
-    async def drive(self, first_state: dict[str, Any] | None = None) -> None:
+    async def drive(self) -> None:
         """Raises only if the run's end could not be recorded. The run is resumable either way.
 
-        Cancelling this interrupts the run, and waits until that is saved. `first_state` is given
-        for a new run, which has nothing to read back.
+        Cancelling this interrupts the run, and waits until that is saved.
         """
-        task = asyncio.ensure_future(self._drive(first_state))
+        task = asyncio.ensure_future(self._drive())
         with self._in_flight:
             try:
                 await asyncio.shield(task)
             except asyncio.CancelledError as cancellation:
-                self.scheduler.interrupt(exiting=cancellation.args == (EXITING,))
+                self.interrupt(exiting=cancellation.args == (EXITING,))
                 await task
                 raise
 
-    async def _drive(self, first_state: dict[str, Any] | None) -> None:
-        recorded, escaping = False, None
+    async def _drive(self) -> None:
+        run, journal, recorded, escaping = self.run, self.journal, False, None
         try:
-            self.journal.tell("begun")
-            try:
-                stop = await self._until_stopped(first_state)
-            except (asyncio.CancelledError, KeyboardInterrupt, SystemExit) as error:
-                stop, escaping = self._cut_off(error)
-            await self.scheduler.wind_down()
+            with watch.watching(journal.store, run.key, journal.hear):
+                self._begin()
+                try:
+                    stop = await self._until_stopped()
+                except (asyncio.CancelledError, KeyboardInterrupt, SystemExit) as error:
+                    stop, escaping = self._cut_off(error)
+                await self._scheduler.wind_down()
+                await self._notifier.finish()
             await self._record_end(stop)
             recorded = True
             if escaping:
                 raise escaping
         finally:
-            self.scheduler.abandon()
+            self._scheduler.abandon()
             self._unlock(recorded)
-            self.journal.tell("ended")
+            journal.tell("ended")
+            logs.stopped(run, None if recorded else journal.failure)
+            pulse = watch.Pulse(run.status, run.fence, run.signals, run.cancelling, run.updated)
+            if recorded:
+                watch.announce(journal.store, run.key, pulse)
             try:
                 await self._cleanup.aclose()
             except Exception as error:
                 problem = scrub(describe(error))
                 logging.getLogger("agentrt").warning("Cleaning up failed: %s", problem)
 
+    def _begin(self) -> None:
+        before = self._claim.before
+        if before and before.status == "running":
+            self.journal.note("crashed", f"{before.owner} ended without saving")
+        if before and before.owner:
+            self.journal.note("resumed", f"by {self.run.owner}")
+        logs.started(self.run, before)
+        self.journal.tell("begun")
+
+    async def _own_child(
+        self,
+        machine: Definition[Any],
+        settings: Settings,
+        call: CallRecord,
+        child: RunRecord | NewRun,
+    ) -> "Driver | None":
+        store, policy = self._claim.store, self._claim.policy
+        observers = filter(None, (observer.of_child(call) for observer in policy.observers))
+        policy = replace(policy, observers=list(observers))
+        settings = await claims.prepare(machine, settings)
+        fenced = partial(store.require_fence, run=self.run)
+        claim = await (
+            claims.create(store, child, settings, policy, fenced)
+            if isinstance(child, NewRun)
+            else claims.take_over(store, child, machine, settings, policy, steal=True, first=fenced)
+        )
+        return Driver(claim, (self, call)) if claim else None
+
     def _cut_off(self, error: BaseException) -> tuple[Stop, BaseException | None]:
         """How the run stops, and what to raise once that is saved."""
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-            self.scheduler.interrupt()
+            self.interrupt()
             return Stop("interrupted"), error
         # asyncio.timeout cancels the task and then uncancels it, so it is no longer `cancelling`.
         if isinstance(error, asyncio.CancelledError):
@@ -126,19 +165,18 @@ class Driver:
             return Stop("failed", f"A phase was cut off by asyncio.timeout. {advice}"), None
         return Stop("failed", explain(error)), None
 
-    async def _until_stopped(self, first_state: dict[str, Any] | None) -> Stop:
+    async def _until_stopped(self) -> Stop:
         run, journal, machine = self.run, self.journal, self._machine
         try:
+            first_state = self._claim.first_state
             stored, recorded = (first_state, []) if first_state else await in_thread(self._load)
             checkpoints = Checkpoints(machine.state, journal.codec.packer)
             state = checkpoints.load(stored, machine.migrate)
-            ctx = Context(journal.codec.reveal(run.goal), self._settings)
+            ctx = Context(journal.codec.reveal(run.goal), self._claim.settings)
             while run.phase != "done":
                 if run.step >= machine.max_steps:
-                    raise AgentrtError(
-                        f"The run reached max_steps={machine.max_steps}. Raise that "
-                        "in its code to go on."
-                    )
+                    problem = f"The run reached max_steps={machine.max_steps}."
+                    raise self._failure(f"{problem} Raise that in its code to go on.")
                 started, phase = time.time(), machine.enter(run.phase, state, ctx)
                 step, recorded = Step(run.step + 1, phase, ctx, recorded, journal.codec), []
                 following, state = machine.leave(run.phase, await self._run_step(step))
@@ -146,6 +184,8 @@ class Driver:
                     await journal.save()
                 packed, state = checkpoints.save(state)
                 self._close_step(step, following, started, packed)
+            if run.cancelling:
+                return Stop("cancelled")
             run.result = self._packed_result(state)
             return Stop("done")
         except Stop as stop:
@@ -155,15 +195,18 @@ class Driver:
 
     def _load(self) -> tuple[dict[str, Any], list[CallRecord]]:
         self._orphans.load(self.journal.store, self.run)
-        return self.journal.load()
+        state, calls = self.journal.load()
+        self._children.correct_charges(calls)
+        return state, calls
 
     async def _run_step(self, step: Step) -> Any:
         """What the phase returns."""
+        self._attempts.step, unasked = step, Unasked(step, self.journal)
         held: list[Pending] = []
         noted = 0
         try:
             while True:
-                self.scheduler.check_stop()
+                self._scheduler.check_stop()
                 held += self._replay(step)
                 for note in step.notes[noted:]:
                     if note.kind == "orphaned":
@@ -172,50 +215,79 @@ class Driver:
                 if step.done:
                     await asyncio.sleep(0)  # lets an asyncio task that the phase made be noticed
                     step.advance()
-                    return self._result(step)
-                held = self._launch(step, held)
-                if not (outcomes := await self.scheduler.outcomes()):
-                    if not self.scheduler.has_waiting:
-                        self._refuse_dropped_effects(step)
-                    self._release_unasked(step)
-                    raise Stop("waiting")
+                    return self._result(step, unasked)
+                ready, held = unasked.admit(held)
+                self._scheduler.launch(ready)
+                if not (outcomes := await self._scheduler.outcomes()):
+                    if not self._waits.parked:
+                        unasked.refuse_effects()
+                    unasked.release()
+                    raise Stop("cancelled" if self._only_doubts_remain(step) else "waiting")
                 for outcome in outcomes:
                     step.deliver(outcome.call, outcome)
         finally:
             step.close()
 
     def _replay(self, step: Step) -> list[Pending]:
-        pending = step.replay()
-        for record, call in pending:
-            if record.id in step.changed and call.idempotent:
-                why = f"The code now asks for something else here, so {call.name} is called afresh."
-                self.journal.note("notice", why, record.id)
+        """As far as the journal goes. A race is decided at once, so that no loser gets to start."""
+        pending = []
+        while asked := step.replay():
+            for record, call in asked:
+                if isinstance(call, Winner):
+                    step.deliver(record.id, self.journal.succeed(record, call, call.branch))
+                    continue
+                pending.append((record, call))
+                if record.id in step.changed and call.idempotent:
+                    why = "The code now asks for something else here"
+                    self.journal.note(
+                        "notice", f"{why}, so {call.name} is called afresh.", record.id
+                    )
+            if not step.can_move:
+                break
+        if step.losers:
+            self._scheduler.cancel(step.losers)
+            step.losers.clear()
+        if step.progress:
+            for observer in self.journal.observers:
+                observer.progress(self.run.phase, *step.progress)
+            step.progress = None
         return pending
 
-    def _launch(self, step: Step, calls: list[Pending]) -> list[Pending]:
-        """Start what may start, and give back the rest."""
-        if not (effects := self._unasked_effects(step)):
-            self.scheduler.launch(calls)
-            return []
-        # If another call has taken an effect's id, there is no use in waiting for it to be asked.
-        if any(record.id in step.changed for record in effects):
-            self._refuse_dropped_effects(step)
-        self.scheduler.launch([(record, call) for record, call in calls if call.idempotent])
-        return [(record, call) for record, call in calls if not call.idempotent]
+    def _only_doubts_remain(self, step: Step) -> bool:
+        """A cancelled run waits to learn if a side effect happened only if it has more to do."""
+        parked = [record for record, _ in self._waits.parked.values()]
+        doubts = [r for r in parked if r.may_have_acted and self._attempts.is_unwanted(r)]
+        if not (doubts and self.run.cancelling) or self.run.caller:
+            return False
+        for record in doubts:
+            step.deliver(record.id, Outcome(call=record.id, reason="cancelled"))
+        step.replay()
+        return step.done
 
-    def _result(self, step: Step) -> Any:
+    def _result(self, step: Step, unasked: Unasked) -> Any:
         try:
             returned = step.result()
+        except Cancelled:
+            raise Stop("cancelled") from None
         except Exception as error:
+            if not isinstance(error, AgentrtError):
+                self.journal.note("traceback", traceback_of(error))
             advice = withdraw(self.journal, step.asked, step.failed_calls(error))
-            raise Stop("failed", explain(error) + advice) from None
-        self._refuse_dropped_effects(step)
+            raise self._failure(explain(error) + advice, in_clean_up=step.cancelled) from None
+        if step.cancelled:  # it has caught that, but its run still ends here
+            raise Stop("cancelled")
+        unasked.refuse_effects()
+        unasked.release()
         return returned
+
+    def _failure(self, error: str, *, in_clean_up: bool = False) -> Stop:
+        """A run that fails before it can hear of its cancellation has nothing to clean up."""
+        cancelled = self.run.cancelling and not in_clean_up
+        return Stop("cancelled" if cancelled else "failed", error, raised=not cancelled)
 
     def _close_step(self, step: Step, following: str, started: float, state: str) -> None:
         for note in step.notes:
             self.journal.note(note.kind, note.text, note.call)
-        self._release_unasked(step)
         self._orphans.end_step()
         self.journal.checkpoint(
             StepRecord(
@@ -234,47 +306,25 @@ class Driver:
         except Unstorable as error:
             raise AgentrtError(f"The run's output cannot be stored: {error}.") from None
 
-    # Recorded calls that the code has not asked for again, perhaps because it has changed
-
-    def _unasked_effects(self, step: Step) -> list[CallRecord]:
-        return list(filter(self._may_have_effect, step.unasked.values()))
-
-    def _may_have_effect(self, record: CallRecord) -> bool:
-        """Already, or as soon as a person approves it."""
-        answer = self.journal.inbox.answer(record)
-        untried = record.status in ("new", "denied") or record.reason == "budget"
-        return not (record.idempotent or untried or (answer and answer.verdict == "deny"))
-
-    def _refuse_dropped_effects(self, step: Step) -> None:
-        for record in self._unasked_effects(step):
-            deny = action(self.run.id, "deny", record.id)
-            raise ChangedCode(
-                f"The code no longer asks for call {record.id}, "
-                f"{record.name}({one_line(record.request)}), "
-                f"which has side effects and is recorded as {record.status}. "
-                + ("Restore the code" + (f", or: {deny}" if record.reason == "approval" else "."))
-            )
-
-    def _release_unasked(self, step: Step) -> None:
-        """Stop showing as waiting the calls that the code no longer makes."""
-        for record in step.unasked.values():
-            if record.status == "waiting" and not self._may_have_effect(record):
-                self.journal.transition(record, "release")
-
-    # Ending
-
     async def _record_end(self, stop: Stop) -> None:
         run, journal = self.run, self.journal
         run.status, run.error = stop.status, stop.error and clip(scrub(stop.error), LONGEST_ERROR)
         if stop.status != "done":
             journal.note("stopped", f"{stop.status}: {run.error}" if run.error else stop.status)
+        if stop.raised and run.caller:
+            journal.note("raised")
+        run.wake_at, self.asleep = 0.0, bool(self._waits.sleeps_until)
+        if stop.status == "interrupted" and self._claim.policy.queue:
+            run.status, run.wake_at = "waiting", time.time()  # another worker's turn
+        elif stop.status == "waiting":
+            retry = time.time() + RETRY_SECONDS if self._notifier.failed else 0.0
+            run.wake_at = min(filter(None, (self._waits.wake_at, retry)), default=0.0)
+            run.crashes = 0
         try:
-            await journal.save()
+            await journal.save_last()
         except StoreError as error:
             advice = f"Nothing saved is lost. Continue with: {action(run.id, 'resume')}"
             raise StoreError(f"{error} {advice}") from error
-        if journal.cancelled:
-            run.status = "cancelled"
 
     def _unlock(self, recorded: bool) -> None:
         def unlock_later() -> None:
@@ -283,7 +333,7 @@ class Driver:
 
         # A free lock tells the next owner that our side effects have ended, unless the journal
         # says that they are in doubt. If it does not, the lock stays until they have.
-        if self._invoker.has_running_effects and (not recorded or self.scheduler.exiting):
+        if self._invoker.has_running_effects and (not recorded or self._scheduler.exiting):
             threading.Thread(target=unlock_later, daemon=True).start()
         else:
             self.journal.store.unlock(self.run)

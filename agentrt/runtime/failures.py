@@ -5,10 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentrt.core.errors import AgentrtError, action, describe
-from agentrt.core.stepper import Places
+from agentrt.core.places import Places
+from agentrt.core.secrets import scrub
+from agentrt.core.text import clip
 from agentrt.runtime.approvals import STALE
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
+
+_OURS = f"{Path(__file__).parents[1]}/"
+LONGEST_TRACEBACK = 8000  # characters
+
+
+def traceback_of(error: BaseException) -> str:
+    """From the first frame that is not ours."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_filename.startswith(_OURS):
+        frames = frames.tb_next
+    text = "".join(traceback.format_exception(type(error), error, frames))
+    return clip(scrub(text), LONGEST_TRACEBACK)
 
 
 def explain(error: BaseException) -> str:
@@ -16,9 +30,8 @@ def explain(error: BaseException) -> str:
     if isinstance(error, AgentrtError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    ours = str(Path(__file__).parents[1])
     theirs = [
-        f for f in frames if not f.filename.startswith(ours) and "site-packages" not in f.filename
+        f for f in frames if not f.filename.startswith(_OURS) and "site-packages" not in f.filename
     ]
     frame = (theirs or frames)[-1]
     return f"{describe(error)} (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
@@ -31,7 +44,11 @@ def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str
     error of its own later, so a failure that no call followed counts too, if it had no effect.
     """
     failed = {call: asked[call] for call in blamed if call in asked}
-    effects = Places(record.id for record in asked.values() if not record.idempotent)
+    effects = Places(
+        record.id
+        for record in asked.values()
+        if not record.idempotent and record.status != "cancelled"
+    )
     for effect in filter(None, map(effects.after, failed)):
         # It may have undone earlier work, as a `finally` does, so going on would be wrong.
         fork = action(journal.run.id, "fork", at=journal.run.step)
@@ -51,7 +68,8 @@ def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str
 
 
 def _had_no_effect(record: CallRecord) -> bool:
-    return bool(record.idempotent) or record.reason == "not_run" or not record.attempts
+    """A child run keeps its own journal, so asking for it again repeats nothing."""
+    return not record.has_effects or record.reason == "not_run" or not record.attempts
 
 
 def _withdraw(journal: Journal, record: CallRecord) -> None:
@@ -60,7 +78,7 @@ def _withdraw(journal: Journal, record: CallRecord) -> None:
         journal.note("notice", f"Unhandled, so a resume tries it again: {why}", record.id)
         if why.endswith(STALE) and (approval := journal.inbox.answer(record)):
             journal.void(approval, "It needs approval again.")
-        journal.transition(record, "withdraw", result=None, error=None)
+        journal.transition(record, "withdraw", result=None, error=None, due=0.0)
     # With an answer, it failed because a person gave up on it.
     elif record.status == "failed" and not journal.inbox.answer(record, record.attempts):
         note = f"It raised an error, perhaps after acting: {record.error}"

@@ -1,7 +1,15 @@
-"""What reaches a run from outside while it is owned: people's answers."""
+"""What has reached a run from outside: answers, messages, and word that a child can move."""
+
+import time
+from collections import defaultdict, deque
 
 from agentrt.store.base import Store
-from agentrt.store.records import AnswerRecord, CallRecord, RunRecord
+from agentrt.store.records import AnswerRecord, CallRecord, MessageRecord, RunRecord
+
+_AWAKE = (
+    "SELECT called_by, wake_at FROM run WHERE caller > 0 AND caller = ? "
+    "AND (status = 'cancelled' OR (status = 'waiting' AND wake_at > 0 AND wake_at <= ?))"
+)
 
 
 class Inbox:
@@ -9,15 +17,23 @@ class Inbox:
         self._store, self._run = store, run
         self._answers: dict[tuple[str, str, int], AnswerRecord] = {}
         self._discarded: list[AnswerRecord] = []
-        self.version = 0  # the run's count of answers when they were last read
+        self._last_message = 0
+        self.unread: dict[str, deque[MessageRecord]] = defaultdict(deque)  # by topic
+        self.awake: dict[str, float] = {}  # since when, by the `key` of each child's call
+        self.version = 0  # the run's `signals` when it was last read
 
     def refresh(self) -> bool:
-        """Fetch the answers if the run's row says that there are new ones, and say if it did."""
-        if self.version == self._run.signals:
+        """Read it again if the run's row says that there is something new, and say if it did."""
+        store, run = self._store, self._run
+        if self.version == run.signals:
             return False
-        self.version = self._run.signals
-        answers = (a for a in self._store.answers(self._run) if a not in self._discarded)
+        self.version = run.signals
+        answers = (a for a in store.answers(run, run.step + 1) if a not in self._discarded)
         self._answers = {(a.call, a.digest, a.attempts): a for a in answers}
+        for message in store.messages(run, unread_after=self._last_message):
+            self.unread[message.topic].append(message)
+            self._last_message = message.number
+        self.awake = dict(store.query(_AWAKE, [run.key, time.time()]))
         return True
 
     def answer(self, record: CallRecord, attempts: int = 0) -> AnswerRecord | None:

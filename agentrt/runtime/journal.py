@@ -10,7 +10,7 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextvars import copy_context
 from functools import partial
@@ -18,13 +18,14 @@ from typing import Any
 
 from agentrt.core import lifecycle
 from agentrt.core.calls import Call, Outcome
-from agentrt.core.errors import StoreError, describe
+from agentrt.core.errors import describe
 from agentrt.core.secrets import each_text, mask, scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
 from agentrt.history.observer import Observer
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.inbox import Inbox
+from agentrt.runtime.watch import Pulse
 from agentrt.store.base import Store
 from agentrt.store.matching import Codec
 from agentrt.store.records import (
@@ -33,33 +34,44 @@ from agentrt.store.records import (
     CallRecord,
     Event,
     EventRecord,
+    MessageRecord,
     RunRecord,
     StepRecord,
 )
 from agentrt.store.statements import Commit, CommitResult
-from agentrt.threads import in_thread, post
+from agentrt.threads import post
 
 LONGEST_ERROR = 20_000  # characters
 
 
 class Journal:
     def __init__(
-        self, store: Store, run: RunRecord, observers: Sequence[Observer], in_flight: InFlight
+        self,
+        store: Store,
+        run: RunRecord,
+        observers: Sequence[Observer],
+        in_flight: InFlight,
+        caller: "tuple[Journal, CallRecord] | None" = None,
     ) -> None:
-        self._in_flight = in_flight
+        """`caller` is the parent's journal and its call, if this is a child run."""
+        self._in_flight, self._caller = in_flight, caller
+        self.level: int = caller[0].level + 1 if caller else 0
+        self.on_change: Callable[[], None] = lambda: None  # by someone else
         self.store, self.run, self.observers = store, run, observers
         self.codec = Codec(run.family, store.unpacker(run))
         self.inbox = Inbox(store, run)
-        self.cancelled = run.status == "cancelled"
+        self.cancelled = run.status == "cancelled"  # with no clean-up
         self.failure: Exception | None = None
+        self._stored: CommitResult | None = None  # what the last commit found in the run's row
         self._clock = time.monotonic() - run.seconds
         # What the next commit will hold, and who waits for it.
         self._calls: dict[int, CallRecord] = {}
         self._steps: list[StepRecord] = []
         self._events: list[EventRecord] = []
         self._voided: list[AnswerRecord] = []
+        self._messages: list[MessageRecord] = []
         self._waiters: list[asyncio.Future[None]] = []
-        self._commit_due = self._committing = False
+        self._commit_due = self._committing = self._stopped = False
         self._loop = asyncio.get_running_loop()
 
     @property
@@ -95,14 +107,38 @@ class Journal:
         self._finish(record, "deny", error=answer.text or "No reason was given.")
         return self.codec.outcome(record, call)
 
+    def cancel(self, record: CallRecord) -> Outcome:
+        self._finish(record, "cancel", reason="cancelled")
+        return Outcome(call=record.id, reason="cancelled")
+
     def _finish(self, record: CallRecord, event: lifecycle.Event, **changes: Any) -> None:
         now = time.time()
         self.transition(record, event, started=record.started or now, ended=now, **changes)
+        self._got_further()
+
+    def _got_further(self) -> None:
+        if self._caller:
+            self._caller[0]._got_further()
+        elif self.run.crashes:
+            self.run.crashes = 0
+            self._request_commit()
+
+    def take(self, message: MessageRecord, call: str) -> None:
+        """It is marked in the same commit as the outcome that holds it, so it is delivered once."""
+        self.inbox.unread[message.topic].popleft()
+        message.call = call
+        self._messages.append(message)
 
     def sealed(self, message: str) -> str:
         return clip(self.codec.seal(message), LONGEST_ERROR)
 
     def charge(self, record: CallRecord, **amounts: float) -> None:
+        """To the call and its run, and to the runs above that."""
+        self.correct(record, amounts)
+        if self._caller:
+            self._caller[0].charge(self._caller[1], **amounts)
+
+    def correct(self, record: CallRecord, amounts: Mapping[str, float]) -> None:
         for name, amount in amounts.items():
             for ledger in (record, self.run):
                 setattr(ledger, name, round(getattr(ledger, name) + amount, 12))
@@ -122,6 +158,7 @@ class Journal:
         self.codec.values.rows.clear()
         self._steps.append(step)
         self.run.step, self.run.phase = step.step, step.next
+        self._got_further()
 
     @property
     def checkpoint_pending(self) -> bool:
@@ -136,6 +173,13 @@ class Journal:
         await saved
         if self.failure:
             raise self.failure
+
+    async def save_last(self) -> None:
+        """The commit with which the run stops. The run's record is then as it is stored."""
+        self._stopped = True
+        await self.save()
+        assert self._stored
+        self.run.status, self.run.wake_at = self._stored.status, self._stored.wake_at
 
     def save_soon(self) -> None:
         if self._calls or self._steps or self._events:
@@ -156,6 +200,8 @@ class Journal:
             batch = self._take_batch()
             if self.failure:
                 raise self.failure
+            if self._stopped:  # so that the store can tell if anything has come unseen
+                self.run.signals = self.inbox.version
             commit, here = Commit(self.run, batch), self._in_flight.may_block()
             written: Future[CommitResult] = self.store.write(commit, here=here)
         except Exception as error:
@@ -170,8 +216,11 @@ class Journal:
         calls = list(self._calls.values())
         if self.observers:  # they are told later, when the records may have moved on
             calls = list(map(copy.copy, calls))
-        batch = Batch(self.codec.packer.drain(), self._steps, calls, (), self._events, self._voided)
-        self._calls, self._steps, self._events, self._voided = {}, [], [], []
+        values = self.codec.packer.drain()
+        batch = Batch(values, self._steps, calls, (), self._events, self._voided, self._messages)
+        self._calls, self._steps, self._events, self._voided, self._messages = {}, [], [], [], []
+        if self._caller and self._caller[0].run.updated < time.time() - 1:
+            self._caller[0].save_soon()  # so that the parent's totals are seen to grow
         self.run.seconds, self.run.updated = self.seconds, time.time()
         return batch
 
@@ -179,11 +228,12 @@ class Journal:
         self, batch: Batch, waiters: list[asyncio.Future[None]], written: Future[CommitResult]
     ) -> None:
         try:
-            status, self.run.signals = written.result()
+            self._stored = written.result()
         except Exception as error:
             self.failure = error
+            self.on_change()
         else:
-            self.cancelled = status == "cancelled"
+            self._changed_to(self._stored)
             self.tell("committed", batch)
         for waiter in waiters:
             if not waiter.done():
@@ -192,17 +242,18 @@ class Journal:
         if self._commit_due:
             self._loop.call_soon(self._commit)
 
-    async def poll(self) -> None:
-        """Look for a cancel, an answer or a new owner, which a commit would also have found."""
-        try:
-            current = await in_thread(self.store.get, self.run.id)
-        except StoreError:
-            return  # the next commit will wait for the database, or stop the run
-        if current is None or current.fence != self.run.fence:
-            await self.save()  # which is refused, with the reason
-        elif current.signals >= self.run.signals:
-            self.run.signals = current.signals
-            self.cancelled |= current.status == "cancelled"
+    def hear(self, pulse: Pulse | None) -> None:
+        """Of a cancel, a message or a new owner, which a commit would also have found."""
+        if pulse is None or pulse.fence != self.run.fence:
+            self._request_commit()  # which is refused, with the reason
+        else:
+            self._changed_to(pulse)
+
+    def _changed_to(self, row: Pulse | CommitResult) -> None:
+        if row.signals > self.run.signals:
+            self.run.signals, self.run.cancelling = row.signals, row.cancelling
+            self.cancelled |= row.status == "cancelled"
+            self.on_change()
 
     def tell(self, event: str, *details: Any) -> None:
         for observer in self.observers:

@@ -15,14 +15,16 @@ from functools import partial
 from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
 from agentrt.core.calls import ModelCall, Outcome
-from agentrt.core.errors import Adjusted, Outage, Rejected, TooManyTokens
+from agentrt.core.errors import Adjusted, Outage, RateLimited, Rejected, TooManyTokens
 from agentrt.core.messages import Model, Reply, Request, Usage, streaming
 from agentrt.core.secrets import each_text, scrub
 from agentrt.core.settings import Settings
 from agentrt.core.text import valid
 from agentrt.core.values import plain
 from agentrt.models.selection import Models
-from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.runtime.attempts import Attempts
+from agentrt.runtime.pacing import pacer_of
+from agentrt.runtime.stops import Wait
 from agentrt.runtime.token_count import closer_bound
 from agentrt.store.records import CallRecord
 
@@ -37,9 +39,8 @@ class _NoRoom(Exception):
 class ModelCalls:
     def __init__(self, attempts: Attempts, models: Models, settings: Settings) -> None:
         self._attempts, self._journal, self._models = attempts, attempts.journal, models
-        self._settings, self._reservations = settings, 0
+        self._settings, self._ceilings = settings, attempts.ceilings
         self._longest: dict[str, int] = {}  # the reply that a model, or one call, has room for
-        self._settled = asyncio.Condition()
 
     async def perform(self, record: CallRecord, call: ModelCall) -> Outcome:
         phase = self._journal.run.phase
@@ -74,7 +75,8 @@ class ModelCalls:
     async def _attempt(
         self, record: CallRecord, request: Request, model: Model, reserve: float
     ) -> Reply:
-        price = self._models.price(model)
+        price, pacer = self._models.price(model), pacer_of(model)
+        sent_at = await pacer.turn(self._settings.requests_per_minute)
         wanted = await self._wanted(record, request, model, reserve)
         held = await self._reserve(record, wanted, price, reserve)
         billed = False
@@ -82,11 +84,14 @@ class ModelCalls:
             await self._attempts.begin(record)
             billed = True
             reply = await self._watched(model, replace(request, max_tokens=held.max_tokens))
+            pacer.answered()
             if reply.usage.input_tokens or reply.usage.output_tokens or reply.stop == "overflow":
                 billed = False  # a server that reports no usage leaves the reservation standing
             self._journal.charge(record, **vars(reply.usage), cost=price(reply.usage) or 0.0)
         except Outage as outage:
             billed = outage.billed
+            if isinstance(outage, RateLimited):
+                pacer.refused(sent_at, outage)
             if isinstance(outage, TooManyTokens):
                 self._longest[model.name if outage.lasting else record.id] = held.max_tokens // 2
             self._journal.transition(record, "release")
@@ -94,9 +99,7 @@ class ModelCalls:
         finally:
             if not billed:
                 self._journal.charge(record, held_tokens=-held.tokens, held_cost=-held.dollars)
-            self._reservations -= 1
-            async with self._settled:
-                self._settled.notify_all()
+            await self._ceilings.settle()
         reply = replace(reply, window=self._settings.context_window or reply.window)
         if reply.stop != "max_tokens":
             return reply
@@ -105,7 +108,7 @@ class ModelCalls:
             # The server stopped it before our limit did, so its window is full.
             return replace(reply, full=True, window=reply.window or size)
         if held is not wanted:
-            raise _NoRoom(self._shortfall(wanted))
+            raise _NoRoom(self._ceilings.shortfall(wanted))
         roomier = min(2 * request.max_tokens, budget.LONGEST_REPLY)
         return replace(reply, full=self._limit(record, roomier) <= held.max_tokens)
 
@@ -114,7 +117,7 @@ class ModelCalls:
         loop = asyncio.get_running_loop()
 
         def heard(seconds: float | None) -> None:
-            limit = min(seconds or math.inf, max(self._attempts.time_left, OVERTIME_SECONDS))
+            limit = min(seconds or math.inf, max(self._ceilings.time_left, OVERTIME_SECONDS))
             if not silence.expired():
                 silence.reschedule(None if limit == math.inf else loop.time() + limit)
 
@@ -138,53 +141,22 @@ class ModelCalls:
     ) -> Reservation:
         price, longest = self._models.price(model), self._limit(record, request.max_tokens)
         rough = budget.worst_case(budget.rounded_up(budget.input_bound(request)), longest, price)
-        if self._fits(rough, reserve) or not self._fits(
+        if self._ceilings.fits(rough, reserve) or not self._ceilings.fits(
             budget.worst_case(0, min(longest, budget.SHORTEST_REPLY), price), reserve, settled=True
         ):
             return rough
         inputs = await closer_bound(self._journal, record, model, request)
         return budget.worst_case(inputs, longest, price)
 
-    def _fits(self, wanted: Reservation, reserve: float, *, settled: bool = False) -> bool:
-        """`settled` asks whether it could fit once the calls in flight have ended."""
-        tokens, dollars = self._room(reserve)
-        now = wanted.tokens <= tokens and wanted.dollars <= dollars
-        return now or (settled and self._reservations > 0)
-
     async def _reserve(
         self, record: CallRecord, wanted: Reservation, price: Price, reserve: float
     ) -> Reservation:
-        fits = partial(self._fits, wanted, reserve)
-        if not fits():
-            async with self._settled:  # calls in flight mostly cost far less than they reserved
-                await self._settled.wait_for(lambda: fits() or not self._reservations)
-        held = wanted if fits() else budget.shorten(wanted, price, *self._room(reserve))
+        held = await self._ceilings.most(wanted, price, reserve)
         if held is None or (held is not wanted and held.max_tokens <= record.output_tokens):
-            raise _NoRoom(self._shortfall(wanted))
-        self._reservations += 1
+            raise _NoRoom(self._ceilings.shortfall(wanted))
+        self._ceilings.hold()
         unpriced = price(Usage()) is None
         self._journal.charge(
             record, held_tokens=held.tokens, held_cost=held.dollars, unpriced=unpriced
         )
         return held
-
-    def _room(self, reserve: float) -> tuple[float, float]:
-        run, settings = self._journal.run, self._settings
-        tokens = run.input_tokens + run.output_tokens + run.held_tokens
-        return (
-            settings.token_budget * (1 - reserve) - tokens,
-            max(settings.budget * (1 - reserve) - run.cost - run.held_cost, 0),
-        )
-
-    def _shortfall(self, wanted: Reservation) -> str:
-        tokens, dollars = self._room(0)
-        settings = self._settings
-        if wanted.dollars > dollars:
-            return (
-                f"The next call could cost up to ${wanted.dollars:.2f}, and ${dollars:.2f} of the "
-                f"${settings.budget:g} budget is left. Raise it with `budget=`."
-            )
-        return (
-            f"The next call could use up to {wanted.tokens:,} tokens, and {max(tokens, 0):,.0f} of "
-            f"{settings.token_budget:,} are left. Raise the ceiling with `token_budget=`."
-        )

@@ -3,6 +3,7 @@
 import json
 import secrets
 import time
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError
 from agentrt.core.secrets import clean, each_text, reveal, scrub, seal
 from agentrt.core.settings import Settings
-from agentrt.core.stored import untagged
+from agentrt.core.stored import checked_tags, untagged
 from agentrt.core.text import one_line
 from agentrt.history.snapshot import Snapshot
 from agentrt.runtime import registry
@@ -35,8 +36,14 @@ def checked_goal(goal: str) -> str:
 
 
 class NewRun:
-    def __init__(self, machine: Definition[Any], goal: Any, run_id: str | None) -> None:
-        self._machine, self._goal = machine, goal
+    def __init__(
+        self,
+        machine: Definition[Any],
+        goal: Any,
+        run_id: str | None,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        self.machine, self._goal = machine, goal
         now, uid = time.time(), secrets.token_hex(8)
         if isinstance(goal, str):
             state, text = machine.begin(checked_goal(goal)), seal(goal, uid)
@@ -63,19 +70,23 @@ class NewRun:
             created=now,
             updated=now,
             phase=machine.first,
+            cleans_up=int(machine.cleans_up),
+            tags=json.dumps(checked_tags(tags)),
         )
 
     def require_same(self, earlier: Snapshot, settings: Settings, *, insist: bool) -> None:
         """`insist` says that the caller has named the agent, so only its name has to match."""
         exists, agent = f"Run {earlier.id} exists with", earlier.record.agent
         same_agent = agent == self.record.agent and (
-            insist or registry.began(self._machine, earlier)
+            insist or registry.began(self.machine, earlier)
         )
         if not (same_agent and self._has_same_goal(earlier)):
             raise UsageError(
                 f"{exists} another goal or agent ({agent}: {one_line(earlier.goal, 60)}). "
                 "Choose another `id=`."
             )
+        if self.record.tags != "{}" and json.loads(self.record.tags) != earlier.tags:
+            raise UsageError(f"{exists} other `tags=`. Choose another `id=`.")
         stored = settings.load(json.loads(earlier.record.settings))
         for name, option in settings.options().items():
             before, now = getattr(stored, name), getattr(settings, name)

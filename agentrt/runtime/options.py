@@ -22,7 +22,7 @@ from agentrt.models.clients import OBJECT
 from agentrt.models.endpoints import is_openai
 
 Options = Mapping[str, Any]  # the keyword arguments of `run` and `resume`
-LAUNCH_OPTIONS = {"agent", "detach", "observer", "runs_dir"}  # every other one is a setting
+LAUNCH_OPTIONS = {"agent", "detach", "observer", "runs_dir", "tags"}  # every other one is a setting
 
 
 def configure(kind: type[Settings], options: Options, stored: str | None = None) -> Settings:
@@ -83,6 +83,25 @@ def unstored(kind: type[Settings], options: Options) -> Options:
         or name not in {*kind.options(), *LAUNCH_OPTIONS}  # its agent's class is not known yet
         or (name == "model" and not isinstance(value, str))
     }
+
+
+def lacking(stored: Settings, options: Options) -> dict[str, Any]:
+    """Of a process's own options for the model, those that a stored run has none of its own for."""
+    names = [
+        n for n in ("base_url", "headers") if secrets.MASK in str(vars(stored)[n] or secrets.MASK)
+    ]
+    if not stored.model or stored.model.startswith(OBJECT):
+        names += ["model"]
+    return {name: options[name] for name in names if options.get(name)}
+
+
+def refuse_commands(settings: Settings) -> None:
+    for name, option in settings.options().items():
+        if option.command and getattr(settings, name):
+            raise UsageError(
+                f"A worker runs no command that a submitted run names, so `{name}=` cannot be "
+                "used. Put it in the agent's code."
+            )
 
 
 def checked(kind: type[Settings], name: str, value: Any) -> Any:

@@ -11,7 +11,7 @@ from bisect import bisect, insort
 from collections import defaultdict
 from dataclasses import dataclass
 
-from agentrt.core.stepper import Places
+from agentrt.core.places import Places
 from agentrt.core.stored import place
 from agentrt.store.base import Store
 from agentrt.store.records import CallRecord, RunRecord

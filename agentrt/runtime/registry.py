@@ -32,22 +32,47 @@ _importing = contextvars.ContextVar("importing", default="")
 class Registry:
     """The agents that a runtime was given, by name. Any other is found by its spec."""
 
-    def __init__(self, agents: Iterable[Definition[Any]] = ()) -> None:
+    def __init__(self, agents: Iterable[Definition[Any] | str] = ()) -> None:
         self._agents: dict[str, Definition[Any]] = {}
+        self._by_spec: dict[str, Definition[Any]] = {}  # these may share a name
         for agent in agents:
-            if not isinstance(agent, Definition):
+            if isinstance(agent, str):
+                if self._by_spec.setdefault(short(agent), found := load(agent)) is not found:
+                    raise UsageError(f"Two agents are both called {short(agent)}.")
+            elif not isinstance(agent, Definition):
                 raise UsageError(f"A Runtime takes agents and machines, not {agent!r}.")
-            if self._agents.setdefault(agent.name, agent) is not agent:
+            elif self._agents.setdefault(agent.name, agent) is not agent:
                 raise UsageError(f"Two agents are both called {agent.name}. Give each a name=.")
 
+    def __iter__(self) -> Iterator[Definition[Any]]:
+        return iter((*self._agents.values(), *self._by_spec.values()))
+
+    def __str__(self) -> str:
+        return ", ".join((*self._agents, *self._by_spec))
+
     def get(self, spec: str, directory: str = "") -> Definition[Any]:
-        if self._agents and ":" not in spec and spec not in {**BUILT_IN, **self._agents}:
-            raise UsageError(f"There is no agent '{spec}'. There are: {', '.join(self._agents)}.")
-        return self._agents.get(spec) or load(spec, directory)
+        given = self._agents.get(spec) or self._by_spec.get(spec)
+        given = given or next((one for one in self if one.is_named and one.name == spec), None)
+        if not given and any(self) and ":" not in spec and spec not in BUILT_IN:
+            raise UsageError(f"There is no agent '{spec}'. There are: {self}.")
+        return given or load(spec, directory)
+
+    def serving(self, run: Snapshot) -> Definition[Any] | None:
+        """The given agent that a run belongs to. Nobody is there to notice a wrong guess, so one
+        without a name must be known by its place, if it or the run has one."""
+        spec, alike = short(run.settings.agent), [a for a in self if a.name == run.record.agent]
+        if (agent := self._by_spec.get(spec)) in alike:
+            return agent
+        for agent in alike:
+            if agent.is_named or (short(locate(agent)) == spec and (spec or began(agent, run))):
+                return agent
+        return None
 
     def of_run(self, run: Snapshot, spec: str | None = None) -> Definition[Any]:
         """A run's own code, unless a `spec` names other code for it."""
         if not spec and (agent := self._agents.get(run.record.agent)) and may_resume(agent, run):
+            return agent
+        if not spec and (agent := self.serving(run)):
             return agent
         if not (spec or run.settings.agent):
             raise UsageError(

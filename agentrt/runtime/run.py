@@ -1,26 +1,31 @@
 """`Run`: a stored run, and what a person can do about it."""
 
+import asyncio
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, Self
 
 from agentrt.core.definition import Definition
-from agentrt.core.errors import UsageError, needs_extra
+from agentrt.core.errors import NotOwner, UsageError, needs_extra
 from agentrt.core.settings import Settings
-from agentrt.history import answers
+from agentrt.history import answers, messages
 from agentrt.history.fork import fork
 from agentrt.history.replay import Difference, replay
 from agentrt.history.snapshot import Snapshot
+from agentrt.runtime import following
 from agentrt.runtime.options import Options, to_json, unstored
 from agentrt.runtime.registry import Registry
 from agentrt.runtime.sync import BackgroundLoop
+from agentrt.store import signals
 from agentrt.store.base import Store
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.packing import Packer
 from agentrt.store.records import RunRecord
+from agentrt.threads import in_thread
 
 
 class Host(Protocol):
@@ -29,9 +34,8 @@ class Host(Protocol):
     agents: Registry
     loop: BackgroundLoop
 
-    def settings_for(
-        self, run: Snapshot, machine: Definition[Any] | None, options: Options
-    ) -> Settings: ...
+    @property
+    def settings_for(self) -> Callable[[Snapshot, Definition[Any] | None, Options], Settings]: ...
 
     async def continue_run(
         self, run: Snapshot, machine: Definition[Any] | None, options: Options
@@ -68,7 +72,10 @@ class Run(Snapshot):
 
         return machine.restore(self.plain_output(), final_state)
 
-    # These record an answer, and `resume` carries on.
+    def _relative(self, record: RunRecord) -> "Run":
+        return Run(self._host, self.store, record)
+
+    # After any of these a worker carries on, if there is one, and otherwise `resume` does.
 
     def approve(self, call: str | None = None) -> Self:
         answers.approve(self.refresh(), call)
@@ -90,15 +97,43 @@ class Run(Snapshot):
         answers.resolve(self.refresh(), call, result, retry, fail)
         return self._wake()
 
-    def cancel(self) -> Self:
-        self.store.cancel(self.record).result()
+    def send(self, message: Any, *, topic: str = "", key: str | None = None) -> Self:
+        """For `ctx.receive`. A message whose topic and `key` have been sent before is dropped."""
+        messages.send(self, message, topic, key)
         return self._wake()
 
+    async def asend(self, message: Any, *, topic: str = "", key: str | None = None) -> Self:
+        return await in_thread(lambda: self.send(message, topic=topic, key=key))
+
+    def cancel(self, *, force: bool = False) -> Self:
+        """End it for good, with its children. Unless by `force`, its open phase may clean up."""
+        signals.cancel(self.store, self.record, force=force).result()
+        record = self._wake().record
+        if not (record.finished or record.queue or record.caller or self.alive):
+            try:
+                self.resume()
+            except NotOwner:
+                self.refresh()
+            except UsageError as error:
+                late = "Run %s is cancelled, and will clean up when it is resumed. %s"
+                logging.getLogger("agentrt").warning(late, self.id, error)
+        return self
+
     def _wake(self) -> Self:
-        if self.settings.temporal:
+        if self.refresh().record.queue == "temporal":
+            root = Snapshot(self.store, self.store.root(self.record))
             with suppress(UsageError):  # the run also looks for answers by itself, less promptly
-                self._host.loop.run(cluster().wake(self))
-        return self.refresh()
+                self._host.loop.run(cluster().wake(root))
+        return self
+
+    async def wait(self, timeout: float | None = None) -> Self:
+        """Until it is done, fails or needs a person. This does not drive it: a worker must."""
+        async with asyncio.timeout(timeout):
+            await following.until(self, following.needs_someone)
+        return self.write_files()
+
+    def wait_sync(self, timeout: float | None = None) -> Self:
+        return self._host.loop.run(self.wait(timeout))
 
     def resume(self, **options: Any) -> Self:
         return self._host.loop.run(self.aresume(**options))

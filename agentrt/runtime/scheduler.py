@@ -3,54 +3,205 @@
 Invariants:
 - A call that waits holds up only its own branch. The run stops to wait when nothing else can move.
 - Once the run is stopping, nothing new starts.
+- A call is recorded as cancelled only if it is known to have had no effect.
 - An outage, a store error or a bug stops the run. It never becomes the outcome of a call.
 """
 
 import asyncio
+import inspect
+import math
 import time
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from agentrt.core.calls import Call, Halt, ModelCall, Now, Outcome, Question, Sleep, ToolCall
-from agentrt.runtime.attempts import Attempts, Wait
+from agentrt.core.calls import (
+    Call,
+    ChildCall,
+    Halt,
+    ModelCall,
+    Now,
+    Outcome,
+    Question,
+    Receive,
+    Sleep,
+    ToolCall,
+)
+from agentrt.runtime.attempts import Attempts
+from agentrt.runtime.children import Children
 from agentrt.runtime.failures import explain
 from agentrt.runtime.model_calls import ModelCalls
+from agentrt.runtime.stops import Stop, Wait
 from agentrt.runtime.tool_calls import ToolCalls
+from agentrt.runtime.waits import Waits
 from agentrt.store.matching import Pending
-from agentrt.store.records import CallRecord, Status
+from agentrt.store.records import CallRecord
 
 GRACE_SECONDS = 5.0  # for side effects in flight when the run is told to stop
-POLL_SECONDS = 0.5
 
 
-class Stop(Exception):
-    def __init__(self, status: Status, error: str | None = None) -> None:
-        self.status, self.error = status, error
+class Performers(NamedTuple):
+    models: ModelCalls
+    tools: ToolCalls
+    children: Children
+    waits: Waits
+
+
+class _Making(NamedTuple):
+    task: asyncio.Task[None]
+    record: CallRecord
+    call: Call
 
 
 class Scheduler:
     def __init__(
-        self,
-        attempts: Attempts,
-        models: ModelCalls,
-        tools: ToolCalls,
-        max_parallel: int,
-        longest_sleep: float,
+        self, attempts: Attempts, performers: Performers, max_parallel: int, longest_sleep: float
     ) -> None:
+        """A sleep of more than `longest_sleep` seconds lets go of the run until it is due."""
         self._attempts, self._journal = attempts, attempts.journal
-        self._models, self._tools = models, tools
+        self._models, self._tools, self._children, self._waits = performers
         self._slots, self._longest_sleep = asyncio.Semaphore(max_parallel), longest_sleep
-        self._tasks: dict[asyncio.Task[None], CallRecord] = {}  # one for each call being made
-        self._parked: list[Pending] = []  # those that wait
+        self._making: dict[str, _Making] = {}
         self._outcomes: list[Outcome] = []
         self._changed = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
+        self._journal.on_change = self._changed.set
         self._stop: Stop | None = None
         self._patience = 0.0
-        self.exiting = False
-        self.wake_at = 0.0  # when the first of the parked sleeps ends
+        self._cancel_seen = self.exiting = False
 
-    @property
-    def has_waiting(self) -> bool:
-        return bool(self._parked)
+    def launch(self, calls: list[Pending]) -> None:
+        for record, call in calls:
+            if isinstance(call, Question | Receive | Sleep):
+                self._waits.add(record, call)
+            else:
+                task = asyncio.create_task(self._make(record, call))
+                self._making[record.id] = _Making(task, record, call)
+        self._journal.save_soon()  # after those tasks have added their intents
+
+    async def outcomes(self) -> list[Outcome]:
+        """Wait for some calls to end. Gives none if no call can."""
+        waits = self._waits
+        while not self._outcomes:
+            self.check_stop()
+            self._changed.clear()
+            if waits.next_deadline <= time.time() or not (self._making or waits.has_ready):
+                await waits.catch_up()
+                self.check_stop()
+            waits.look()
+            if self._journal.run.cancelling and not self._cancel_seen:
+                self._cancel_seen = True
+                self.cancel([*self._making, *waits.parked])
+            if self._outcomes:
+                break
+            if ending := waits.end_next():
+                if isinstance(ending, Outcome):
+                    return [ending]
+                self.launch([ending])
+            elif self._making or self._sleeps_here():
+                await self._until_changed()
+            elif not self._changed.is_set():
+                break
+        outcomes, self._outcomes = self._outcomes, []
+        return outcomes
+
+    def _sleeps_here(self) -> bool:
+        until = self._waits.sleeps_until
+        if not until or until - time.time() > self._longest_sleep:
+            return False
+        try:
+            self._attempts.ceilings.check_time()
+        except Wait as out_of_time:
+            self._waits.stop_sleeping(out_of_time)
+            return False
+        return True
+
+    async def _until_changed(self) -> None:
+        seconds = self._waits.next_deadline - time.time()
+        if not self._making:
+            seconds = min(seconds, self._attempts.ceilings.time_left)
+        # Never for long, since the loop's clock stands still while the machine is suspended.
+        loop, wake = asyncio.get_running_loop(), self._changed.set
+        timer = loop.call_later(min(seconds, 60), wake) if seconds < math.inf else None
+        await self._changed.wait()
+        if timer:
+            timer.cancel()
+
+    # Making one call
+
+    async def _make(self, record: CallRecord, call: Call) -> None:
+        journal, attempts = self._journal, self._attempts
+        try:
+            if attempts.is_unwanted(record) and not _must_finish(record, call):
+                raise asyncio.CancelledError
+            if outcome := await self._perform(record, call):
+                self._outcomes.append(outcome)
+        except Wait as wait:
+            self._waits.park(record, call, wait)
+            journal.save_soon()
+        except asyncio.CancelledError:
+            self._doubt_if_running(record)
+            if not (attempts.stopping or journal.cancelled):
+                self._cancelled(record, call)
+        except Exception as error:
+            self._halt(Stop("failed", explain(error)))
+        finally:
+            attempts.in_flight.ended(record)
+            del self._making[record.id]
+            self._changed.set()
+
+    async def _perform(self, record: CallRecord, call: Call) -> Outcome | None:
+        """Each kind of call that does more than wait has its case here."""
+        match call:
+            case ModelCall():
+                async with self._slots:
+                    return await self._models.perform(record, call)
+            case ToolCall():
+                async with self._slots:
+                    return await self._tools.perform(record, call)
+            case ChildCall():
+                async with self._slots:
+                    return await self._children.perform(record, call)
+            case Halt():
+                if self._stop:  # left without an outcome, so that a resume meets it
+                    return None
+                self._halt(Stop("failed", call.reason, raised=True))
+                return self._journal.succeed(record, call, None)
+            case Now():
+                return self._journal.succeed(record, call, time.time())
+        raise NotImplementedError(f"Nothing performs a call of the kind {call.kind}.")
+
+    # Cancelling calls, after which the phase goes on
+
+    def cancel(self, call_ids: Iterable[str]) -> None:
+        """Those among them that are no longer wanted."""
+        for call_id in call_ids:
+            if making := self._making.get(call_id):
+                if self._attempts.is_unwanted(making.record):
+                    self._cut_short(*making)
+            elif parked := self._waits.parked.get(call_id):
+                if parked[0].kind == "run" and self._attempts.is_unwanted(parked[0]):
+                    self.launch([self._waits.take(call_id)])
+                else:
+                    self._waits.consider(parked[0])
+
+    def _cut_short(self, task: asyncio.Task[None], record: CallRecord, call: Call) -> None:
+        if isinstance(call, ChildCall):
+            self._children.cancel(record)
+        elif not _must_finish(record, call):
+            # A task that has yet to start will see for itself.
+            if inspect.getcoroutinestate(task.get_coro()) != inspect.CORO_CREATED:  # type: ignore[arg-type]
+                task.cancel()
+        elif self._journal.run.cancelling and record.has_effects:
+            task.get_loop().call_later(GRACE_SECONDS, task.cancel)
+
+    def _cancelled(self, record: CallRecord, call: Call) -> None:
+        if not self._attempts.is_unwanted(record):
+            self._halt(Stop("failed", f"{call.name} was cancelled by its own code."))
+        elif record.may_have_acted:
+            self._waits.park(record, call, Wait("in_doubt"))
+        else:
+            self._outcomes.append(self._journal.cancel(record))
+
+    # Stopping the run
 
     def interrupt(self, patience: float = 0, *, exiting: bool = False) -> None:
         """Start nothing more, and give every call in flight `patience` seconds to finish.
@@ -60,6 +211,7 @@ class Scheduler:
         self._patience, self._stop = patience, None
         self.exiting |= exiting
         self._halt(Stop("interrupted"))
+        self._children.interrupt(patience, exiting)
 
     def check_stop(self) -> None:
         if self._journal.failure:
@@ -71,59 +223,36 @@ class Scheduler:
         if self._attempts.stopping:
             raise Stop("interrupted")
 
-    def launch(self, calls: list[Pending]) -> None:
-        for record, call in calls:
-            self._tasks[asyncio.create_task(self._make(record, call))] = record
-        self._journal.save_soon()  # after those tasks have added their intents
-
-    async def outcomes(self) -> list[Outcome]:
-        """Wait for some calls to end. Gives none if no call can."""
-        while not self._outcomes:
-            self.check_stop()
-            if not self._tasks:
-                await self._journal.save()  # which also tells whether someone has just answered
-            if self._journal.inbox.refresh():
-                parked, self._parked = self._parked, []
-                self.launch(parked)
-            if not self._tasks:
-                break
-            self._changed.clear()
-            self._timer = self._timer or asyncio.get_running_loop().call_later(
-                POLL_SECONDS, self._tick
-            )
-            await self._changed.wait()
-            stale = not self._timer and time.time() - self._journal.run.updated > POLL_SECONDS / 2
-            if stale and not self._outcomes:
-                await self._journal.poll()
-        outcomes, self._outcomes = self._outcomes, []
-        return outcomes
-
     async def wind_down(self) -> None:
         """After a failure, calls in flight may finish, since they are being paid for. When the run
         is told to stop, only side effects may, and briefly."""
-        journal, deadline = self._journal, float("inf")
+        journal, deadline = self._journal, math.inf
         self._attempts.stop()
-        while tasks := {task: record for task, record in self._tasks.items() if not task.done()}:
+        while making := [one for one in self._making.values() if not one.task.done()]:
             interrupted = self._stop and self._stop.status == "interrupted"
-            if interrupted or journal.cancelled or journal.failure:
+            if interrupted or journal.cancelled or journal.failure or journal.run.cancelling:
                 deadline = min(deadline, time.monotonic() + self._patience)
-            for task, record in tasks.items():
+            self._children.interrupt(deadline - time.monotonic(), self.exiting)
+            for task, record, _ in making:
                 grace = 0 if record.idempotent else GRACE_SECONDS
-                if not self._attempts.in_flight.has(record):
+                if not (self._attempts.in_flight.has(record) or record.id in self._children.live):
                     task.cancel()
-                elif time.monotonic() >= deadline + grace:
+                elif record.kind != "run" and time.monotonic() >= deadline + grace:
                     self._doubt_if_running(record)
                     task.cancel()
-            await asyncio.wait(tasks, timeout=0.1)
+            await asyncio.wait([one.task for one in making], timeout=0.1)
             journal.save_soon()
-            if deadline == float("inf"):
-                await journal.poll()
 
     def abandon(self) -> None:
         """For a driver that could not wind down."""
         self._attempts.stop()
-        for task in self._tasks:
-            task.cancel()
+        for making in self._making.values():
+            making.task.cancel()
+
+    def _halt(self, stop: Stop) -> None:
+        self._stop = self._stop or stop
+        self._attempts.stop()
+        self._changed.set()
 
     def _doubt_if_running(self, record: CallRecord) -> None:
         """A thread outlives its task, so the next owner must not take it for dead."""
@@ -132,83 +261,8 @@ class Scheduler:
             note = "The run was stopped during this call, which may still be running."
             self._journal.transition(record, "wait", reason="in_doubt", note=note)
 
-    def _tick(self) -> None:
-        self._timer = None
-        self._changed.set()
 
-    def _halt(self, stop: Stop) -> None:
-        self._stop = self._stop or stop
-        self._attempts.stop()
-        self._changed.set()
-
-    async def _make(self, record: CallRecord, call: Call) -> None:
-        journal, answers_seen = self._journal, self._journal.inbox.version
-        try:
-            if outcome := await self._perform(record, call):
-                self._outcomes.append(outcome)
-        except Wait as wait:
-            note = record.note if wait.note is None else wait.note
-            journal.transition(record, "wait", reason=wait.reason, note=note)
-            if answers_seen == journal.inbox.version or self._attempts.stopping:
-                self._parked.append((record, call))
-                journal.save_soon()
-            else:  # answers came in meanwhile, and one may be for this call
-                self.launch([(record, call)])
-        except asyncio.CancelledError:
-            self._doubt_if_running(record)
-            if not (self._attempts.stopping or journal.cancelled):
-                self._halt(Stop("failed", f"{call.name} was cancelled by its own code."))
-        except Exception as error:
-            self._halt(Stop("failed", explain(error)))
-        finally:
-            self._attempts.in_flight.ended(record)
-            del self._tasks[asyncio.current_task()]  # type: ignore[arg-type]
-            self._changed.set()
-
-    async def _perform(self, record: CallRecord, call: Call) -> Outcome | None:
-        """Each kind of call has its case here. One that needs a person raises `Wait`."""
-        match call:
-            case ModelCall():
-                async with self._slots:
-                    return await self._models.perform(record, call)
-            case ToolCall():
-                async with self._slots:
-                    return await self._tools.perform(record, call)
-            case Question():
-                return self._ask(record, call)
-            case Sleep():
-                return await self._sleep(record, call)
-            case Halt():
-                if self._stop:  # left without an outcome, so that a resume meets it
-                    return None
-                self._halt(Stop("failed", call.reason))
-                return self._journal.succeed(record, call, None)
-            case Now():
-                return self._journal.succeed(record, call, time.time())
-        raise NotImplementedError(f"Nothing performs a call of the kind {call.kind}.")
-
-    def _ask(self, record: CallRecord, call: Question) -> Outcome:
-        answer = self._journal.inbox.answer(record)
-        if not answer:
-            reason = "question" if call.proposal is None else "approval"
-            raise Wait(reason, self._journal.codec.seal(call.question))
-        if answer.verdict in ("deny", "fail"):
-            return self._journal.deny(record, call, answer)
-        if answer.verdict == "approve":
-            return self._journal.succeed(record, call, call.proposal)
-        return self._journal.succeed(record, call, self._journal.codec.reveal(answer.text))
-
-    async def _sleep(self, record: CallRecord, call: Sleep) -> Outcome | None:
-        started = record.started or time.time()
-        self._journal.transition(record, "start", started=started)
-        await self._journal.save()
-        until = started + call.seconds
-        while (left := until - time.time()) > 0:
-            self._attempts.check_time()
-            others_busy = any(other.kind != "sleep" for other in self._tasks.values())
-            if left > self._longest_sleep and not others_busy and not self._outcomes:
-                self.wake_at = min(self.wake_at or until, until)
-                self._parked.append((record, call))
-                return None
-            await asyncio.sleep(min(left, self._attempts.time_left, self._longest_sleep))
-        return self._journal.succeed(record, call, None)
+def _must_finish(record: CallRecord, call: Call) -> bool:
+    """Whether there may be something to undo, so that its phase needs to know how it ended."""
+    begun = record.status == "started" or record.reason == "in_doubt"
+    return record.kind == "run" or (begun and isinstance(call, ToolCall) and call.tool.has_effects)

@@ -21,10 +21,12 @@ from agentrt.core.structured import problems
 from agentrt.core.values import Unstorable, as_declared, plain, rebuild
 from agentrt.retries import ATTEMPTS, transient
 from agentrt.runtime.approvals import Approvals
-from agentrt.runtime.attempts import Attempts, NotRun, Wait
+from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.doubt import leaves_doubt
+from agentrt.runtime.failures import traceback_of
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.orphans import Orphans
+from agentrt.runtime.stops import NotRun, Wait
 from agentrt.store.records import AnswerRecord, CallRecord
 
 LARGEST_RESULT = 100_000_000  # characters
@@ -99,7 +101,9 @@ class ToolCalls:
     async def _attempt(self, record: CallRecord, call: ToolCall) -> Any:
         tool = call.tool
         record.idempotent = int(tool.idempotent)
-        await self._attempts.begin(record)
+        # Only by finishing it can a cancelled phase learn that there is something to undo.
+        half_done = tool.idempotent and tool.has_effects and record.status == "started"
+        await self._attempts.begin(record, even_unwanted=half_done)
         if not tool.idempotent:
             self._orphans.add_effect(record.id)
         try:
@@ -114,6 +118,8 @@ class ToolCalls:
             said = (
                 str(error) if isinstance(error, AgentrtError) else without_guesses(describe(error))
             )
+            if not isinstance(error, AgentrtError):
+                self._journal.note("traceback", traceback_of(error), record.id)
             if not tool.idempotent and leaves_doubt(error):
                 raise self._doubt(said) from None
             raise _Failed(said) from None

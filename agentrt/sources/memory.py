@@ -1,5 +1,6 @@
 """What outlives a run: the user's notes, earlier findings, and fetched pages."""
 
+import json
 import sqlite3
 import time
 from collections.abc import Callable, Iterable
@@ -146,10 +147,12 @@ def cache_page(runs_dir: Path, run: str, key: str, document: str) -> None:
     _transact(runs_dir, keep)
 
 
-def forget_run(runs_dir: Path, run: str) -> None:
+def forget_runs(runs_dir: Path, runs: list[str]) -> None:
     def forget(db: "Database") -> None:
         for table in ("lead", "page"):
-            db.table(table).delete_where("run = ?", [run])
+            db.table(table).delete_where(
+                "run IN (SELECT value FROM json_each(?))", [json.dumps(runs)]
+            )
 
     if (runs_dir / _FILE).exists():
         _transact(runs_dir, forget, purge=True)

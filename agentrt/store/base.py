@@ -1,4 +1,4 @@
-"""The store: every read and write of a run.
+"""The store: how runs are read, created and owned.
 
 Invariants:
 - A run has one owner. A lock, named by the run and its fence, says whether the owner is alive.
@@ -9,6 +9,7 @@ A database supplies a way to query, a transaction and the locks. Writes return f
 """
 
 import dataclasses
+import json
 import os
 import re
 import socket
@@ -21,7 +22,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agentrt.core.errors import NotOwner, UsageError, action
+from agentrt.core.errors import NotOwner, UsageError
 from agentrt.core.stored import place
 from agentrt.store import statements
 from agentrt.store.records import (
@@ -30,6 +31,7 @@ from agentrt.store.records import (
     CallRecord,
     Event,
     EventRecord,
+    MessageRecord,
     RunRecord,
     StepRecord,
 )
@@ -45,6 +47,7 @@ _new_run = attrgetter(*_COLUMNS)
 
 class Store(ABC):
     FOR_UPDATE = ""  # what a SELECT needs to keep its rows unchanged until the commit
+    shared = False  # whether anyone but this process's own user may have written a run
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # for what is not in the database: files that runs write, and caches
@@ -105,7 +108,21 @@ class Store(ABC):
         return found[0]
 
     def runs(self, limit: int) -> list[RunRecord]:
-        return select(self.query, RunRecord, "key > 0 ORDER BY key DESC LIMIT ?", [limit])
+        """The newest that are no run's children."""
+        return select(self.query, RunRecord, "caller = 0 ORDER BY key DESC LIMIT ?", [limit])
+
+    def by_key(self, key: int) -> RunRecord | None:
+        return next(iter(select(self.query, RunRecord, "key = ?", [key])), None)
+
+    def children(self, run: RunRecord, called_by: str = "") -> list[RunRecord]:
+        only = "AND called_by = ?" if called_by else ""
+        where = f"caller > 0 AND caller = ? {only} ORDER BY key"
+        return select(self.query, RunRecord, where, [run.key, *filter(None, [called_by])])
+
+    def root(self, run: RunRecord) -> RunRecord:
+        """The run whose owner drives this one too."""
+        parent = run.caller and self.by_key(run.caller)
+        return self.root(parent) if parent else run
 
     def steps(self, run: RunRecord, first: int = 0, last: int = 2**31) -> list[StepRecord]:
         where = "run = ? AND step BETWEEN ? AND ? ORDER BY step"
@@ -117,8 +134,15 @@ class Store(ABC):
         )
         return sorted(found, key=lambda call: (place(call.id), call.started))
 
-    def answers(self, run: RunRecord) -> list[AnswerRecord]:
-        return select(self.query, AnswerRecord, "run = ? ORDER BY at", [run.key])
+    def answers(self, run: RunRecord, step: int | None = None) -> list[AnswerRecord]:
+        calls = ("0", ":") if step is None else (f"{step}.", f"{step}/")
+        where = "run = ? AND call > ? AND call < ? ORDER BY at"
+        return select(self.query, AnswerRecord, where, [run.key, *calls])
+
+    def messages(self, run: RunRecord, *, unread_after: int | None = None) -> list[MessageRecord]:
+        only = "" if unread_after is None else "AND call = ''"
+        where = f"run = ? AND number > ? {only} ORDER BY number"
+        return select(self.query, MessageRecord, where, [run.key, unread_after or 0])
 
     def events(self, run: RunRecord, kinds: Sequence[Event] = ()) -> list[EventRecord]:
         only = f"AND kind IN ({','.join('?' * len(kinds))})" if kinds else ""
@@ -137,53 +161,67 @@ class Store(ABC):
     # Writing
 
     def create(
-        self, run: RunRecord, batch: Batch, *, own: bool = False, fork: bool = False
+        self,
+        run: RunRecord,
+        batch: Batch,
+        *,
+        owner: str = "",
+        first: Callable[[Connection], object] = lambda db: None,
     ) -> Future[RunRecord | None]:
-        """Add a run with its history so far. Gives None if the id is taken."""
+        """Add a run with its history so far. Gives None if the id is taken.
+
+        `owner` is the kind of this process, if it is to own the run. `first` may refuse.
+        """
 
         def job(db: Connection) -> RunRecord | None:
-            if fork:  # the values it shares must not be deleted meanwhile
-                self._hold_family(db, run.family)
-                if not select(
-                    through(db), RunRecord, "id = ? AND family = ?", [run.parent, run.family]
-                ):
-                    raise UsageError(f"Run {run.parent} has been deleted.")
-            if own:
-                run.owner, run.fence = _this_process(), 1
-            if not statements.execute(db, {_INSERT_RUN: [_new_run(run)]}).rowcount:
+            first(db)
+            if owner:
+                run.owner, run.fence, run.wake_at = _this(owner), 1, run.created
+            if not self.insert(db, run, batch):
                 return None
-            ((run.key,),) = through(db)("SELECT key FROM run WHERE id = ?", [run.id])
-            statements.execute(db, statements.inserts(run, batch))
-            if own:
+            if owner:
                 self.lock(run)
             return run
 
         return self._unlock_on_failure(self.write(job), [run])
 
-    def claim(
-        self, wanted: RunRecord, *, steal: bool = False, settings: str = "", edges: str = ""
-    ) -> Future[tuple[RunRecord, RunRecord]]:
-        """Become the owner, with any new settings and table. Gives the run before and after.
+    def insert(self, db: Connection, run: RunRecord, batch: Batch) -> bool:
+        if not statements.execute(db, {_INSERT_RUN: [_new_run(run)]}).rowcount:
+            return False
+        ((run.key,),) = through(db)("SELECT key FROM run WHERE id = ?", [run.id])
+        tags = [(*pair, run.key) for pair in json.loads(run.tags).items()]
+        statements.execute(db, statements.inserts(run, batch) | {statements.INSERT_TAGS: tags})
+        return True
 
-        `steal` is for a caller who knows that the owner has stopped responding.
+    def claim(
+        self,
+        wanted: RunRecord,
+        *,
+        owner: str = "process",
+        steal: bool = False,
+        first: Callable[[Connection], object] = lambda db: None,
+        settings: str = "",
+        **changes: Any,
+    ) -> Future[tuple[RunRecord, RunRecord]]:
+        """Become the owner, with any new settings and fields. Gives the run before and after.
+
+        `steal` is for a caller who knows that the owner has stopped responding. `first` may refuse.
         """
         claimed: list[RunRecord] = []
 
         def job(db: Connection) -> tuple[RunRecord, RunRecord]:
-            before = self._current(db, wanted)
+            first(db)
+            before = self.current(db, wanted)
             if not steal:
                 self.refuse_if_alive(before)
-            run = dataclasses.replace(
-                before, owner=_this_process(), fence=before.fence + 1, edges=edges or before.edges
-            )
-            if run.status not in ("done", "cancelled"):
-                run.status, run.error = "running", None
-                _change_settings(db, run, settings or run.settings)
-            db.execute(
-                "UPDATE run SET owner = ?, fence = ?, status = ?, error = ?, edges = ? "
-                "WHERE key = ?",
-                [run.owner, run.fence, run.status, run.error, run.edges, run.key],
-            )
+            new: dict[str, Any] = changes | {"owner": _this(owner), "fence": before.fence + 1}
+            if not before.finished:
+                new |= {"status": "running", "error": None, "wake_at": time.time()}
+            run = dataclasses.replace(before, **new)
+            if not before.finished:
+                change_settings(db, run, settings or run.settings)
+            columns = ", ".join(f"{name} = ?" for name in new)
+            db.execute(f"UPDATE run SET {columns} WHERE key = ?", [*new.values(), run.key])
             claimed.append(run)
             self.lock(run)
             return before, run
@@ -194,77 +232,24 @@ class Store(ABC):
         if self.alive(run):
             raise NotOwner(f"Run {run.id} is held by {run.owner}.", run.id)
 
-    def answer(
-        self, run: RunRecord, answer: AnswerRecord, instead_of: AnswerRecord | None = None
-    ) -> Future[None]:
-        def job(db: Connection) -> None:
-            current = self._current(db, run)
-            if instead_of:
-                if current.fence != run.fence:
-                    raise NotOwner(f"Run {run.id} has been resumed meanwhile.")
-                statements.execute(db, statements.inserts(run, Batch(voided=[instead_of])))
-            rows = statements.inserts(run, Batch(answers=[answer]))
-            if not statements.execute(db, rows).rowcount:
-                raise UsageError(f"Call {answer.call} of run {run.id} has already been answered.")
-            db.execute("UPDATE run SET signals = signals + 1 WHERE key = ?", [run.key])
+    def require_fence(self, db: Connection, run: RunRecord) -> RunRecord:
+        """The run as it is now, unless it has had a new owner since it was read."""
+        if (current := self.current(db, run)).fence != run.fence:
+            raise NotOwner(f"Another process has taken over run {run.id}.")
+        return current
 
-        return self.write(job)
-
-    def queue(self, run: RunRecord, settings: str) -> Future[None]:
-        """Mark a run as one for a worker to take up, with these settings."""
-
-        def job(db: Connection) -> None:
-            current = self._current(db, run)
-            if settings != current.settings:
-                self.refuse_if_alive(current)
-            _change_settings(db, current, settings)
-            db.execute(
-                "UPDATE run SET signals = signals + 1, error = NULL, status = CASE WHEN "
-                "status IN ('waiting', 'failed') THEN 'interrupted' ELSE status END WHERE key = ?",
-                [run.key],
-            )
-
-        return self.write(job)
-
-    def cancel(self, run: RunRecord) -> Future[None]:
-        def job(db: Connection) -> None:
-            if self._current(db, run).status == "done":
-                raise UsageError(f"Run {run.id} has already finished.")
-            db.execute("UPDATE run SET status = 'cancelled' WHERE key = ?", [run.key])
-
-        return self.write(job)
-
-    def delete(self, run: RunRecord) -> Future[None]:
-        def job(db: Connection) -> None:
-            self._hold_family(db, run.family)
-            if self.alive(current := self._current(db, run)):
-                raise NotOwner(
-                    f"Run {run.id} is held by {current.owner}. First: {action(run.id, 'cancel')}"
-                )
-            query = through(db)
-            reached = Unpacker(partial(statements.chains, query, run.family))
-            for kin in select(query, RunRecord, "family = ? AND key != ?", [run.family, run.key]):
-                reached.load(statements.packed_texts(query, kin))
-            for table in ("step", "call", "answer", "event"):
-                db.execute(f"DELETE FROM {table} WHERE run = ?", [run.key])
-            db.execute("DELETE FROM run WHERE key = ?", [run.key])
-            stored = query("SELECT hash FROM value WHERE family = ?", [run.family])
-            unused = [(run.family, name) for (name,) in stored if name not in reached.rows]
-            statements.execute(db, {statements.DELETE_VALUES: unused})
-
-        return self.write(job)
-
-    def _current(self, db: Connection, run: RunRecord) -> RunRecord:
+    def current(self, db: Connection, run: RunRecord) -> RunRecord:
         """By its key, since another run may have taken the id of one that was deleted."""
         found = select(through(db), RunRecord, "key = ?" + self.FOR_UPDATE, [run.key])
         if not found:
             raise UsageError(f"Run {run.id} has been deleted.")
         return found[0]
 
-    def _hold_family(self, db: Connection, family: str) -> None:
-        db.execute(
-            "SELECT key FROM run WHERE family = ? ORDER BY key" + self.FOR_UPDATE, [family]
-        ).fetchall()
+    def hold_family(self, db: Connection, run: RunRecord) -> None:
+        """So that the values which it shares are neither deleted nor newly shared meanwhile."""
+        sql = "SELECT key FROM run WHERE family = ? ORDER BY key" + self.FOR_UPDATE
+        if (run.key,) not in db.execute(sql, [run.family]).fetchall():
+            raise UsageError(f"Run {run.id} has been deleted.")
 
     def _unlock_on_failure(self, future: Future[T], runs: list[RunRecord]) -> Future[T]:
         def undo(_: Future[T]) -> None:
@@ -276,7 +261,7 @@ class Store(ABC):
         return future
 
 
-def _change_settings(db: Connection, run: RunRecord, settings: str) -> None:
+def change_settings(db: Connection, run: RunRecord, settings: str) -> None:
     """The earlier ones are kept, so that a replay can give each step what it had."""
     if settings != run.settings:
         event = EventRecord(at=time.time(), step=run.step + 1, kind="settings", text=run.settings)
@@ -285,5 +270,5 @@ def _change_settings(db: Connection, run: RunRecord, settings: str) -> None:
         run.settings = settings
 
 
-def _this_process() -> str:
-    return f"process {os.getpid()} on {socket.gethostname()}"
+def _this(kind: str) -> str:
+    return f"{kind} {os.getpid()} on {socket.gethostname()}"

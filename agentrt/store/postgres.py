@@ -93,6 +93,7 @@ class _Link:
 
 class PostgresStore(Store):
     FOR_UPDATE = " FOR UPDATE"
+    shared = True
 
     def __init__(self, url: str, folder: Path) -> None:
         super().__init__(folder)
@@ -174,7 +175,7 @@ class PostgresStore(Store):
 
     def shrink(self) -> None:
         with self._db.guard, self._errors():
-            self._db.connection.execute(f"VACUUM {', '.join(schema.TABLES)}")
+            self._db.connection.execute(f"VACUUM {', '.join(schema.TABLES)}, message, tag")
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -200,7 +201,7 @@ class PostgresStore(Store):
 
     def _migrate(self, db: Connection) -> None:
         db.execute("SELECT pg_advisory_xact_lock(1095193172)")
-        for statements in (_format_1(), schema.FORMAT_2)[self._format() :]:
+        for statements in (_format_1(), schema.FORMAT_2, schema.FORMAT_3)[self._format() :]:
             for statement in statements:
                 self._db.connection.execute(statement)
         db.execute("UPDATE format SET version = ?", [FORMAT])

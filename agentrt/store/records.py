@@ -10,15 +10,29 @@ from typing import Any, Literal
 from agentrt.core import lifecycle
 from agentrt.store.unpacking import Row
 
-FORMAT = 2  # raised by every migration
+FORMAT = 3  # raised by every migration
+REFUSED = "refused"  # in place of a message's call, if it did not fit the type that was wanted
 Status = Literal["running", "interrupted", "waiting", "failed", "cancelled", "done"]
 # A result is text that a person typed, a value is JSON from Python, and stored is JSON to record
 # with no check of its type.
 Verdict = Literal["approve", "deny", "result", "value", "stored", "retry", "fail"]
-# The text of a settings event is the settings that the steps before it had.
+# The text of a settings event is the settings that the steps before it had. Raised marks a failure
+# that came out of a phase, as opposed to an outage.
 Event = Literal[
-    "resumed", "crashed", "stopped", "retry", "notice", "settings", "orphaned", "claimed"
+    "resumed",
+    "crashed",
+    "stopped",
+    "retry",
+    "notice",
+    "settings",
+    "orphaned",
+    "claimed",
+    "raised",
+    "traceback",
+    "notified",
 ]
+# Who is to drive a run: the process that starts or resumes it, or a worker of this kind.
+Queue = Literal["", "local", "temporal"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -56,7 +70,35 @@ class RunRecord(Spend):
     result: str | None = None  # packed: the output, and whatever else the machine gives with it
     owner: str = ""
     fence: int = 0
-    signals: int = 0  # counts answers, so that the owner knows when to look for them
+    signals: int = 0  # counts what has come from outside, so that the owner knows when to look
+    queue: Queue = ""
+    # When a worker should look at it, or 0 for never. A run that waits is then ready to move, and
+    # one that is running may have lost its owner.
+    wake_at: float = 0.0
+    crashes: int = 0  # of its owners, since it last got any further
+    cleans_up: int = 0  # as in `Definition`
+    cancelling: float = 0.0  # when it was cancelled, if it gets that status only after a clean-up
+    caller: int = 0  # for a child run: its parent's key,
+    called_by: str = ""  # and the id and digest of the call that it answers
+    tags: str = "{}"  # JSON
+
+    @property
+    def finished(self) -> bool:
+        return self.status in ("done", "cancelled")
+
+    def is_ready(self, now: float) -> bool:
+        return self.status == "waiting" and 0 < self.wake_at <= now
+
+
+# The fields of a copy of a run, which nobody owns and no worker takes up.
+UNSCHEDULED: dict[str, Any] = {
+    "owner": "",
+    "fence": 0,
+    "signals": 0,
+    "queue": "",
+    "wake_at": 0.0,
+    "crashes": 0,
+}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -79,8 +121,8 @@ class CallRecord(Spend):
     task: str = ""
     idempotent: int = 1
     status: lifecycle.State = "new"  # changed by `transition` alone
-    reason: str = ""  # why it waits (approval, question, in_doubt, budget) or failed (see Outcome)
-    note: str = ""  # what to show the person it waits for
+    reason: str = ""  # why it waits (see `Waiting`) or failed (see `Outcome`)
+    note: str = ""  # what to show the person it waits for, or else the topic or the child run
     returns: str = ""  # while a person may have to supply its result, the JSON schema of that
     attempts: int = 0
     request: str  # packed
@@ -88,10 +130,24 @@ class CallRecord(Spend):
     error: str | None = None
     started: float = 0.0
     ended: float = 0.0
+    due: float = 0.0  # when its wait ends if nothing comes, or 0 for never
 
     @property
     def finished(self) -> bool:
         return self.status in lifecycle.FINISHED
+
+    @property
+    def key(self) -> str:
+        return f"{self.id} {self.digest}"
+
+    @property
+    def has_effects(self) -> bool:
+        """Of its own. Those of a child run are in the child's journal."""
+        return self.kind == "tool" and not self.idempotent
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.has_effects and (self.status == "started" or self.reason == "in_doubt")
 
     def transition(self, event: lifecycle.Event, reason: str = "", **changes: Any) -> None:
         self.status, self.reason = lifecycle.next_state(self.status, event), reason
@@ -109,6 +165,16 @@ class AnswerRecord:
     verdict: Verdict
     text: str = ""
     at: float
+
+
+@dataclass(slots=True, kw_only=True)
+class MessageRecord:
+    number: int  # in order of arrival
+    topic: str
+    key: str = ""  # the sender's, by which a message that is sent again is known
+    value: str  # JSON, with its strings sealed
+    at: float
+    call: str = ""  # the one that took it
 
 
 @dataclass(slots=True, kw_only=True)
@@ -130,3 +196,4 @@ class Batch:
     answers: Sequence[AnswerRecord] = ()
     events: Sequence[EventRecord] = ()
     voided: Sequence[AnswerRecord] = ()  # answers to take back, so that the call asks again
+    messages: Sequence[MessageRecord] = ()

@@ -76,3 +76,28 @@ FORMAT_2 = (
     "UPDATE run SET generated = 1 WHERE length(id) = 10 AND ltrim(id, '0123456789abcdef') = '' "
     "AND ltrim(id, '0123456789') != ''",
 )
+
+# SQLite takes PostgreSQL's names for types.
+FORMAT_3 = (
+    *(
+        f"ALTER TABLE run ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0"
+        for name in ("crashes", "cleans_up", "caller")
+    ),
+    "ALTER TABLE run ADD COLUMN queue TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE run ADD COLUMN called_by TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE run ADD COLUMN tags TEXT NOT NULL DEFAULT '{}'",
+    "ALTER TABLE run ADD COLUMN wake_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "ALTER TABLE run ADD COLUMN cancelling DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "ALTER TABLE call ADD COLUMN due DOUBLE PRECISION NOT NULL DEFAULT 0",
+    "CREATE TABLE message (run BIGINT, number BIGINT, topic TEXT, key TEXT, value TEXT, "
+    "at DOUBLE PRECISION, call TEXT, PRIMARY KEY (run, number))",
+    "CREATE TABLE tag (name TEXT, value TEXT, run BIGINT, PRIMARY KEY (name, value, run))",
+    "CREATE UNIQUE INDEX message_key ON message (run, topic, key) WHERE key != ''",
+    "CREATE INDEX message_unread ON message (run, number) WHERE call = ''",
+    "CREATE INDEX run_due ON run (status, agent, wake_at) WHERE wake_at > 0 AND caller = 0",
+    "CREATE INDEX run_children ON run (caller, called_by) WHERE caller > 0",
+    # Temporal's runs carry on. Any other stays as it is until someone answers or resumes it.
+    "UPDATE run SET queue = 'temporal' WHERE settings LIKE '%\"temporal\": %'",
+    "UPDATE run SET status = 'waiting', wake_at = updated WHERE queue = 'temporal' "
+    "AND status IN ('waiting', 'interrupted')",
+)

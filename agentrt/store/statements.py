@@ -14,6 +14,7 @@ from agentrt.store.records import (
     Batch,
     CallRecord,
     EventRecord,
+    MessageRecord,
     RunRecord,
     Spend,
     Status,
@@ -58,6 +59,7 @@ _TABLES: dict[type, str] = {
     CallRecord: "call",
     AnswerRecord: "answer",
     EventRecord: "event",
+    MessageRecord: "message",
 }
 NAMES = {record: _names(record) for record in _TABLES}
 VALUES = {record: attrgetter(*names) for record, names in NAMES.items()}
@@ -71,12 +73,14 @@ _ON_CONFLICT = {
     CallRecord: _UPSERT,
     AnswerRecord: "DO NOTHING",
     EventRecord: "DO NOTHING",
+    MessageRecord: "(run, number) DO UPDATE SET call = excluded.call",
 }
 INSERT = {
     kind: insert(_TABLES[kind], ["run", *NAMES[kind]], f"ON CONFLICT {action}")
     for kind, action in _ON_CONFLICT.items()
 }
 _INSERT_VALUE = insert("value", ["family", *Row._fields], "ON CONFLICT DO NOTHING")
+INSERT_TAGS = insert("tag", ["name", "value", "run"])
 DELETE_VALUES = _many(
     "DELETE FROM value WHERE (family, hash) IN (SELECT * FROM (VALUES", ") AS unused)"
 )
@@ -84,20 +88,27 @@ _DELETE_ANSWERS = _many(
     "DELETE FROM answer WHERE (run, call, digest, attempts, at) IN (SELECT * FROM (VALUES",
     ") AS void)",
 )
-_PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result"]
-_NEW = {name: f"column{n}" for n, name in enumerate([*_PROGRESS, "status", "key", "fence"], 1)}
-_progress = attrgetter(*_NEW)
+_PROGRESS = [*_names(Spend), "updated", "phase", "step", "seconds", "error", "result", "crashes"]
+_FIELDS = [*_PROGRESS, "key", "fence", "signals", "status", "wake_at"]
+_NEW = {name: f"column{n}" for n, name in enumerate(_FIELDS, 1)}
+_progress = attrgetter(*_FIELDS)
 _FENCED_UPDATE = _many(
-    f"UPDATE run SET {', '.join(f'{name} = {_NEW[name]}' for name in _PROGRESS)}, status = CASE "
-    f"WHEN status = 'cancelled' THEN status ELSE {_NEW['status']} END FROM (VALUES",
-    f") AS new WHERE key = {_NEW['key']} AND fence = {_NEW['fence']}",
+    (
+        f"UPDATE run SET {', '.join(f'{name} = {{{name}}}' for name in _PROGRESS)}, "
+        "status = CASE WHEN status = 'cancelled' OR (cancelling > 0 AND {status} = 'done') "
+        "THEN 'cancelled' ELSE {status} END, "
+        # Something came that the owner has not seen, so the run that it leaves is ready at once.
+        "wake_at = CASE WHEN status = 'cancelled' THEN 0 WHEN {status} = 'waiting' "
+        "AND signals != {signals} THEN {updated} ELSE {wake_at} END FROM (VALUES"
+    ).format_map(_NEW),
+    ") AS new WHERE key = {key} AND fence = {fence}".format_map(_NEW),
 )
-# A cheaper statement for the usual commit: it is alone, and nobody else has changed its run.
+# A cheaper statement for the usual commit: it is alone, its run goes on, and nobody else has
+# changed that run. It touches no index.
 _QUIET_UPDATE = (
-    f"UPDATE run SET {' = ?, '.join(_PROGRESS)} = ?, status = ? "
-    "WHERE key = ? AND fence = ? AND signals = ? AND status != 'cancelled'"
+    f"UPDATE run SET {' = ?, '.join(_PROGRESS)} = ? WHERE key = ? AND fence = ? AND signals = ?"
 )
-_RESULTS = "SELECT key, status, signals FROM run WHERE key IN ({})"
+_RESULTS = "SELECT key, status, signals, cancelling, wake_at FROM run WHERE key IN ({})"
 _BY_HASH = "SELECT hash, previous, json FROM value WHERE family = ? AND hash IN ({})"
 _EARLIER = (
     f"WITH RECURSIVE chain AS ({_BY_HASH} UNION SELECT value.hash, value.previous, value.json "
@@ -111,6 +122,8 @@ class CommitResult(NamedTuple):
 
     status: Status
     signals: int
+    cancelling: float
+    wake_at: float
 
 
 class Commit:
@@ -118,7 +131,8 @@ class Commit:
 
     def __init__(self, run: RunRecord, batch: Batch) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        self.id, self.key, self.expected = run.id, run.key, CommitResult(run.status, run.signals)
+        self.id, self.key = run.id, run.key
+        self.expected = CommitResult(run.status, run.signals, run.cancelling, run.wake_at)
         self.progress, self.rows = _progress(run), inserts(run, batch)
 
 
@@ -137,7 +151,8 @@ def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[CommitResult
     if not commits:
         return []
     first, alone = commits[0], len(commits) == 1
-    if alone and db.execute(_QUIET_UPDATE, (*first.progress, first.expected.signals)).rowcount:
+    quiet = alone and first.expected.status == "running"
+    if quiet and db.execute(_QUIET_UPDATE, first.progress[:-2]).rowcount:
         return [first.expected]
     values = list(chain.from_iterable(commit.progress for commit in commits))
     if db.execute(_FENCED_UPDATE(len(commits), len(_NEW)), values).rowcount < len(commits):
@@ -146,7 +161,7 @@ def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[CommitResult
         return [_update_runs(db, [commit])[0] for commit in commits]  # to learn which are stale
     keys = [commit.key for commit in commits]
     found = db.execute(_RESULTS.format(",".join("?" * len(keys))), keys).fetchall()
-    results = {key: CommitResult(status, signals) for key, status, signals in found}
+    results = {key: CommitResult(*rest) for key, *rest in found}
     return [results[key] for key in keys]
 
 
@@ -162,7 +177,7 @@ def select(query: Query, record: type[T], where: str, parameters: Sequence[Any])
 
 def inserts(run: RunRecord, batch: Batch) -> Rows:
     rows: Rows = {_INSERT_VALUE: [(run.family, *row) for row in batch.values]}
-    for records in (batch.steps, batch.calls, batch.answers, batch.events):
+    for records in (batch.steps, batch.calls, batch.answers, batch.events, batch.messages):
         if records:
             kind = type(records[0])
             rows[INSERT[kind]] = [(run.key, *row) for row in map(VALUES[kind], records)]

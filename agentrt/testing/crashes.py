@@ -4,11 +4,12 @@ import asyncio
 import copy
 import json
 import random
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -22,6 +23,8 @@ from agentrt.history.diff import diff
 from agentrt.history.observer import Observer
 from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.machine import Machine
+from agentrt.runtime import claims
+from agentrt.runtime.driver import Driver
 from agentrt.runtime.options import Options
 from agentrt.runtime.run import Run
 from agentrt.runtime.runtime import default as runtime
@@ -32,6 +35,7 @@ from agentrt.store.records import CallRecord, RunRecord, Verdict
 from agentrt.store.writer import Job
 
 MODES = ("dies before", "dies after", "freezes before")
+LONGEST_WAIT = 5  # seconds, for a deadline
 Answer = Callable[[Run, Waiting], object]
 
 
@@ -52,7 +56,7 @@ def crash_everywhere(
     /,
     *,
     seed: int = 0,
-    answer: Answer = lambda run, waiting: run.approve(waiting.call),
+    answer: Answer = lambda run, waiting: waiting.needs_person and run.approve(waiting.call),
     reset: Callable[[], object] = lambda: None,
     effects: Callable[[], object] = lambda: None,
     database_url: str = "",
@@ -62,7 +66,8 @@ def crash_everywhere(
     another has finished the run. Your tools really run, many times, so give them fakes.
 
     seed: shuffles the order in which parallel calls finish.
-    answer: deals with an approval or a question. Calls in doubt are resolved truthfully.
+    answer: deals with an approval, a question or a wait for a message; if it does nothing, a
+        deadline is waited out. Calls in doubt are resolved truthfully.
     reset, effects: put your fakes back before each trial, and say what is in them after it.
     """
     report = CrashReport()
@@ -85,7 +90,7 @@ def crash_everywhere(
             return one
 
         baseline = trial("", 0, None)
-        if baseline.outcome["status"] != "done":
+        if baseline.outcome["status"] not in ("done", "cancelled"):
             raise UsageError(
                 f"Even with no crash the run ends {baseline.outcome['status']}: "
                 f"{baseline.outcome['error']}"
@@ -104,6 +109,25 @@ def crash_everywhere(
 
 class _Crash(AgentrtError):
     pass
+
+
+class _OfChild(Observer):
+    """Shows a child's calls to the trial, under the ids by which its parent lists them."""
+
+    def __init__(self, parent: Observer, call: CallRecord) -> None:
+        self._parent, self._id = parent, call.id
+
+    async def performing(self, call: CallRecord) -> None:
+        await self._parent.performing(replace(call, id=f"{self._id}/{call.id}"))
+
+    def of_child(self, call: CallRecord) -> Observer:
+        return _OfChild(self, call)
+
+
+def _calls(run: Snapshot, above: str = "") -> Iterator[tuple[str, Snapshot, CallRecord]]:
+    yield from ((above + call.id, run, call) for call in run.calls)
+    for child in run.children:
+        yield from _calls(child, f"{above}{child.record.called_by.partition(' ')[0]}/")
 
 
 class _Trial(Observer):
@@ -147,6 +171,9 @@ class _Trial(Observer):
             self._effects[call.digest] += 1
             self._named[call.digest] = f"{call.name} {masked(call.request)}"
 
+    def of_child(self, call: CallRecord) -> Observer:
+        return _OfChild(self, call)
+
     def play(self, mode: str, commit: int) -> None:
         def write(job: Job, *, here: bool = False) -> Future[Any]:
             self.commits += 1
@@ -183,18 +210,21 @@ class _Trial(Observer):
 
     def ending_of(self, call_id: str) -> tuple[Verdict, str]:
         """What a person who knew the truth would say of that call."""
-        call = next((call for call in self.run.calls if call.id == call_id), None)
-        true = partial(reveal, salt=self.run.record.family)
+        found = ((run, call) for path, run, call in _calls(self.run) if path == call_id)
+        run, call = next(found, (self.run, None))
+        true = partial(reveal, salt=run.record.family)
         if call and call.error is not None:
             return "fail", true(call.error)
-        result = self.run.values.unpack(call.result, true) if call else ""
+        result = run.values.unpack(call.result, true) if call else ""
         return "stored", json.dumps(result, ensure_ascii=False)
 
     def _finish(self, store: Store) -> Run:
         while True:
             launch = runtime.launch(store, self._agent, self._goal, self._id, self._options)
             run = runtime.loop.run(launch)
-            if not self._answer_all(Run(runtime, self._store, run.record)):
+            if not self._answer_all(
+                Run(runtime, self._store, run.record, self._agent, self._options)
+            ):
                 return run
 
     def _take_over(self) -> None:
@@ -203,9 +233,9 @@ class _Trial(Observer):
         async def steal(record: RunRecord) -> None:
             agent, options = self._agent, self._options
             settings = runtime.settings_for(Snapshot(self._store, record), agent, options)
-            settings = await runtime.prepare(agent, settings)
-            taking = runtime.take_over(self._store, record, agent, settings, options, steal=True)
-            await (await taking).drive()
+            settings, policy = await claims.prepare(agent, settings), claims.Policy([self])
+            claim = await claims.take_over(self._store, record, agent, settings, policy, steal=True)
+            await Driver(claim).drive()
 
         if run := self._store.get(self._id):
             self._note_finished()
@@ -214,26 +244,30 @@ class _Trial(Observer):
             self._history = self._rows()
 
     def _rows(self) -> int:
-        run = self._store.find(self._id)
-        return hash(repr((self._store.steps(run), self._store.calls(run), run.status, run.step)))
+        run = Snapshot(self._store, self._store.find(self._id))
+        return hash(repr((run.steps, [call for _, _, call in _calls(run)], run.record.status)))
 
     def _note_finished(self) -> None:
         if run := self._store.get(self._id):
-            self._finished |= {call.id for call in self._store.calls(run) if call.finished}
+            calls = _calls(Snapshot(self._store, run))
+            self._finished |= {path for path, _, call in calls if call.finished}
 
     def _answer_all(self, run: Run) -> bool:
-        waiting = (
-            [one for one in run.waiting if one.reason != "budget"]
-            if run.status == "waiting"
-            else []
-        )
-        for one in waiting:
-            call = next(call for call in run.open_calls if call.id == one.call)
-            if one.reason != "in_doubt":
-                self._answer(run, one)
-            elif (call.id, call.attempts) not in self._performed:
-                self._ruled_out.add((call.id, call.attempts))
-                run.resolve(one.call, retry=True)
+        """Whether the run can go on."""
+        if run.record.status != "waiting":
+            return False
+        for blocked, waiting in list(zip(run.blocked, run.waiting, strict=True)):
+            attempt = blocked.path, blocked.call.attempts
+            if waiting.reason in ("budget", "timer") or waiting not in run.refresh().waiting:
+                continue
+            if waiting.reason != "in_doubt":
+                self._answer(run, waiting)
+            elif attempt not in self._performed:
+                self._ruled_out.add(attempt)
+                run.resolve(waiting.call, retry=True)
             elif self._baseline:
-                answers.record(run, call, "in_doubt", *self._baseline.ending_of(call.id))
-        return len(run.refresh().waiting) < len(waiting)
+                answers.record(blocked, *self._baseline.ending_of(blocked.path))
+        record = run.refresh().record
+        if 0 < (seconds := record.wake_at - time.time()) < LONGEST_WAIT:
+            time.sleep(seconds)
+        return record.status != "waiting" or record.is_ready(time.time())

@@ -32,9 +32,9 @@ def cards(run: Snapshot) -> list[Card]:
         for answer in run.answers.values()
         if (call := calls.get((answer.call, answer.digest)))
     ]
-    for (call, reason), waiting in zip(run.unanswered, run.waiting, strict=True):
+    for (_, call, reason, _), waiting in zip(run.blocked, run.waiting, strict=True):
         found.append(Card(waiting, _shown(call, turn_of(call, reason))))
-    return sorted(found, key=lambda card: place(card.waiting.call))
+    return sorted(found, key=lambda card: place(card.waiting.call.replace("/", ".")))
 
 
 def _answered(run: Snapshot, call: CallRecord, answer: AnswerRecord) -> Card:

@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -19,6 +20,9 @@ MOST_ROWS = 8
 class Lines(Observer):
     run_id = ""
 
+    def __init__(self) -> None:
+        self._quarters: dict[str, int] = {}
+
     def say(self, line: str) -> None:
         with suppress(OSError):  # a closed pipe must not stop the run
             click.echo(line, err=True)
@@ -31,15 +35,21 @@ class Lines(Observer):
 
     def committed(self, run: RunRecord, batch: Batch) -> None:
         for call in batch.calls:
-            if call.finished and call.kind in ("model", "tool"):
-                self._finished(call)
+            if call.finished and call.kind in ("model", "tool", "run"):
+                self.finished(call)
+            elif call.reason == "timer" and call.due > time.time() + 5:
+                self.say(f"  sleeps until {trajectory.when(call.due)}")
         for event in batch.events:
-            if event.kind != "stopped":
+            if event.kind not in ("stopped", "traceback", "raised"):
                 self.say(event_line(event))
         self._announce(run)
 
+    def of_child(self, call: CallRecord) -> Observer:
+        return _Child(self, call.name)
+
     def progress(self, what: str, done: int, total: int) -> None:
-        if done == total or done * 4 // total != (done - 1) * 4 // total:
+        if self._quarters.get(what) != (quarter := done * 4 // total) and quarter:
+            self._quarters = {what: quarter}
             self.say(f"  {what}: {done:,} of {total:,}")
 
     def _announce(self, run: RunRecord) -> None:
@@ -47,17 +57,32 @@ class Lines(Observer):
             self._phase = run.phase
             self.say(paint(f"Step {run.step + 1}: {run.phase}", bold=True))
 
-    def _finished(self, call: CallRecord) -> None:
+    def finished(self, call: CallRecord) -> None:
         spent = f"{trajectory.spending(call)}, " if call.input_tokens else ""
         outcome = (
-            f"{call.status}: {one_line(call.error, 120)}"
-            if call.error is not None
+            f"{call.status}: {one_line(call.error or '', 120)}".removesuffix(": ")
+            if call.status != "done"
             else spent + trajectory.duration(call.ended - call.started)
         )
         self.say(
             f"  {printable(_label(call))} "
             f"{paint(outcome, 'red' if call.error else None, dim=not call.error)}"
         )
+
+
+class _Child(Observer):
+    """A child run's calls, as lines under its name."""
+
+    def __init__(self, lines: Lines, name: str) -> None:
+        self._lines, self._name = lines, name
+
+    def committed(self, run: RunRecord, batch: Batch) -> None:
+        for call in batch.calls:
+            if call.finished and call.kind in ("model", "tool", "run"):
+                self._lines.finished(replace(call, task=self._name))
+
+    def of_child(self, call: CallRecord) -> Observer:
+        return _Child(self._lines, f"{self._name} / {call.name}")
 
 
 def _label(call: CallRecord) -> str:
@@ -74,6 +99,7 @@ class Display(Lines):
         from rich.live import Live
         from rich.spinner import Spinner
 
+        super().__init__()
         self._run: RunRecord | None = None
         self._flying: dict[str, CallRecord] = {}
         self._bar: tuple[str, int, int] | None = None

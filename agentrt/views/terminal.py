@@ -10,16 +10,18 @@ from typing import Any
 from click import style
 
 from agentrt.core.errors import UsageError
+from agentrt.core.secrets import masked
 from agentrt.core.text import one_line, printable
 from agentrt.history.diff import diff
 from agentrt.history.snapshot import Snapshot, Waiting
-from agentrt.store.records import CallRecord, EventRecord
+from agentrt.store.records import REFUSED, CallRecord, EventRecord
 from agentrt.views import trajectory
 from agentrt.views.trajectory import StepView
 
 COLOURS = {
     "done": "green",
     "running": "cyan",
+    "ready": "cyan",
     "waiting": "yellow",
     "interrupted": "yellow",
     "failed": "red",
@@ -40,18 +42,20 @@ def table(runs: list[Snapshot]) -> Iterator[str]:
         max(len(run.id) for run in runs),
         max(5, *(len(run.record.agent[:20]) for run in runs)),
     )
+    waits = list(map(trajectory.waits_for, runs))
+    room = max(len("WAITS FOR"), *map(len, waits)) + 2 if any(waits) else 0
     yield paint(
         f"{'RUN':<{width}}  {'STATUS':<11}  {'STARTED':<16}  {'AGENT':<{agents}}  "
-        f"{'STEPS':>5}  {'COST':>8}  GOAL",
+        f"{'STEPS':>5}  {'COST':>8}  {'WAITS FOR' if room else '':<{room}}GOAL",
         bold=True,
     )
-    for run in runs:
+    for run, wait in zip(runs, waits, strict=True):
         record = run.record
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
         cost = trajectory.dollars(record).removeprefix("cost ")
         rest = (
             f"{started}  {one_line(record.agent, 20):<{agents}}  {record.step:>5}  "
-            f"{cost:>8}  {one_line(run.goal, 60)}"
+            f"{cost:>8}  {wait:<{room}}{one_line(run.goal, 60)}"
         )
         yield (
             f"{run.id:<{width}}  "
@@ -63,12 +67,39 @@ def table(runs: list[Snapshot]) -> Iterator[str]:
 def header(run: Snapshot) -> Iterator[str]:
     record = run.record
     origin = f", forked from {record.parent} at step {record.forked_at}" if record.parent else ""
+    if parent := record.caller and run.store.by_key(record.caller):
+        origin = f", a child of {parent.id}"
     yield (
         f"{paint(f'Run {run.id}', bold=True)} {paint(run.status, COLOURS.get(run.status))} "
         f"{printable(f'({record.agent}{origin})')}"
     )
     yield printable(one_line(run.goal, 300))
     yield paint(trajectory.totals(record), dim=True)
+    if run.tags:
+        yield paint(" ".join(map("=".join, run.tags.items())), dim=True)
+
+
+def tree(run: Snapshot, margin: str = "  ") -> Iterator[str]:
+    for child in run.children:
+        last = child is run.children[-1]
+        facts = (child.record.agent, trajectory.dollars(child.record), trajectory.waits_for(child))
+        yield (
+            f"{margin}{'└' if last else '├'} {child.id} "
+            f"{paint(child.status, COLOURS.get(child.status))} "
+            f"{paint(', '.join(filter(None, facts)), dim=True)} "
+            f"{printable(one_line(child.goal, 60))}"
+        )
+        yield from tree(child, margin + ("  " if last else "│ "))
+
+
+def _inbox(run: Snapshot) -> Iterator[str]:
+    unread = [message for message in run.messages if message.call in ("", REFUSED)]
+    if unread:
+        yield f"\n{paint('Messages that were not received', bold=True)}"
+    for message in unread:
+        about = (message.topic, trajectory.when(message.at), message.call)
+        text = one_line(masked(message.value), WIDTH)
+        yield printable(f"  {message.number} ({', '.join(filter(None, about))}) {text}")
 
 
 def whole(run: Snapshot, *, task: str = "", errors: bool = False) -> Iterator[str]:
@@ -88,6 +119,10 @@ def whole(run: Snapshot, *, task: str = "", errors: bool = False) -> Iterator[st
     trajectory.load_calls(run, [call for view in views for call in view.calls])
     for view in views:
         yield from step_lines(run, view)
+    if run.children and not task:
+        yield f"\n{paint('Child runs', bold=True)}"
+        yield from tree(run)
+    yield from _inbox(run)
     if run.status == "done" and not (task or errors):
         output = run.result.get("output")
         yield f"\n{paint('Result', bold=True)}"
@@ -137,6 +172,9 @@ def call_lines(run: Snapshot, call: CallRecord, margin: str = "  ") -> Iterator[
 
 
 def event_line(event: EventRecord) -> str:
+    if event.kind == "traceback":
+        heading = paint(f"  ! traceback {event.call}".rstrip(), "yellow")
+        return f"{heading}\n{indented(event.text.rstrip())}"
     return paint(
         f"  ! {' '.join(filter(None, (event.kind, event.call)))}: {one_line(event.text, 300)}",
         "yellow",
@@ -146,6 +184,8 @@ def event_line(event: EventRecord) -> str:
 def footer(run: Snapshot) -> Iterator[str]:
     """What stands in the run's way, and what to type next."""
     if run.status in ("done", "cancelled"):
+        if not (run.record.finished or run.alive):
+            yield f"\nIt has yet to clean up. Without a worker, use: agentrt resume {run.id}"
         return
     if situation := trajectory.situation(run):
         yield "\n" + paint(situation, COLOURS.get(run.status))
@@ -153,17 +193,21 @@ def footer(run: Snapshot) -> Iterator[str]:
         yield from question(waiting)
         yield from (f"  {command}" for command in trajectory.commands(run, waiting))
     only_budget = run.waiting and all(waiting.reason == "budget" for waiting in run.waiting)
-    if (
-        run.status != "running"
-        and not only_budget
-        and not (run.settings.temporal and run.status == "waiting")
-    ):
+    if run.status == "ready" and run.record.queue != "temporal":
+        yield f"\nStart one with `agentrt worker`, or continue here with: agentrt resume {run.id}"
+    elif not (run.status == "running" or only_budget or carries_on(run)):
         yield f"\n{'Then continue' if run.waiting else 'Continue'} with: agentrt resume {run.id}"
+
+
+def carries_on(run: Snapshot) -> bool:
+    """Whether it has been handed to workers, and needs no `resume`."""
+    return bool(run.record.queue) and run.status in ("ready", "running", "waiting")
 
 
 def question(waiting: Waiting) -> Iterator[str]:
     yield f"\n{paint(trajectory.headline(waiting), 'yellow', bold=True)} (call {waiting.call})"
-    yield indented(trajectory.action(waiting), "  │ ")
+    if waiting.needs_person:
+        yield indented(trajectory.action(waiting), "  │ ")
 
 
 def one_step(run: Snapshot, number: int) -> Iterator[str]:
@@ -220,6 +264,7 @@ def one_call(run: Snapshot, call: CallRecord, shown: list[Any] | None = None) ->
     ):
         yield paint(f"  → {label}", "green" if call.status == "done" else "red")
         yield indented(text)
+    yield from (event_line(e) for e in run.events if (e.kind, e.call) == ("traceback", call.id))
 
 
 def find_calls(run: Snapshot, call_id: str) -> list[CallRecord]:
@@ -285,9 +330,9 @@ def follow(run: Snapshot, interval: float = 0.2) -> Iterator[str]:
                     announced = call.step
                     yield "\n" + paint(f"Step {call.step}: {phases[call.step]}", bold=True)
                 yield from call_lines(run, call)
-        yield from map(event_line, trajectory.events(run)[events:])
-        step, events = record.step + 1, len(run.events)
-        if run.status != "running":
+        yield from map(event_line, (happened := trajectory.events(run))[events:])
+        step, events = record.step + 1, len(happened)
+        if not (run.status == "running" or (run.status == "ready" and run.record.queue)):
             break
         time.sleep(interval)
         run.refresh()

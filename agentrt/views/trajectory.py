@@ -1,6 +1,7 @@
 """A run's journal, arranged for people. The terminal and the web page both draw from this."""
 
 import json
+import shlex
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ def events(run: Snapshot) -> list[EventRecord]:
     return [
         shown.get(id(event)) or replace(event, text=for_terminal(event.text))
         for event in run.events
+        if event.kind != "raised"
     ]
 
 
@@ -68,6 +70,8 @@ def asked(run: Snapshot, call: CallRecord, limit: int = 100) -> str:
     if call.kind == "model":
         return call.name
     arguments = run.values.unpack(call.request)
+    if call.kind == "run":
+        return f"run {call.name}({one_line(brief(arguments['goal'], limit), limit)})"
     listed = ", ".join(f"{name}={brief(value, limit)}" for name, value in arguments.items())
     return f"{call.name}({one_line(listed, limit)})"
 
@@ -81,6 +85,10 @@ def said(run: Snapshot, call: CallRecord) -> Iterator[tuple[str, str]]:
     result = untagged(run.values.unpack(call.result))
     if call.error is not None:
         yield call.status, masked(call.error)
+    elif call.status == "cancelled":
+        yield "cancelled", ""
+    elif call.kind == "first" and call.finished:
+        yield "won by", f"branch {result + 1}"
     elif not call.finished:
         note = masked(call.note) if call.status == "waiting" else ""
         yield state_of(run, call), for_terminal(note) if call.reason == "budget" else note
@@ -115,7 +123,7 @@ def said(run: Snapshot, call: CallRecord) -> Iterator[tuple[str, str]]:
 
 def state_of(run: Snapshot, call: CallRecord) -> str:
     if call.status == "started":
-        return "in flight" if run.alive or call.kind == "sleep" else "was in flight"
+        return "in flight" if run.alive else "was in flight"
     return {"waiting": f"waits ({call.reason.replace('_', ' ')})", "new": "to be tried again"}.get(
         call.status, call.status
     )
@@ -185,6 +193,12 @@ def by_phase(views: list[StepView]) -> dict[str, Spend]:
 def commands(run: Snapshot, waiting: Waiting) -> list[str]:
     """What a person can type about a waiting call."""
     this = f"{run.id} {waiting.call}"
+    if waiting.reason == "timer":
+        return []
+    if waiting.reason == "message":
+        holder = next(one.run.id for one in run.blocked if one.path == waiting.call)
+        topic = waiting.detail and f" --topic {shlex.quote(waiting.detail)}"
+        return [f"agentrt send {holder} TEXT{topic}"]
     if waiting.reason == "budget":
         flag = next(
             flag
@@ -204,6 +218,29 @@ def commands(run: Snapshot, waiting: Waiting) -> list[str]:
 
 
 def headline(waiting: Waiting) -> str:
+    return _wanted(waiting) + (f", until {when(waiting.until)}" if waiting.until else "")
+
+
+def when(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+
+
+def waits_for(run: Snapshot) -> str:
+    """In a few words, for a list."""
+    if not run.waiting:
+        return ""
+    first = min(run.waiting, key=lambda waiting: not waiting.needs_person)
+    about = {"approval": first.tool, "in_doubt": first.tool, "message": first.detail}
+    about["timer"] = when(first.until or 0)
+    more = f" +{len(run.waiting) - 1}" if run.waiting[1:] else ""
+    return f"{first.reason} {one_line(about.get(first.reason, ''), 24)}".strip() + more
+
+
+def _wanted(waiting: Waiting) -> str:
+    if waiting.reason == "timer":
+        return "It sleeps"
+    if waiting.reason == "message":
+        return "It waits for a message" + (waiting.detail and f" on '{waiting.detail}'")
     if waiting.tool == "ask":
         return "A question for you"
     return {
@@ -214,6 +251,8 @@ def headline(waiting: Waiting) -> str:
 
 def action(waiting: Waiting) -> str:
     """All that a person needs in order to decide. Nothing of what they approve is left out."""
+    if not waiting.needs_person:
+        return ""
     if waiting.tool == "ask":
         return f"{waiting.detail}\n\n{waiting.arguments.get('proposal') or ''}".strip()
     if waiting.reason == "budget":
@@ -230,18 +269,14 @@ def action(waiting: Waiting) -> str:
 def situation(run: Snapshot) -> str:
     """One sentence on where an unfinished run stands."""
     if run.status == "running":
-        return f"Held by {run.record.owner}." if run.alive else "Waiting for a Temporal worker."
-    if run.record.status == "running":
-        flying = ", ".join(
-            f"{call.id} {call.name}" for call in run.open_calls if call.status == "started"
-        )
-        return f"Its owner, {run.record.owner}, is dead." + (
-            f" In flight: {flying}." if flying else ""
-        )
-    if run.status == "waiting" and not run.waiting:
-        return (
-            "It is asleep."
-            if any(call.kind == "sleep" and not call.finished for call in run.open_calls)
-            else "Every question is answered."
-        )
-    return for_terminal(run.error or "")
+        return f"Held by {run.record.owner}."
+    parts = []
+    if run.record.status == "running" and not run.alive:
+        flying = ", ".join(f"{c.id} {c.name}" for c in run.open_calls if c.status == "started")
+        parts += [f"Its owner, {run.record.owner}, is dead.", flying and f"In flight: {flying}."]
+    if run.status == "ready":
+        root = Snapshot(run.store, run.store.root(run.record))
+        kind = "Temporal worker" if run.record.queue == "temporal" else "worker"
+        agent = root.settings.agent or root.record.agent
+        parts += [f"It can go on, and waits for a {kind} that serves {agent}."]
+    return " ".join(filter(None, parts)) or for_terminal(run.error or "")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from agentrt.core.settings import Option, Settings
 
 _SETTING = re.compile(r"`(\w+)=(?:'([^`]*)')?`")
-_ACTION = re.compile(r"`open_run\('([\w.-]+)'\)\.(\w+)\(([\w.=', ]*)\)`")
+_ACTION = re.compile(r"`open_run\('([\w.:-]+)'\)\.(\w+)\(([\w.=', ]*)\)`")
 _OF_COMMANDS = ("agent", "fail", "id", "result", "retry", "runs_dir")
 
 

@@ -12,12 +12,13 @@ import pytest
 
 from agentrt import list_runs, open_run
 from agentrt.core.errors import StoreError
+from agentrt.store import signals
 from agentrt.store.factory import open_store
 from agentrt.store.records import AnswerRecord
 from tests.support import library, shop
 from tests.support.cluster import Job, Workers, job
 from tests.support.machines import SHOP
-from tests.support.processes import cli, cli_json, until
+from tests.support.processes import cli, until
 from tests.support.servers import PASSWORD
 
 pytestmark = pytest.mark.servers
@@ -85,38 +86,13 @@ def test_an_answer_whose_command_died_before_waking_the_run_is_found(workers):
     workers.start()
     run = shop.refunder.run("go", id="r", **workers.options)
     call = run.open_calls[-1]
-    run.store.answer(
+    signals.answer(
+        run.store,
         run.record,
         AnswerRecord(call=call.id, digest=call.digest, attempts=0, verdict="approve", at=1),
     ).result()
     until(is_done("r"))
     assert shop.ledger() == ["email a", "refund 7"]
-
-
-def test_a_sleeping_run_holds_no_worker_and_cancel_reaches_one(workers):
-    workers.start("--max-runs", 1)
-    for name, seconds in (("long", "3600"), ("short", "4")):
-        assert shop.napper.run(seconds, id=name, detach=True, **workers.options).status in (
-            "running",
-            "waiting",
-        )
-    until(is_done("short"))
-    assert not open_run("long").alive and cli_json("cancel", "long")["status"] == "cancelled"
-    job.run(Job("busy", 3600), id="busy", detach=True, **workers.options)
-    until(lambda: open_run("busy").alive)
-    cli("cancel", "busy")
-    until(lambda: not open_run("busy").alive)
-
-
-def test_a_draining_worker_finishes_its_calls_and_hands_the_run_on(workers):
-    first = workers.start()
-    job.run(Job("j", 2), id="r", detach=True, **workers.options)
-    until(shop.ledger)
-    first.terminate()
-    assert first.wait(60) == 0
-    workers.start()
-    until(is_done("r"))
-    assert len(shop.ledger()) == 6 and len({line.split()[-1] for line in shop.ledger()}) == 2
 
 
 def test_what_a_worker_will_not_or_cannot_do(workers, provider, docs):
@@ -143,8 +119,8 @@ def test_what_a_worker_will_not_or_cannot_do(workers, provider, docs):
     Path("evil.py").write_text("open('pwned', 'w')")
     docs.rename("moved")
     workers.start()
-    until(lambda: {run.status for run in list_runs()} == {"failed"})
-    assert "does not serve" in open_run("evil").error and not Path("pwned").exists()
+    until(lambda: open_run("docs").status == "failed" and "does not serve" in workers.said())
+    assert (open_run("evil").status, Path("pwned").exists()) == ("ready", False)
     assert f"cannot see {docs}" in open_run("docs").error
     Path("moved").rename(docs)
     assert "47 metres" in cli("resume", "docs").stdout

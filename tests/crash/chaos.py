@@ -196,7 +196,7 @@ class Chaos:
             if run.status == "done":
                 self.open.remove(name)
                 self.check_bill(name)
-            elif run.status == "waiting" and not run.alive:
+            elif run.record.status == "waiting" and not run.alive:
                 for waiting in [waiting for waiting in run.waiting if waiting.reason == "in_doubt"]:
                     with suppress(AgentrtError):
                         happened = waiting.arguments["key"] in ledger()

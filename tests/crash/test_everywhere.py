@@ -1,13 +1,15 @@
+from contextlib import suppress
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agentrt import DONE, Agent, Machine, research, tool
+from agentrt import DONE, Agent, ChildError, Machine, research, tool
 from agentrt.runtime.attempts import Attempts
-from agentrt.store import statements
+from agentrt.store import signals, statements
 from agentrt.testing import ScriptedModel, crash_everywhere, use
 from tests.support import library
-from tests.support.machines import Box
+from tests.support.machines import Box, one_phase
 from tests.support.shop import scripted
 
 world = []
@@ -99,8 +101,64 @@ def test_research_too(database, docs, seed):
     assert report.problems == [] and report.crashes > 30
 
 
+async def waiting_every_way(ctx):
+    """No outcome here depends on how long anything takes."""
+    seen = [await ctx.receive("paid", type=int), await ctx.sleep(0.01)]
+    for late in (ctx.receive("never", timeout=0.01), ctx.ask("Anyone?", timeout=0)):
+        with suppress(TimeoutError):
+            seen.append(await late)
+    with suppress(TimeoutError):
+        await ctx.call(tool(pay.function, approval=True, approval_timeout=0), to="nobody")
+    seen.append(await ctx.first(undone(ctx, ctx.receive("never"), "race"), ctx.receive("go")))
+    return seen
+
+
+async def undone(ctx, work, name):
+    try:
+        await work
+    finally:
+        await ctx.call(send, to=f"undo {name}")
+
+
+async def parenting(ctx):
+    with suppress(ChildError):
+        await ctx.run(one_phase(lambda ctx: ctx.halt("No stock.")), "go")
+    return await ctx.gather(
+        ctx.run(helper, "go"), ctx.run(one_phase(lambda c: c.receive("x")), "go")
+    )
+
+
+async def being_cancelled(ctx):
+    child = one_phase(lambda ctx: undone(ctx, ctx.receive("cancel"), "child"))
+    await undone(ctx, ctx.run(child, "go"), "parent")
+
+
+def answer(run, waiting):
+    if waiting.needs_person:
+        run.approve(waiting.call)
+    elif waiting.detail == "cancel":
+        signals.cancel(run.store, run.record).result()
+    elif waiting.detail != "never":
+        holder = next(one.run for one in run.blocked if one.path == waiting.call)
+        holder.send(39, topic=waiting.detail)
+
+
+@pytest.mark.parametrize(
+    ("body", "effects"),
+    [
+        (waiting_every_way, ["undo race"]),
+        (parenting, ["h", "paid h"]),
+        (being_cancelled, ["undo child", "undo parent"]),
+    ],
+)
+def test_every_kind_of_wait(database, body, effects):
+    report = crash(one_phase(body), answer=answer, database_url=database)
+    assert (report.problems, sorted(world)) == ([], effects)
+    assert report.crashes > 30
+
+
 def test_the_suite_fails_without_the_intent_record(monkeypatch):
-    async def begin_unrecorded(self, record):
+    async def begin_unrecorded(self, record, **_):
         await self.journal.save()
         for observer in self.journal.observers:
             await observer.performing(record)

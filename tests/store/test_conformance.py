@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from agentrt.core.errors import NotOwner, StoreError, UsageError
+from agentrt.store import removal, signals
 from agentrt.store.factory import new_store
 from agentrt.store.packing import Packer
 from agentrt.store.records import AnswerRecord, Batch, CallRecord, RunRecord, StepRecord
@@ -52,7 +53,7 @@ def commit(store, run, batch):
 
 
 def test_rows_come_back_as_written(store):
-    run = create(store, own=True)
+    run = create(store, owner="process")
     calls = [
         CallRecord(step=1, id=name, digest="d", kind="tool", name="t", request="{}", cost=0.1)
         for name in ("1.2", "1.10")
@@ -81,7 +82,7 @@ def test_runs_are_found_by_exact_id_or_last(store):
 
 
 def test_a_live_owner_is_named_and_a_stale_one_cannot_write(store):
-    stale = create(store, own=True)
+    stale = create(store, owner="process")
     with pytest.raises(NotOwner, match="held by process"):
         store.claim(store.get("one")).result()
     _, current = store.claim(store.get("one"), steal=True).result()
@@ -108,7 +109,7 @@ def test_a_dead_owner_is_noticed_at_once(store):
 
 
 def test_a_commit_is_all_or_nothing(store):
-    run = create(store, own=True)
+    run = create(store, owner="process")
     batch = step(1, "fine")
     batch.calls = [
         CallRecord(step=1, id="1.1", digest="d", kind="tool", name="t", request=object())
@@ -119,43 +120,44 @@ def test_a_commit_is_all_or_nothing(store):
 
 
 def test_a_commit_can_be_repeated(store):
-    run = create(store, own=True)
+    run = create(store, owner="process")
     same = Commit(run, step(1, LONG))
     assert store.write(same).result() == store.write(same).result()
     assert len(store.steps(run)) == 2
 
 
 def test_an_owner_hears_of_answers_and_cannot_undo_a_cancel(store):
-    run = create(store, own=True)
+    run = create(store, owner="process")
     answer = AnswerRecord(call="1.1", digest="d", attempts=0, verdict="approve", at=1)
-    store.answer(run, answer).result()
+    signals.answer(store, run, answer).result()
     with pytest.raises(UsageError, match="already"):
-        store.answer(run, replace(answer, verdict="deny")).result()
-    store.cancel(run).result()
-    assert commit(store, run, Batch()) == ("cancelled", 1)
-    assert store.answers(run) == [answer]
+        signals.answer(store, run, replace(answer, verdict="deny")).result()
+    signals.cancel(store, run).result()
+    assert commit(store, run, Batch())[:2] == ("cancelled", 3)
+    assert [replace(stored, at=1) for stored in store.answers(run)] == [answer]
 
 
 def test_delete_keeps_only_what_a_fork_still_reaches(store):
-    parent, fork = create(store), create(store, "two", state=LONG[:10], fork=True)
-    store.delete(parent).result()
+    parent, fork = create(store), create(store, "two", state=LONG[:10])
+    removal.delete(store, [parent]).result()
     store.shrink()
     reached = store.unpacker(fork)
     assert reached.unpack(store.steps(fork)[0].state) == LONG[:10]
     assert store.query("SELECT count(*) FROM value") == [(len(reached.rows),)]
-    store.delete(fork).result()
+    removal.delete(store, [fork]).result()
     assert store.query("SELECT count(*) FROM value") == [(0,)]
 
 
 def test_a_run_with_a_live_owner_is_not_deleted(store):
     with pytest.raises(NotOwner, match="cancel"):
-        store.delete(create(store, own=True)).result()
+        removal.delete(store, [create(store, owner="process")]).result()
 
 
 def test_a_stale_owner_does_not_spoil_a_group(store):
-    stale, other = create(store, own=True), create(store, "two", "g", own=True)
+    stale, other = create(store, owner="process"), create(store, "two", "g", owner="process")
     _, current = store.claim(store.get("one"), steal=True).result()
     commits = [Commit(replace(run, step=1), step(1, run.fence)) for run in (stale, other, current)]
     refused, *accepted = store.write(lambda db: apply(db, commits)).result()
-    assert isinstance(refused, NotOwner) and accepted == [("running", 0)] * 2
+    assert isinstance(refused, NotOwner)
+    assert [result.status for result in accepted] == ["running"] * 2
     assert [store.steps(run)[1].state for run in (other, current)] == ["1", "2"]

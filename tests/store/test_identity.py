@@ -6,7 +6,17 @@ from decimal import Decimal
 
 import pytest
 
-from agentrt.core.calls import Halt, ModelCall, Now, Question, Sleep, ToolCall
+from agentrt.core.calls import (
+    ChildCall,
+    Halt,
+    ModelCall,
+    Now,
+    Question,
+    Receive,
+    Sleep,
+    ToolCall,
+    Winner,
+)
 from agentrt.core.messages import Message, Request, ToolResult, ToolSpec, ToolUse
 from agentrt.sources.memory import Lead
 from agentrt.store.matching import Codec
@@ -40,6 +50,10 @@ GOLDEN = [
     (Question("Ship it?", "Yes."), "20eb86e4b279500e"),
     (Now(), "8059bcbf829efec4"),
     (Sleep(1.5), "1d7384cd55ff0b91"),
+    (Question("Ship it?", "Yes.", timeout=9), "20eb86e4b279500e"),
+    (Receive("paid", int, 9), "b6a1b0fe3f56b7e4"),
+    (ChildCall(shop.ponderer, "go", {}), "eb42e98366fe6791"),
+    (Winner(1), "9f5a754d6c3b1c33"),
     (Halt("Stop."), "6aed2e9c52f80a6a"),
 ]
 

@@ -10,6 +10,8 @@ from agentrt import DONE, Machine, tool
 from tests.support.machines import SHOP
 from tests.support.processes import spawn, until
 
+ORDERS = Path(__file__).parents[2] / "docs/examples/orders.py"
+
 
 def log(line):
     with open("ledger", "a") as ledger:
@@ -45,16 +47,17 @@ job = Machine(Job, {working: [working, DONE]})
 
 
 class Workers:
-    def __init__(self, temporal):
-        self.options = {"temporal": temporal.address, "task_queue": secrets.token_hex(4)}
-        self.flags = ["--temporal", temporal.address, "--task-queue", self.options["task_queue"]]
-        self.processes = []
+    def __init__(self, temporal=None):
+        """Without Temporal, they take this machine's runs."""
+        self.options, self.flags, self.processes = {}, [], []
+        if temporal:
+            queue = secrets.token_hex(4)
+            self.options = {"temporal": temporal.address, "task_queue": queue}
+            self.flags = ["--temporal", temporal.address, "--task-queue", queue]
 
     def start(self, *flags, **options):
-        agents = [
-            f"{__file__}:job",
-            *(f"{SHOP}:{name}" for name in ("refunder", "napper", "clerk")),
-        ]
+        names = ("refunder", "napper", "clerk", "mailer", "bomb", "ponderer")
+        agents = [f"{__file__}:job", f"{ORDERS}:orders", *(f"{SHOP}:{name}" for name in names)]
         log_file = Path(f"worker-{len(self.processes)}.log")
         environment = (
             os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])} | options.pop("env", {})
@@ -72,8 +75,11 @@ class Workers:
             )
         self.processes.append(process)
         until(lambda: "Serving" in log_file.read_text() or process.poll() is not None)
-        assert process.poll() is None, log_file.read_text()
+        assert "Serving" in log_file.read_text(), log_file.read_text()
         return process
+
+    def said(self):
+        return "".join(path.read_text() for path in sorted(Path().glob("worker-*.log")))
 
     def __enter__(self):
         return self

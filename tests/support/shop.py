@@ -3,6 +3,8 @@
 Effects are lines in the file `ledger`. After its effect, a tool hangs while `hold-NAME` exists.
 """
 
+import os
+import signal
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -92,3 +94,30 @@ async def napping(state, ctx):
 
 
 napper = Machine(Nap, {napping: [DONE]})
+
+
+@tool(idempotent=True)
+def explode() -> None:
+    """Take the process down, as running out of memory would."""
+    act("", "explode")
+    time.sleep(0.1)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+async def exploding(state, ctx):
+    await ctx.call(explode)
+    return DONE, state
+
+
+@tool(idempotent=True)
+def ponder(seconds: float) -> str:
+    time.sleep(seconds)
+    return "pondered"
+
+
+async def pondering(state, ctx):
+    return DONE, replace(state, output=await ctx.call(ponder, seconds=float(state.seconds)))
+
+
+bomb = Machine(Nap, {exploding: [DONE]}, name="bomb")
+ponderer = Machine(Nap, {pondering: [DONE]}, name="ponderer")

@@ -19,6 +19,7 @@ from agentrt.models.clients import NO_MODEL
 
 class Research(Machine[AgentState]):
     settings = ResearchSettings
+    cleans_up = False
 
     def needs_model(self, settings: Settings) -> bool:
         return settings.model != NO_MODEL

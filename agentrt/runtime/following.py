@@ -1,0 +1,58 @@
+"""Waits for a run that something else drives."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentrt.core.errors import StoreError
+from agentrt.history.observer import Observer
+from agentrt.history.snapshot import Snapshot
+from agentrt.runtime.watch import Pulse, watching
+from agentrt.store.records import Batch
+from agentrt.threads import in_thread
+
+LOOK_SECONDS = 1  # for what changes no row: the death of an owner, or a database that is back
+
+
+def needs_someone(run: Snapshot) -> bool:
+    """Whether it has ended, or will stay as it is until a person acts."""
+    if run.status == "waiting":
+        return any(waiting.needs_person for waiting in run.waiting)
+    return run.record.finished or run.status in ("failed", "interrupted")
+
+
+def would_return(run: Snapshot) -> bool:
+    """Whether `run()` would have returned by now: it only sleeps through timers."""
+    reasons = {waiting.reason for waiting in run.waiting} if run.status == "waiting" else set()
+    return needs_someone(run) or reasons == {"message"}
+
+
+async def until(
+    run: Snapshot, over: Callable[[Snapshot], bool], observer: Observer | None = None
+) -> None:
+    changed = asyncio.Event()
+    step, seen = run.record.step + 1, {(call.id, call.status) for call in run.open_calls}
+
+    def hear(pulse: Pulse | None) -> None:
+        if observer or not pulse or pulse.status != "running":
+            changed.set()
+
+    def look() -> tuple[bool, Batch]:
+        ended = over(run.refresh())
+        calls = run.store.calls(run.record, step) if observer else ()
+        return ended, Batch(calls=[call for call in calls if (call.id, call.status) not in seen])
+
+    with watching(run.store, run.record.key, hear):
+        while True:
+            changed.clear()
+            patience: float | None = LOOK_SECONDS
+            with suppress(StoreError):  # workers outlast a restart of the database, and so do we
+                ended, news = await in_thread(look)
+                seen.update((call.id, call.status) for call in news.calls)
+                step, patience = run.record.step + 1, None if run.record.queue else LOOK_SECONDS
+                if observer:
+                    observer.committed(run.record, news)
+                if ended:
+                    return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), patience)

@@ -1,0 +1,51 @@
+"""A step's recorded calls that the code has not asked for again, perhaps because it has changed.
+
+Invariant: no new side effect starts while a recorded one has not been asked for again.
+"""
+
+from agentrt.core.errors import ChangedCode, action
+from agentrt.core.text import one_line
+from agentrt.runtime.journal import Journal
+from agentrt.store.matching import Pending, Step
+from agentrt.store.records import CallRecord
+
+
+class Unasked:
+    def __init__(self, step: Step, journal: Journal) -> None:
+        self._step, self._journal = step, journal
+
+    def admit(self, calls: list[Pending]) -> tuple[list[Pending], list[Pending]]:
+        """Those that may start, and those that have to be held back."""
+        if not (effects := self._effects()):
+            return calls, []
+        # If another call has taken an effect's id, there is no use in waiting for it to be asked.
+        if any(record.id in self._step.changed for record in effects):
+            self.refuse_effects()
+        safe = [(record, call) for record, call in calls if call.idempotent]
+        return safe, [(record, call) for record, call in calls if not call.idempotent]
+
+    def refuse_effects(self) -> None:
+        for record in self._effects():
+            deny = action(self._journal.run.id, "deny", record.id)
+            raise ChangedCode(
+                f"The code no longer asks for call {record.id}, "
+                f"{record.name}({one_line(record.request)}), "
+                f"which has side effects and is recorded as {record.status}. "
+                + ("Restore the code" + (f", or: {deny}" if record.reason == "approval" else "."))
+            )
+
+    def release(self) -> None:
+        """Stop showing as waiting the calls that the code no longer makes."""
+        for record in self._step.unasked.values():
+            if record.status == "waiting" and not self._may_have_effect(record):
+                self._journal.transition(record, "release")
+
+    def _effects(self) -> list[CallRecord]:
+        return list(filter(self._may_have_effect, self._step.unasked.values()))
+
+    def _may_have_effect(self, record: CallRecord) -> bool:
+        """Already, or as soon as a person approves it."""
+        answer = self._journal.inbox.answer(record)
+        untried = record.status in ("denied", "cancelled") or record.reason in ("budget", "timeout")
+        untried |= record.status == "new" and not (record.kind == "run" and record.started)
+        return not (record.idempotent or untried or (answer and answer.verdict == "deny"))

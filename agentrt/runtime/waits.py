@@ -1,0 +1,193 @@
+"""The calls that wait: for a person, a message, a time or a child run. None has a task.
+
+Invariants:
+- Of all that can end a wait, what came first does, by its recorded time. So the outcome is the same
+  whether or not a process was there to see it.
+- A deadline has passed only once a commit has followed it, since that shows all that came before.
+- Waits end one at a time, oldest first, so that the loser of a race takes no message.
+"""
+
+import heapq
+import json
+import math
+import time
+from collections.abc import Callable
+from typing import Literal
+
+from pydantic import ValidationError
+
+from agentrt.core.calls import Call, Outcome, Question, Receive, Sleep
+from agentrt.core.secrets import each_text
+from agentrt.core.stored import place
+from agentrt.core.structured import problems
+from agentrt.runtime.attempts import Attempts
+from agentrt.runtime.stops import Wait
+from agentrt.store.matching import Pending
+from agentrt.store.records import REFUSED, CallRecord
+
+END_OF_TIME = 2.0**35  # in the year 3058
+Cause = Literal["came", "deadline", "cancelled"]
+
+
+def deadline(seconds: float | None, start: float = 0) -> float:
+    return 0.0 if seconds is None else min((start or time.time()) + max(seconds, 0), END_OF_TIME)
+
+
+class Waits:
+    def __init__(self, attempts: Attempts, on_parked: Callable[[CallRecord], None]) -> None:
+        self._attempts, self._journal, self._on_parked = attempts, attempts.journal, on_parked
+        self.parked: dict[str, Pending] = {}
+        self._asleep: set[str] = set()
+        self._ready: list[tuple[float, list[int], str]] = []  # a heap
+        self._known_until = 0.0  # all that came before this time is in the inbox
+        self.next_deadline = math.inf
+
+    def add(self, record: CallRecord, call: Question | Receive | Sleep) -> None:
+        match call:
+            case Question():
+                reason = "question" if call.proposal is None else "approval"
+                wait = Wait(reason, self._journal.codec.seal(call.question))
+                record.due = record.due or deadline(call.timeout)
+            case Receive():
+                wait = Wait("message", call.topic)
+                record.due = record.due or deadline(call.timeout)
+            case Sleep():
+                wait, record.started = Wait("timer", "", asleep=True), record.started or time.time()
+                record.due = deadline(call.seconds, record.started)
+        self.park(record, call, wait)
+
+    def park(self, record: CallRecord, call: Call, wait: Wait) -> None:
+        note = record.note if wait.note is None else wait.note
+        self._journal.transition(record, "wait", reason=wait.reason, note=note)
+        self.parked[record.id] = record, call
+        if wait.asleep:
+            self._asleep.add(record.id)
+        if not self.consider(record):
+            self._on_parked(record)
+
+    def take(self, call_id: str) -> Pending:
+        self._asleep.discard(call_id)
+        self._journal.inbox.awake.pop(self.parked[call_id][0].key, None)
+        return self.parked.pop(call_id)
+
+    @property
+    def wake_at(self) -> float:
+        return min(filter(None, (record.due for record, _ in self.parked.values())), default=0.0)
+
+    @property
+    def sleeps_until(self) -> float:
+        """When the first of its sleeps ends, or 0 if it has none."""
+        return min((self.parked[call_id][0].due for call_id in self._asleep), default=0.0)
+
+    def stop_sleeping(self, why: Wait) -> None:
+        for record, call in map(self.take, list(self._asleep)):
+            record.due = 0.0
+            self.park(record, call, why)
+
+    # Finding those that can end
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._ready)
+
+    async def catch_up(self) -> None:
+        """Commit, which also tells whether anything has just come."""
+        before = time.time()
+        await self._journal.save()
+        self._known_until = before
+        self.look(again=True)
+
+    def look(self, *, again: bool = False) -> None:
+        if self._journal.inbox.refresh() or again:
+            self._ready, self.next_deadline = [], math.inf
+            for record, _ in self.parked.values():
+                self.consider(record)
+
+    def consider(self, record: CallRecord) -> bool:
+        """Whether it can end."""
+        if record.due > self._known_until:
+            self.next_deadline = min(self.next_deadline, record.due)
+        if first := self._first(record):
+            heapq.heappush(self._ready, (first[0], place(record.id), record.id))
+        return bool(first)
+
+    def _first(self, record: CallRecord) -> tuple[float, Cause] | None:
+        inbox, step = self._journal.inbox, self._attempts.step
+        causes: list[tuple[float, Cause]] = []
+        if record.reason == "message":
+            causes += [(unread[0].at, "came")] if (unread := inbox.unread[record.note]) else []
+        elif record.reason == "child":
+            causes += [(inbox.awake[record.key], "came")] if record.key in inbox.awake else []
+        elif record.reason not in ("budget", "timer"):
+            answer = inbox.answer(record, record.attempts if record.reason == "in_doubt" else 0)
+            causes += [(answer.at, "came")] if answer else []
+        # A child has to clean up first, and a doubt has to be settled.
+        can_cancel = not (record.kind == "run" or record.may_have_acted)
+        if step and can_cancel and self._attempts.is_unwanted(record):
+            lost = step.is_unwanted(record.id, run_cancelled=False)
+            causes.append((0.0 if lost else self._journal.run.cancelling, "cancelled"))
+        if record.due:
+            causes.append((record.due, "deadline"))
+        first = min(causes, default=None)
+        return None if first and first[1] == "deadline" and first[0] > self._known_until else first
+
+    # Ending them
+
+    def end_next(self) -> Outcome | Pending | None:
+        """The outcome of the oldest that can end, or the call if it has yet to be performed."""
+        while self._ready:
+            call_id = heapq.heappop(self._ready)[2]
+            if call_id in self.parked and (first := self._first(self.parked[call_id][0])):
+                record, call = self.parked[call_id]
+                if ending := self._end(record, call, first[1]):
+                    self.take(call_id)
+                    return ending
+                self.consider(record)
+        return None
+
+    def _end(self, record: CallRecord, call: Call, cause: Cause) -> Outcome | Pending | None:
+        journal = self._journal
+        match call, cause:
+            case _, "cancelled":
+                return journal.cancel(record)
+            case Sleep(), _:
+                return journal.succeed(record, call, None)
+            case Question(), "came":
+                return self._answered(record, call)
+            case Receive(), "came":
+                return self._received(record, call)
+            case _, "deadline" if record.kind != "run":
+                return journal.fail(record, call, _too_late(call), "timeout")
+        return record, call
+
+    def _answered(self, record: CallRecord, call: Question) -> Outcome:
+        journal, answer = self._journal, self._journal.inbox.answer(record)
+        assert answer
+        if answer.verdict in ("deny", "fail"):
+            return journal.deny(record, call, answer)
+        approved = answer.verdict == "approve"
+        text = call.proposal if approved else journal.codec.reveal(answer.text)
+        return journal.succeed(record, call, text)
+
+    def _received(self, record: CallRecord, call: Receive) -> Outcome | None:
+        """A message that does not fit is set aside, so that a bad one cannot stop the run."""
+        journal = self._journal
+        message = journal.inbox.unread[call.topic][0]
+        value = each_text(json.loads(message.value), journal.codec.reveal)
+        try:
+            call.typed(value)
+        except ValidationError as error:
+            journal.take(message, REFUSED)
+            why = f"Message {message.number} was refused: {problems(error)}."
+            journal.note("notice", why, record.id)
+            return None
+        journal.take(message, record.id)
+        return journal.succeed(record, call, value)
+
+
+def _too_late(call: Call) -> str:
+    if isinstance(call, Receive):
+        return f"No message came{call.topic and f' on {call.topic!r}'} in time."
+    if isinstance(call, Question):
+        return f"Nobody answered in time: {call.question}"
+    return f"{call.name} was not run, because nobody approved it in time."

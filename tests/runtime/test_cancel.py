@@ -1,0 +1,154 @@
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from agentrt import Cancelled, InDoubt, ToolError, open_run, tool
+from agentrt.runtime import scheduler, watch
+from tests.support import shop
+from tests.support.machines import one_phase
+from tests.support.processes import until
+
+
+def undoing(work, name="undo", undo=shop.email):
+    async def body(ctx):
+        try:
+            return await work(ctx)
+        finally:
+            await ctx.call(undo, **{"to" if undo is shop.email else "order": name})
+
+    return one_phase(body)
+
+
+def cancel_when(condition, then=lambda: None):
+    def watch():
+        until(condition)
+        open_run("r").cancel()
+        then()
+
+    thread = threading.Thread(target=watch)
+    thread.start()
+    return thread
+
+
+def test_a_waiting_run_cleans_up_once(database):
+    run = undoing(lambda ctx: ctx.ask("Well?")).run("go")
+    assert shop.ledger() == []
+    assert run.cancel().cancel().resume().record.status == "cancelled"
+    assert [call.status for call in run.calls] == ["cancelled", "done"]
+    assert (shop.ledger(), run.replay()) == (["email undo"], None)
+
+
+def test_an_effect_in_flight_finishes_and_no_other_starts(database):
+    async def work(ctx):
+        await ctx.gather(ctx.call(shop.email, to="a"), ctx.sleep(3600))
+        await ctx.call(shop.email, to="never")
+
+    Path("hold-a").touch()
+    canceller = cancel_when(shop.ledger, Path("hold-a").unlink)
+    run = undoing(work).run("go", id="r")
+    canceller.join()
+    assert (run.status, shop.ledger()) == ("cancelled", ["email a", "email undo"])
+
+
+def test_children_clean_up_before_their_parent(database):
+    child = undoing(lambda ctx: ctx.receive(), "child")
+    run = undoing(lambda ctx: ctx.run(child, "go"), "parent").run("go").cancel()
+    assert [run.record.status, run.children[0].record.status] == ["cancelled"] * 2
+    assert shop.ledger() == ["email child", "email parent"]
+
+
+def test_a_message_that_came_before_the_cancel_is_received():
+    async def body(ctx):
+        paid = await ctx.receive()
+        try:
+            await ctx.call(shop.ship, order=paid)
+        except Cancelled:
+            await ctx.call(shop.email, to=f"refund {paid}")
+
+    assert one_phase(body).run("go").send("7").cancel().record.status == "cancelled"
+    assert shop.ledger() == ["email refund 7"]
+
+
+def test_code_that_retries_any_failure_is_cancelled_too():
+    async def body(ctx):
+        while True:
+            try:
+                await ctx.receive()
+            except Exception:
+                continue
+
+    assert one_phase(body).run("go").cancel().record.status == "cancelled"
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_clean_up_may_wait_for_a_person_unless_it_is_forced(force):
+    run = undoing(lambda ctx: ctx.receive(), "7", shop.refund).run("go").cancel()
+    assert (run.status, run.waiting[0].tool) == ("waiting", "refund")
+    run.cancel(force=True) if force else run.approve().resume()
+    assert (run.record.status, shop.ledger()) == ("cancelled", [] if force else ["refund 7"])
+
+
+@tool
+def lost() -> None:
+    raise InDoubt("The line went dead.")
+
+
+def test_a_doubt_holds_up_a_clean_up_and_nothing_else():
+    assert one_phase(lambda ctx: ctx.call(lost)).run("go").cancel().record.status == "cancelled"
+    run = undoing(lambda ctx: ctx.call(lost)).run("go").cancel()
+    assert (run.waiting[0].reason, shop.ledger()) == ("in_doubt", [])
+    assert run.resolve(retry=True).resume().record.status == "cancelled"
+    assert (run.calls[0].status, run.calls[0].attempts) == ("cancelled", 1)
+    assert shop.ledger() == ["email undo"]
+
+
+def test_an_effect_that_outlasts_its_grace_is_not_undone_unasked(monkeypatch):
+    monkeypatch.setattr(scheduler, "GRACE_SECONDS", 0.1)
+    Path("hold-a").touch()
+    canceller = cancel_when(shop.ledger)
+    run = undoing(lambda ctx: ctx.call(shop.email, to="a")).run("go", id="r")
+    canceller.join()
+    Path("hold-a").unlink()
+    assert (run.waiting[0].reason, shop.ledger()) == ("in_doubt", ["email a"])
+
+
+def test_a_charge_with_a_key_is_seen_through():
+    @tool(idempotent=True, repeats=False)
+    def charge() -> str:
+        shop.act("", "charging")
+        time.sleep(0.5)
+        return "receipt"
+
+    canceller = cancel_when(shop.ledger)
+    run = undoing(lambda ctx: ctx.call(charge)).run("go", id="r")
+    canceller.join()
+    assert (run.status, run.calls[0].status) == ("cancelled", "done")
+
+
+def test_a_failed_run_is_cancelled_but_a_failed_clean_up_shows():
+    async def broken(ctx):
+        raise ValueError("a bug")
+
+    assert one_phase(broken).run("go").cancel().record.status == "cancelled"
+    failures = [ToolError("The bank is closed.")]
+
+    @tool(idempotent=True)
+    def pay_back(order: str) -> None:
+        if failures:
+            raise failures.pop()
+
+    run = undoing(lambda ctx: ctx.receive(), "7", pay_back).run("go").cancel()
+    assert (run.status, run.error) == ("failed", "pay_back failed: The bank is closed.")
+    assert run.resume().record.status == "cancelled"
+
+
+def test_a_child_that_hears_first_does_not_make_its_parent_fail(monkeypatch):
+    monkeypatch.setattr(watch, "POLL_SECONDS", 60)
+    Path("hold-a").touch()
+    canceller = cancel_when(shop.ledger, Path("hold-a").unlink)
+    child = one_phase(lambda ctx: ctx.call(shop.email, to="a"))
+    run = undoing(lambda ctx: ctx.run(child, "go")).run("go", id="r")
+    canceller.join()
+    assert [call.status for call in run.calls] == ["cancelled", "done"]
