@@ -25,8 +25,9 @@ lint: .venv/.installed-dev
 docs: .venv/.installed-dev  ## Rewrite the generated parts of the manual
 	$(BIN)/python -m tests.support.generated
 
-chaos: .venv/.installed-dev  ## 1,000 SIGKILLs at random moments
+chaos: .venv/.installed-dev  ## 1,000 SIGKILLs with runs that are resumed, and 1,000 with workers
 	$(BIN)/python -m tests.crash.chaos 1000
+	$(BIN)/python -m tests.crash.chaos_workers 1000
 
 bench: .venv-bench/.installed  ## Beside LangChain, Pydantic AI, LangGraph, DBOS and Burr; rewrites docs/performance.md
 	.venv-bench/bin/python -m tests.benchmarks

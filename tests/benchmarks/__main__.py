@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import alone, beside_peers, turns
+from tests.benchmarks import alone, beside_peers, turns, waiting
 from tests.benchmarks.chart import chart
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -53,7 +53,7 @@ def turn_targets(agents):
     yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
 
 
-def targets(agents, together, own):
+def targets(agents, together, own, worker):
     ours, concurrent = together["agentrt"], together["agentrt, async tool"]
     peers = [one for name, one in together.items() if not name.startswith(("agentrt", "Bare"))]
     least_cpu = min(peer["cpu"] for peer in peers)
@@ -81,6 +81,21 @@ def targets(agents, together, own):
         ),
         ("Five research tasks, over one", own["parallel_tasks"]["ratio"], 1.2, True),
         ("Input read from the cache, 20 turns across a resume", own["cache"]["share"], 0.8, False),
+        ("An idle worker with 100,000 runs waiting: % of a core", 100 * worker["idle"], 2, True),
+        ("The same: peak MB", worker["megabytes"], 150, True),
+        (
+            "From another process's answer to the tool: the slowest of 100, in ms "
+            f"(median {worker['median'] * 1000:.0f})",
+            1000 * worker["slowest"],
+            250,
+            True,
+        ),
+        (
+            f"Until 1,000 interrupted runs all move again, over DBOS's ({worker['dbos']:.1f} s)",
+            worker["agentrt"] / worker["dbos"],
+            1,
+            True,
+        ),
     ]
     for what, value, limit, at_most in rows:
         met = value <= limit if at_most else value >= limit
@@ -96,12 +111,13 @@ def main(rounds=3):
     theirs = ("AGENTRT_", "ANTHROPIC_", "OPENAI_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")
     for name in [name for name in os.environ if name.startswith(theirs)]:
         del os.environ[name]
-    agents, together, own = (part.measure(int(rounds)) for part in (turns, beside_peers, alone))
+    found = [part.measure(int(rounds)) for part in (turns, beside_peers, alone, waiting)]
+    agents, together, own, _ = found
     print(own, file=sys.stderr)
     tables = {
         "turns": compared("CPU ms a turn", TURN_COLUMNS, agents),
         "steps": compared("", COLUMNS, together),
-        "targets": table([("Target", "Measured", "Limit", "Met"), *targets(agents, together, own)]),
+        "targets": table([("Target", "Measured", "Limit", "Met"), *targets(*found)]),
     }
     page = DOCS / "performance.md"
     for name, text in tables.items():

@@ -4,15 +4,23 @@ import sys
 from pathlib import Path
 
 
-def test_a_short_chaos_run():
+def chaos(module):
     done = subprocess.run(
-        [sys.executable, "-m", "tests.crash.chaos", "30"],
+        [sys.executable, "-m", f"tests.crash.{module}", "30"],
         cwd=Path(__file__).parents[2],
         capture_output=True,
         text=True,
         timeout=900,
     )
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stdout + done.stderr
-    verdict = json.loads(done.stdout)
+    return json.loads(done.stdout)
+
+
+def test_a_short_chaos_run():
+    verdict = chaos("chaos")
     assert verdict["kills"] >= 30
     assert min(verdict[what] for what in ("folder reads", "forked children", "outside reads")) > 0
+
+
+def test_killed_workers_lose_no_run_or_message():
+    assert chaos("chaos_workers")["takeovers after a crash"] >= 20
