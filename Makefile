@@ -44,8 +44,8 @@ bench-workers: .venv/.installed-dev  ## Runs a second through Temporal and Postg
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-.venv-mcp/.installed:
-	npm install --silent --no-package-lock --prefix .venv-mcp \
+.venv-mcp/.installed: Makefile
+	npm install --silent --no-package-lock --prefix .venv-mcp pyright@1.1.414 \
 	  @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 	touch $@
 

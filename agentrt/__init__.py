@@ -23,8 +23,10 @@ if TYPE_CHECKING:
     from agentrt.core.errors import InDoubt as InDoubt
     from agentrt.core.errors import ModelError as ModelError
     from agentrt.core.errors import ToolError as ToolError
+    from agentrt.core.files import File as File
     from agentrt.core.tool import ToolContext as ToolContext
     from agentrt.core.tool import tool as tool
+    from agentrt.history.events import Event as Event
     from agentrt.machine import Machine as Machine
     from agentrt.runtime.run import Run as Run
     from agentrt.runtime.runtime import Runtime as Runtime
@@ -43,6 +45,8 @@ _HOMES = {
     "core.context": "Context",
     "core.errors": "AgentrtError Cancelled ChildError Denied InDoubt ModelError ToolError",
     "core.definition": "DONE",
+    "core.files": "File",
+    "history.events": "Event",
     "core.tool": "ToolContext tool",
     "machine": "Machine",
     "runtime.run": "Run",

@@ -2,19 +2,23 @@
 
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
+
+from typing_extensions import TypeForm, TypeVar
 
 from agentrt.agents.checks import run_check, verifier
 from agentrt.agents.conversation import Conversation, without_research
 from agentrt.agents.delegation import delegated
-from agentrt.agents.loop import ENDING, Loop
-from agentrt.agents.observations import as_text, read_more
+from agentrt.agents.instructions import instructor
+from agentrt.agents.loop import ENDING, SETUP, Loop
+from agentrt.agents.observations import as_text, canonical, read_more
 from agentrt.agents.settings import AgentSettings
+from agentrt.agents.threads import continued
 from agentrt.core import secrets
 from agentrt.core.context import Context
 from agentrt.core.definition import DONE, Origin
@@ -22,35 +26,40 @@ from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
 from agentrt.core.structured import shape
+from agentrt.core.text import addresses_in
 from agentrt.core.tool import Tool, tool
 from agentrt.machine import Machine
 from agentrt.tools.mcp import Mcp, McpTools
 
+Output = TypeVar("Output", default=str)
 
-class Agent(Machine[Conversation]):
+
+class Agent(Machine[Conversation, Output]):
     """A model that calls tools until it has an answer.
 
     tools: tools, plain functions, other agents, and `Mcp` servers.
+    instructions: text, or a function that makes it for each run, from its `deps` if it takes them.
     output: the answer's type. Anything but `str` is asked for as JSON, and validated.
     verify: takes the answer; returns None or True to accept it, and otherwise says what is wrong.
     max_turns: after these, one last turn without tools.
     max_rejections: how often an answer is sent back before the run fails.
     name, description: how it is listed, and what another agent is told about it.
     temperature, extra_body, headers: added to its model's requests.
+    deps: for runs that were given none, or a function that makes them from a run's tags.
     """
 
     settings: type[AgentSettings] = AgentSettings
     default_name = "agent"
-    cleans_up = False
+    cleans_up, listens = False, True
     works_in_scratch_folder = False
 
     def __init__(
         self,
-        tools: Sequence["Tool[..., Any] | Callable[..., Any] | Agent | Mcp"] = (),
-        instructions: str = "",
+        tools: Sequence["Tool[..., Any] | Callable[..., Any] | Agent[Any] | Mcp"] = (),
+        instructions: str | Callable[..., str | Awaitable[str]] = "",
         *,
-        output: Any = str,
-        verify: Callable[[Any], Any] | None = None,
+        output: "TypeForm[Output]" = str,  # type: ignore[assignment]
+        verify: Callable[[Output], Any] | None = None,
         max_turns: int = 20,
         max_rejections: int = 3,
         max_tokens: int = 16_000,
@@ -60,6 +69,7 @@ class Agent(Machine[Conversation]):
         temperature: float | None = None,
         extra_body: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        deps: Any = None,
     ) -> None:
         async def turn(state: Conversation, ctx: Context) -> tuple[Any, Conversation]:
             state = await self._turn(state, ctx)
@@ -75,18 +85,25 @@ class Agent(Machine[Conversation]):
             temperature=temperature,
             extra_body=extra_body,
             headers=headers,
+            deps=deps,
         )
         if isinstance(tools, str):
             raise UsageError("An Agent's first argument is its tools. Write: instructions=...")
-        if not isinstance(instructions, str):
-            raise UsageError(f"An Agent's instructions are text, not {instructions!r}.")
+        if not (isinstance(instructions, str) or callable(instructions)):
+            raise UsageError(
+                f"An Agent's instructions are text or a function, not {instructions!r}."
+            )
+        self._instruct = None if isinstance(instructions, str) else instructor(instructions)
         self.description = description
         self.tools = [_as_tool(item) for item in tools if not isinstance(item, Mcp)]
         self._servers = [item for item in tools if isinstance(item, Mcp)]
+        helpers = (item for item in tools if isinstance(item, Agent))
+        parts = (*self.tools, *helpers, self._instruct)
+        self.needs_deps = any(part and part.needs_deps for part in parts)
         self._verify = verifier(verify) if verify else None
         self._base = Loop(
             self.tools,
-            instructions,
+            instructions if isinstance(instructions, str) else "",
             output,
             self._verify_answer,
             max_turns,
@@ -101,7 +118,7 @@ class Agent(Machine[Conversation]):
             # The run's check and servers are for the agent that the user started.
             settings = replace(self.settings.of(ctx.settings), check="", mcp="")
             asked = sha256(json.dumps([name or self.name, task]).encode()).hexdigest()[:12]
-            ctx = replace(ctx, settings=settings, delegation=asked)
+            ctx = replace(ctx, settings=settings, delegation=asked, follows=False)
             loop = replace(self.loop(ctx.settings), model=self.model, tuning=self.tuning)
             ended = await delegated(loop, partial(self.open, loop, task), ctx)
             if loop.output is not str:
@@ -129,7 +146,12 @@ class Agent(Machine[Conversation]):
         return self._base
 
     async def open(self, loop: Loop, goal: str, ctx: Context) -> Conversation:
+        if self._instruct:
+            loop = replace(loop, instructions=await ctx.task(SETUP).call(self._instruct))
         return await loop.open(goal, ctx)
+
+    def hear(self, state: Conversation, messages: Sequence[Any]) -> Conversation:
+        return replace(state, heard=(*state.heard, *filter(str.strip, map(as_text, messages))))
 
     def result(self, state: Conversation) -> dict[str, Any]:
         return {"output": state.output, "cut_short": state.cut_short}
@@ -138,19 +160,19 @@ class Agent(Machine[Conversation]):
     def output_type(self) -> Any:
         return self._base.output
 
-    def restore(self, output: Any, final_state: Callable[[], Conversation]) -> Any:
+    def restore(self, output: Any, final_state: Callable[[], Conversation]) -> Output:
         """Parsed again from the model's own words, since not every type reads what it writes."""
         if self._base.output is not str:
             with suppress(ValueError):  # the type has changed since
-                return shape(self._base.output).parse(final_state().messages[-1].text)
-        return output
+                output = shape(self._base.output).parse(final_state().messages[-1].text)
+        return cast(Output, output)
 
     def is_like(self, origin: Origin) -> bool:
         if not (request := origin.request):
             return True
         instructions = secrets.mask(self._base.instructions).strip()
         begun_with = request["system"].partition(ENDING)[0].strip()
-        return begun_with == instructions and _own_tools(request) == {
+        return (bool(self._instruct) or begun_with == instructions) and _own_tools(request) == {
             t.name for t in self.tools if "__" not in t.name
         }
 
@@ -168,25 +190,34 @@ class Agent(Machine[Conversation]):
 
     async def _turn(self, state: Conversation, ctx: Context) -> Conversation:
         loop = self.loop(ctx.settings)
-        state = await loop.turn(
-            state if state.messages else await self.open(loop, state.goal, ctx), ctx
-        )
+        heard = state.heard
+        if not state.messages:
+            state = await self._begin(loop, state, ctx)
+        if heard:
+            # After that, a call that is made again may well be meant, so it is no stutter.
+            addresses = map(canonical, addresses_in(" ".join(heard)))
+            openable = tuple(dict.fromkeys((*state.openable, *addresses)))
+            state = replace(state, heard=(), last_effects=(), openable=openable)
+            state = state.afresh("\n\n".join(heard))
+        elif state.finished:  # all that it was sent was empty
+            return state
+        state = await loop.turn(state, ctx)
         if state.finished and state.problem:
             await ctx.halt(
                 f"No answer passed in {state.rejections} attempts. The last: {state.problem}"
             )
-            again = {
-                "rejections": 0,
-                "turns": 0,
-                "stale": 0,
-                "cut_short": "",
-                "finished": False,
-                "answer_now": False,
-            }
-            return state.told("You have been given more turns, and may use tools again.", **again)
+            return state.afresh("You have been given more turns, and may use tools again.")
         return state
 
+    async def _begin(self, loop: Loop, state: Conversation, ctx: Context) -> Conversation:
+        earlier = await ctx.earlier()
+        opened = await self.open(loop, state.goal, ctx)
+        if state.files:
+            opened = replace(opened, messages=(replace(opened.messages[0], files=state.files),))
+        return continued(opened, earlier) if earlier else opened
+
     async def _verify_answer(self, answer: Any, ctx: Context) -> str:
+        ctx = ctx.task("Checking")
         problem = await ctx.call(self._verify, answer=answer) if self._verify else ""
         if not problem and AgentSettings.of(ctx.settings).check:
             problem = await ctx.call(

@@ -5,17 +5,17 @@ from typing import Any
 
 from agentrt.agents.agent import Agent
 from agentrt.agents.conversation import Conversation
-from agentrt.agents.loop import Loop
+from agentrt.agents.loop import SETUP, Loop
 from agentrt.agents.settings import AssistantSettings
 from agentrt.core.context import Context
 from agentrt.core.settings import Settings
 from agentrt.core.tool import Tool
-from agentrt.tools import compute, files, memory, reading, shell
+from agentrt.tools import compute, files, memory, reading, shell, writing
 
 INSTRUCTIONS = """\
-You are a general assistant, working unattended on one request. The user will read only your \
-final message, so it should stand alone: the result first, then anything they need in order to \
-trust it.
+You are a general assistant, working on the user's request without being watched. They may read \
+only your final message, so it should stand alone: the result first, then anything they need in \
+order to trust it.
 
 Prefer finding out to guessing. Use the calculator or Python for arithmetic, read a file before \
 you change it, and read a page before you rely on it, naming the addresses you used. Calls that \
@@ -38,7 +38,10 @@ class Assistant(Agent):
         settings = AssistantSettings.of(settings)
         tools: list[Tool[..., Any]] = [
             *self.tools,
-            files.write_file if settings.workspace else files.write_scratch_file,
+            *(
+                one if settings.workspace else replace(one, approval=False)
+                for one in (writing.write_file, writing.edit_file)
+            ),
         ]
         tools += [reading.search_web, reading.read_page] if settings.web else []
         tools += [reading.search_documents, reading.read_document] if settings.docs else []
@@ -46,11 +49,11 @@ class Assistant(Agent):
         return replace(super().loop(settings), tools=tools)
 
     async def open(self, loop: Loop, goal: str, ctx: Context) -> Conversation:
-        if notes := await ctx.call(memory.recall_notes, goal=goal):
+        if notes := await ctx.task(SETUP).call(memory.recall_notes, goal=goal):
             goal += "\n\nMy standing notes, to follow where they apply:\n" + "\n".join(
                 f"- {note}" for note in notes
             )
-        return await loop.open(goal, ctx)
+        return await super().open(loop, goal, ctx)
 
 
 assistant = Assistant(

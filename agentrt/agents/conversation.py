@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from agentrt.core.files import File
 from agentrt.core.messages import Message, ToolSpec
 from agentrt.tools.mcp import RemoteTool
 
@@ -10,11 +11,14 @@ from agentrt.tools.mcp import RemoteTool
 @dataclass(frozen=True)
 class Conversation:
     goal: str
+    files: tuple[File, ...] = ()  # that came with the goal
+    heard: tuple[str, ...] = ()  # what the user has said since the last turn
     # Fixed at the first turn: Claude's thinking is signed over them, and rejected if they change.
     system: str = ""
     tools: tuple[ToolSpec, ...] = ()
     remote: tuple[RemoteTool, ...] = ()
     messages: tuple[Message, ...] = ()  # append-only, until a compaction starts it afresh
+    opening: int = 0  # which of them is the goal, after those of its thread's earlier runs
     turns: int = 0
     tokens: int = 0  # about how long the next request will be
     window: int = 0
@@ -44,6 +48,11 @@ class Conversation:
             tokens=self.tokens + message.size // 3,
             **changes,
         )
+
+    def afresh(self, text: str) -> "Conversation":
+        """Told something that gives it all of its turns again."""
+        counts = {"rejections": 0, "turns": 0, "stale": 0, "cut_short": "", "problem": ""}
+        return self.told(text, **counts, finished=False, answer_now=False)
 
 
 def without_research(stored: dict[str, Any]) -> dict[str, Any]:

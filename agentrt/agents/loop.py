@@ -19,6 +19,7 @@ from agentrt.tools.mcp import McpTools
 
 STALE_TURNS = 3  # in a row that bring nothing new, before the loop is wound up
 ENDING = "When you have finished, stop calling tools."
+SETUP = "Setting up"  # a label, which keeps those calls out of a stream
 OUT_OF_BUDGET = "its share of the budget ran out"
 # Says what is wrong with an answer, or "" if nothing is.
 Verifier = Callable[[Any, Context], Awaitable[str]]
@@ -40,7 +41,7 @@ class Loop:
     watch: Callable[[Observation], None] = lambda observation: None  # in the order of the calls
 
     async def open(self, goal: str, ctx: Context) -> Conversation:
-        remote = await ctx.call(self.mcp.listing) if self.mcp else ()
+        remote = await ctx.task(SETUP).call(self.mcp.listing) if self.mcp else ()
         specs = [tool.spec for tool in self.tools] + [tool.spec for tool in remote]
         if remote or not all(map(_gives_excerpts, self.tools)):
             specs.append(read_more.spec)

@@ -21,6 +21,7 @@ from agentrt.agents.repeats import Repeat, find_repeats
 from agentrt.core.calls import Note, Outcome
 from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ToolError
+from agentrt.core.files import File, replace_files
 from agentrt.core.messages import Excerpt, Message, ToolResult, ToolUse
 from agentrt.core.text import clip, one_line
 from agentrt.core.tool import Tool, ToolContext, tool
@@ -43,8 +44,12 @@ def read_more(result: str, start: int, context: ToolContext, length: int = 4000)
     return f"{text[start:end]}\n[Characters {start} to {end} of {len(text)}.]"
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False)
+def as_text(value: Any, files: list[File] | None = None) -> str:
+    """Its files are only named, and added to `files`."""
+    if not isinstance(value, str):
+        found = [] if files is None else files
+        value = replace_files(plain(value), lambda file: found.append(file) or repr(file))  # type: ignore[func-returns-value]
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def canonical(address: str) -> str:
@@ -63,6 +68,7 @@ class Observation:
     openable: tuple[str, ...] = ()
     call: str = ""
     ran: bool = False  # so it may have had an effect, even if it failed
+    files: tuple[File, ...] = ()
 
 
 async def observe(
@@ -88,7 +94,9 @@ async def observe(
     for use, key, one in zip(uses, keys, seen, strict=True):
         watch(one)
         c = _learn(c, use.name, one, key if one.failed or not tools[use.name].repeats else "")
-        results.append(ToolResult(use.id, one.text + _advice(c, use.name, one), one.failed))
+        results.append(
+            ToolResult(use.id, one.text + _advice(c, use.name, one), one.failed, one.files)
+        )
     turn, stale = _staleness(c, keys, seen)
     message = Message("user", REPEATING if stale else "", results=tuple(results))
     return replace(
@@ -113,7 +121,8 @@ def _advice(c: Conversation, name: str, one: Observation) -> str:
 def _staleness(c: Conversation, keys: list[str], seen: Sequence[Observation]) -> tuple[str, float]:
     """The turn's fingerprint, and how many turns in a row have now brought nothing new."""
     calls = (
-        key + ("" if one.repeat or key in c.made else one.text)
+        key
+        + ("" if one.repeat or key in c.made else one.text + "".join(f.base64 for f in one.files))
         for key, one in zip(keys, seen, strict=True)
     )
     turn = _hash(*sorted(calls))
@@ -165,7 +174,10 @@ async def _run(
         return Observation(f"The user denied this call. Their reason: {outcome.error}", failed=True)
     ran = chosen.inline or bool(outcome.call and outcome.reason not in ("not_run", "timeout"))
     facts = {"value": outcome.value, "target": str(target or ""), "call": outcome.call, "ran": ran}
-    return replace(_shown(chosen, outcome, room), **facts)
+    files: list[File] = []
+    shown = _shown(chosen, outcome, room, files)
+    edit = outcome.edited and f"The user approved this with other arguments: {outcome.edited}\n"
+    return replace(shown, text=edit + shown.text, files=tuple(files), **facts)
 
 
 def _no_such_tool(name: str, tools: Collection[str]) -> Observation:
@@ -193,13 +205,13 @@ async def _attempt(
     return await ctx.attempt(chosen, arguments, by_model=True, repeats=repeat.of if repeat else "")
 
 
-def _shown(chosen: Tool[..., Any], outcome: Outcome, room: int) -> Observation:
+def _shown(chosen: Tool[..., Any], outcome: Outcome, room: int, files: list[File]) -> Observation:
     if outcome.error is not None:
         return Observation(clip(outcome.error, min(4000, room)), failed=True)
     if isinstance(excerpt := outcome.value, Excerpt):
         addresses = dict.fromkeys(map(canonical, excerpt.addresses))
         return Observation(str(excerpt), openable=tuple(addresses))
-    text, limit = as_text(outcome.value) or "(no output)", min(chosen.max_output, room)
+    text, limit = as_text(outcome.value, files) or "(no output)", min(chosen.max_output, room)
     if len(text) <= limit or not outcome.call:
         return Observation(text)
     if chosen is read_more:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from agentrt.cli import approve, evaluate, export, inspect, notes, serve, start, worker
+from agentrt.cli import approve, chat, evaluate, export, inspect, notes, serve, start, worker
 from agentrt.cli.output import INTERRUPTED
 from agentrt.core.errors import AgentrtError, NotOwner, UsageError, describe
 from agentrt.core.secrets import scrub
@@ -58,6 +58,7 @@ def main(runs_dir: str | None) -> None:
 
 for command in (
     start.start,
+    chat.chat,
     start.resume,
     inspect.inspect,
     inspect.list_,

@@ -24,11 +24,17 @@ def _recorded(run: Snapshot, what: str, as_json: bool) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("call", required=False)
+@click.option("--set", "edits", metavar="ARGUMENT=JSON", multiple=True, help="Change an argument.")
 @options.runs_dir
 @options.as_json
-def approve(run: str, call: str | None, runs_dir: str | None, as_json: bool) -> None:
+def approve(
+    run: str, call: str | None, edits: tuple[str, ...], runs_dir: str | None, as_json: bool
+) -> None:
     """Allow a call that waits for approval."""
-    _recorded(options.find_run(run, runs_dir).approve(call), "Approved", as_json)
+    arguments = options.assignments(edits)
+    _recorded(
+        options.find_run(run, runs_dir).approve(call, arguments=arguments), "Approved", as_json
+    )
 
 
 @click.command()

@@ -120,6 +120,7 @@ def _write_page(run: Snapshot, path: Path) -> None:
 )
 @options.tags("Only those with this tag.")
 @click.option("--agent", "name", metavar="NAME", help="Only those of the agent with this name.")
+@click.option("--thread", metavar="NAME", help="Only those of this thread.")
 @click.option("--search", metavar="TEXT", help="In the goal or the id.")
 @click.option("--since", metavar="AGE", help="Started in this time, such as 2h or 7d.")
 @options.runs_dir

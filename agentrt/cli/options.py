@@ -1,5 +1,6 @@
 """Options that several commands share. Those of settings are made from their declarations."""
 
+import json
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,6 +11,7 @@ import click
 
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.agents.settings import AssistantSettings
+from agentrt.core.errors import UsageError
 from agentrt.core.settings import Option, Settings
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.factory import open_store
@@ -107,6 +109,41 @@ def tags(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     )
 
 
+thread = click.option("--thread", metavar="NAME|RUN", help="Go on with this conversation.")
+
+
+def with_thread(chosen: dict[str, Any], default_agent: str) -> dict[str, Any]:
+    """The options that were given, and for a thread whatever else its last run had."""
+    from agentrt.runtime.launcher import find_thread
+    from agentrt.runtime.options import as_before
+    from agentrt.runtime.runtime import default
+
+    found = given(chosen)
+    store = default.store(found.get("runs_dir")) if "thread" in found else None
+    if not (store and (record := find_thread(store, found["thread"])[1])):
+        return given({"agent": os.environ.get("AGENTRT_AGENT") or default_agent}) | found
+    last = Snapshot(store, record)
+    if not (spec := found.get("agent") or last.settings.agent):
+        raise UsageError(f"Name the agent of run {last.id}, {record.agent}, with `agent=`.")
+    found |= {"agent": spec, "thread": last.thread, "runs_dir": store.folder}
+    if spec != last.settings.agent:
+        return found
+    enter_folder(last)
+    return as_before(default.agents.get(spec), record.settings, found) | found
+
+
+def assignments(given: tuple[str, ...]) -> dict[str, Any]:
+    values = {}
+    for name, _, value in (text.partition("=") for text in given):
+        try:
+            values[name] = json.loads(value)
+        except (ValueError, RecursionError):
+            raise UsageError(
+                f"""--set takes NAME=JSON. Text needs quotes: --set '{name}="some text"'"""
+            ) from None
+    return values
+
+
 def enter_folder(run: Snapshot) -> None:
     """So that a tool's relative paths mean what they meant at the start."""
     with suppress(OSError):
@@ -135,7 +172,7 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     for name, value in found.items():
         if name == "agent":
             found[name] = absolute(value)
-        elif name in SETTINGS and SETTINGS[name].is_path:
+        elif name == "files" or (name in SETTINGS and SETTINGS[name].is_path):
             several = isinstance(value, tuple)
             found[name] = list(map(_absolute, value)) if several else _absolute(value)
     return found

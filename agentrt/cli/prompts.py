@@ -1,6 +1,8 @@
 """Asking the person at the terminal about what a run waits for."""
 
+import json
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -34,7 +36,7 @@ def _ask(run: "Run", waiting: Waiting) -> bool:
         text = _text("Your answer (empty to answer later)")
         return bool(text and run.resolve(waiting.call, result=text))
     choices = ["happened", "retry", "fail"] if waiting.reason == "in_doubt" else ["yes", "no"]
-    choices += ["edit", "later"] if waiting.tool == "ask" else ["later"]
+    choices += ["edit", "later"] if waiting.reason == "approval" else ["later"]
     by_letter = {choice[0]: choice for choice in choices}
     menu = ", ".join(f"[{choice[0]}]{choice[1:]}" for choice in choices)
     while (
@@ -46,6 +48,13 @@ def _ask(run: "Run", waiting: Waiting) -> bool:
             run.approve(waiting.call)
         case "no":
             run.deny(waiting.call, _text("Reason"))
+        case "edit" if waiting.tool != "ask":
+            name = _text(f"Which of {', '.join(waiting.arguments)}")
+            value = _text("Its new value")
+            if not isinstance(waiting.arguments.get(name), str):
+                with suppress(ValueError):
+                    value = json.loads(value)
+            run.approve(waiting.call, arguments={name: value})
         case "edit":
             proposal = waiting.arguments["proposal"]
             run.resolve(waiting.call, result=click.edit(proposal, require_save=False) or "")

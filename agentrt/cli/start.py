@@ -1,6 +1,5 @@
 """start, resume and fork."""
 
-import json
 import os
 import sys
 from collections.abc import Coroutine
@@ -10,7 +9,7 @@ import click
 
 from agentrt.cli import options, prompts
 from agentrt.cli.output import INTERRUPTED, as_data, report, show_json, tell
-from agentrt.core.errors import StoreError, UsageError
+from agentrt.core.errors import StoreError
 from agentrt.database import close_all
 from agentrt.views.progress import progress
 
@@ -22,6 +21,8 @@ from agentrt.views.progress import progress
 )
 @options.agent
 @options.detach
+@options.thread
+@click.option("--file", "files", metavar="PATH", multiple=True, help="Attach a picture or a PDF.")
 @options.tags("Something to find it by.")
 @options.runs_dir
 @options.as_json
@@ -31,8 +32,7 @@ def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
     from agentrt.runtime.runtime import default as runtime
 
     checked_goal(goal)
-    chosen["agent"] = chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"
-    given = options.given(chosen) | {"observer": progress()}
+    given = options.with_thread(chosen, "research") | {"observer": progress()}
     machine = runtime.agents.get(str(given["agent"]))  # on the main thread, as a script would be
     _drive(runtime.arun(machine, goal, id=run_id, **given), given, as_json)
 
@@ -108,15 +108,7 @@ def fork(
     run: str, at: int, edits: tuple[str, ...], run_id: str | None, as_json: bool, **chosen: Any
 ) -> None:
     """Make a new run from a checkpoint of RUN."""
-    state = {}
-    for edit in edits:
-        name, _, value = edit.partition("=")
-        try:
-            state[name] = json.loads(value)
-        except (ValueError, RecursionError):
-            raise UsageError(
-                f"""--set takes FIELD=JSON. Text needs quotes: --set '{name}="some text"'"""
-            ) from None
+    state = options.assignments(edits)
     forked = options.find_run(run, chosen["runs_dir"]).fork(
         at, state=state, id=run_id, **options.given(chosen)
     )

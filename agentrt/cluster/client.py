@@ -12,6 +12,7 @@ from agentrt.cluster.workflow import RunPosition, RunWorkflow
 from agentrt.core.errors import AgentrtError, action
 from agentrt.core.text import one_line
 from agentrt.history.snapshot import Snapshot
+from agentrt.store import threads
 
 
 async def connect(address: str) -> Client:
@@ -35,8 +36,12 @@ async def submit(run: Snapshot) -> None:
 
 
 async def wake(run: Snapshot) -> None:
-    with suppress(AgentrtError):  # the workflow also looks for answers by itself
-        await _signal(run)
+    """Once it has stopped for good, that means the next run of its thread."""
+    stopped = run.record.status not in ("running", "waiting")
+    later = stopped and threads.next_unfinished(run.store.query, run.record)
+    if not stopped or (later and later.queue == "temporal"):
+        with suppress(AgentrtError):  # the workflow also looks for answers by itself
+            await _signal(Snapshot(run.store, later) if later else run)
 
 
 async def _signal(run: Snapshot) -> None:

@@ -11,11 +11,12 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
-from agentrt.cluster.client import connect
+from agentrt.cluster.client import connect, wake
 from agentrt.cluster.workflow import HEARTBEAT_TIMEOUT, RunPosition, RunWorkflow
 from agentrt.core.errors import UsageError, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
+from agentrt.history.snapshot import Snapshot
 from agentrt.store.base import Store
 from agentrt.store.records import RunRecord
 from agentrt.threads import in_thread
@@ -25,7 +26,7 @@ log = logging.getLogger("agentrt.runs")
 
 
 class TemporalQueue:
-    def __init__(self, store: Store, take: Callable[[RunRecord], Awaitable[None]]) -> None:
+    def __init__(self, store: Store, take: Callable[[RunRecord], Awaitable[object]]) -> None:
         self._store, self._take = store, take
 
     async def open(self, settings: Settings, max_runs: int) -> None:
@@ -72,6 +73,8 @@ class TemporalQueue:
                 return replace(position, waiting=True, wake_at=0.0)
         if run and run.status in ("waiting", "running"):
             return replace(position, waiting=True, wake_at=run.wake_at)
+        if run and run.signals:
+            await wake(Snapshot(self._store, run))
         return replace(position, waiting=False)
 
     async def _read(self, position: RunPosition) -> RunRecord | None:

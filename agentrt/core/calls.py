@@ -4,11 +4,13 @@ import json
 from collections.abc import Awaitable, Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from agentrt.core.messages import Model, Request
 from agentrt.core.tool import Tool
 from agentrt.core.values import as_declared, rebuild
+
+Output = TypeVar("Output", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,8 @@ class Outcome:
     error: str | None = None
     denied: bool = False
     call: str = ""
-    reason: str = (
-        ""  # for a failure: "rejected" by the provider, "not_run", "timeout" or "cancelled"
-    )
+    reason: str = ""  # of a failure: rejected (by the provider), not_run, timeout or cancelled
+    edited: str = ""  # the arguments that its approver changed, as JSON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +110,7 @@ class Receive(Call):
         return {"topic": self.topic}
 
     def typed(self, message: Any) -> Any:
-        """A stored message in the wanted type. Raises `ValidationError` if it does not fit."""
+        """A stored message in the wanted type. Raises if it does not fit."""
         try:
             return as_declared(self.type, rebuild(message))
         except ValueError:
@@ -119,7 +120,7 @@ class Receive(Call):
             raise
 
 
-class Runnable(Protocol):
+class Runnable(Protocol[Output]):
     """A `Definition`, as far as a call needs to know one."""
 
     name: str
@@ -127,11 +128,13 @@ class Runnable(Protocol):
     @property
     def output_type(self) -> Any: ...
 
+    def restore(self, output: Any, final_state: Any) -> Output: ...
+
 
 @dataclass(frozen=True)
 class ChildCall(Call):
     kind = "run"
-    machine: Runnable
+    machine: Runnable[Any]
     goal: Any
     options: Mapping[str, Any]
 
@@ -146,6 +149,29 @@ class ChildCall(Call):
     @property
     def payload(self) -> object:
         return {"agent": self.machine.name, "goal": self.goal}
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What an earlier run of the thread left, as plain data with credentials masked."""
+
+    id: str
+    agent: str
+    goal: str
+    status: str  # done or cancelled
+    output: Any
+    state: dict[str, Any]  # at its last checkpoint
+    steps: int
+    unfinished: tuple[str, ...]  # what came of each tool call that it began after that checkpoint
+
+
+@dataclass(frozen=True)
+class Recall(Call):
+    kind = "earlier"
+
+    @property
+    def payload(self) -> object:
+        return {}
 
 
 @dataclass(frozen=True)

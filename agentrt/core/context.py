@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import reduce
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
 from agentrt.core.awaiting import must_be_awaited
 from agentrt.core.budget import LONGEST_REPLY
 from agentrt.core.calls import (
     Call,
     ChildCall,
+    Earlier,
     Gather,
     Halt,
     ModelCall,
@@ -20,6 +21,7 @@ from agentrt.core.calls import (
     Outcome,
     Question,
     Race,
+    Recall,
     Receive,
     Runnable,
     Sleep,
@@ -37,6 +39,7 @@ from agentrt.core.errors import (
     Unusable,
     UsageError,
 )
+from agentrt.core.files import File
 from agentrt.core.messages import Message, Model, Reply, Request
 from agentrt.core.settings import Settings
 from agentrt.core.stored import checked_topic
@@ -54,6 +57,7 @@ SHORTER = "Your reply was too long, and was cut off. Give a much shorter one."
 class Context:
     goal: str = ""
     settings: Settings = field(default_factory=Settings)
+    follows: bool = False  # whether its thread has had runs before this one
     label: str = ""
     delegation: str = ""  # inside a sub-agent, a digest of its name and its task
     # Each model or tool call is added to all of these, one for each sub-agent that it is inside.
@@ -78,11 +82,15 @@ class Context:
     ) -> Any:
         """Ask a model for text, or for a value of type `output`.
 
-        The options are `system`, `max_tokens`, `model` and `reserve_fraction` (see `reply`). An
-        invalid or cut-off reply is asked for again, so the result is always whole.
+        The options are `system`, `files`, `max_tokens`, `model` and `reserve_fraction` (see
+        `reply`). An invalid or cut-off reply is asked for again, so the result is always whole.
         """
         choice = {n: options.pop(n) for n in ("model", "reserve_fraction") if n in options}
         messages = (Message("user", prompt),) if isinstance(prompt, str) else tuple(prompt)
+        if files := tuple(options.pop("files", ())):
+            if not all(isinstance(file, File) for file in files):
+                raise UsageError("A phase may not read a file. Give ctx.model a File from a tool.")
+            messages = (*messages[:-1], replace(messages[-1], files=messages[-1].files + files))
         request = Request(messages, **options)
         if output is not str:
             system = f"{request.system}\n\n{shape(output).instruction}".strip()
@@ -188,7 +196,7 @@ class Context:
         if outcome.error is not None:
             return outcome
         value = outcome.value if by_model else rebuild(outcome.value)
-        return Outcome(tool.restore(value), call=outcome.call)
+        return Outcome(tool.restore(value), call=outcome.call, edited=outcome.edited)
 
     async def _make(self, call: Call) -> Outcome:
         outcome = await call
@@ -217,7 +225,7 @@ class Context:
         return winner, value
 
     @must_be_awaited
-    async def run(self, agent: Runnable, goal: Any, /, **settings: Any) -> Any:
+    async def run(self, agent: Runnable[T], goal: Any, /, **settings: Any) -> T:
         """The output of a child run, which has its own id and journal, under this run's ceilings.
 
         Raises `ChildError` if it fails.
@@ -227,7 +235,7 @@ class Context:
         outcome = await ChildCall(agent, goal, settings, task=self.label)
         if outcome.error is not None:
             raise ChildError(outcome.error, outcome.call)
-        return as_declared(agent.output_type, rebuild(outcome.value))
+        return cast(T, as_declared(agent.output_type, rebuild(outcome.value)))
 
     @must_be_awaited
     async def ask(
@@ -259,6 +267,15 @@ class Context:
         if outcome.error is not None:
             raise TimedOut(outcome.error, outcome.call)
         return call.typed(outcome.value)
+
+    @must_be_awaited
+    async def earlier(self) -> tuple[Earlier, ...]:
+        """The thread's last run that got as far as a checkpoint, and any that were cancelled before
+        they did since. Nothing, if this run begins its thread."""
+        if not self.follows:
+            return ()
+        found = (await Recall(task=self.label, by_model=True)).value
+        return tuple(Earlier(**one | {"unfinished": tuple(one["unfinished"])}) for one in found)
 
     @must_be_awaited
     async def now(self) -> datetime:

@@ -7,10 +7,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from operator import attrgetter
-from typing import Any, Final, Generic, NamedTuple, TypeVar, get_type_hints
+from typing import Any, Final, Generic, NamedTuple, cast, get_type_hints
+
+from typing_extensions import TypeVar
 
 from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError, ChangedCode, UsageError
+from agentrt.core.files import File
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
 from agentrt.core.signature import hints
@@ -18,6 +21,7 @@ from agentrt.core.tuning import tuning
 from agentrt.core.values import plain
 
 S = TypeVar("S")
+R = TypeVar("R", default=Any)  # of the output
 
 
 class End(Enum):
@@ -40,10 +44,12 @@ class Origin(NamedTuple):
     request: dict[str, Any] | None  # the first that it made of a model
 
 
-class Definition(Generic[S]):
+class Definition(Generic[S, R]):
     settings: type[Settings] = Settings
     default_name = ""
     cleans_up = True  # whether a phase may have calls to make when its run is cancelled
+    listens = False  # whether `hear` takes the messages that have no topic
+    needs_deps = False
 
     def __init__(
         self,
@@ -51,7 +57,7 @@ class Definition(Generic[S]):
         table: Mapping[Phase[S], Sequence[Phase[S] | End]],
         *,
         max_steps: int = 100,
-        output: str | Callable[[S], Any] | None = None,
+        output: str | Callable[[S], R] | None = None,
         migrate: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
         name: str = "",
         model: str | Model | None = None,
@@ -59,12 +65,13 @@ class Definition(Generic[S]):
         temperature: float | None = None,
         extra_body: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        deps: Any = None,
     ) -> None:
         if not (isinstance(state, type) and dataclasses.is_dataclass(state)):
             raise UsageError(f"A machine's state must be a dataclass, not {state!r}.")
         self.state: type[S] = state
         self.name, self.is_named = name or self.default_name or state.__name__, bool(name)
-        self.max_steps, self.migrate = max_steps, migrate
+        self.max_steps, self.migrate, self.deps = max_steps, migrate, deps
         self.model, self.models = model, dict(models or {})
         self.tuning = tuning(temperature, extra_body, headers)
         self.phases = {name_of(phase): phase for phase in table}
@@ -162,6 +169,15 @@ class Definition(Generic[S]):
                 "defaults for the others. Otherwise pass a whole state to run()."
             ) from None
 
+    def attach(self, state: S, files: tuple[File, ...]) -> S:
+        if "files" not in self._fields:
+            raise UsageError(f"{self.name} takes no `files=`: its state has no field of that name.")
+        return dataclasses.replace(state, files=files)  # type: ignore[type-var]
+
+    def hear(self, state: S, messages: Sequence[Any]) -> S:
+        """Between two steps. The run then goes on from its first phase, even if it had ended."""
+        raise NotImplementedError
+
     def goal_of(self, state: S) -> str:
         """The goal of a run that began from a whole state."""
         return str(getattr(state, self._fields[0]) if self._fields else state)
@@ -176,12 +192,12 @@ class Definition(Generic[S]):
             return get_type_hints(self.state, include_extras=True).get(output, Any)
         return hints(output).get("return", Any) if output else self.state
 
-    def restore(self, output: Any, final_state: Callable[[], S]) -> Any:
+    def restore(self, output: Any, final_state: Callable[[], S]) -> R:
         """The stored output in its own types, unless today's code no longer gives that output."""
         with suppress(Exception):
             if plain(typed := self.result(final_state())["output"]) == output:
-                return typed
-        return output
+                output = typed
+        return cast(R, output)
 
     def is_like(self, origin: Origin) -> bool:
         """Whether a run shows the same definition as this."""

@@ -30,7 +30,7 @@ TRANSITIONS: dict[State, dict[Event, State]] = {
     "done": {"withdraw": "new"},
     "failed": {"withdraw": "new", "doubt": "waiting"},
     "denied": {"withdraw": "new"},
-    "cancelled": {},
+    "cancelled": {"withdraw": "new"},
 }
 FINISHED = frozenset({"done", "failed", "denied", "cancelled"})
 

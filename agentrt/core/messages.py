@@ -12,16 +12,26 @@ from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
+from agentrt.core.files import File
 from agentrt.core.secrets import mask
 
+Part = TypeVar("Part", "Message", "ToolResult")
 Stop = Literal["end", "tools", "max_tokens", "pause", "refusal", "overflow", "invalid"]
 # A model that streams calls this as it starts and whenever its reply moves on, with the seconds
 # of silence that it is to be allowed from then.
 streaming: ContextVar[Callable[[float | None], None]] = ContextVar(
     "streaming", default=lambda seconds: None
 )
+writing: ContextVar[Callable[[str, bool], None]] = ContextVar("writing", default=lambda *_: None)
+USUAL_FILE = 6000  # what a file adds to a message's `size`, until it is measured for a request
+
+
+def emit(text: str, *, thinking: bool = False) -> None:
+    """For a model's `complete`: show readers this piece of the reply, as soon as it is written."""
+    if text:
+        writing.get()(text, thinking)
 
 
 @dataclass(frozen=True)
@@ -57,9 +67,11 @@ class ToolResult:
     id: str
     text: str
     failed: bool = False
+    files: tuple[File, ...] = ()
 
     def stored_form(self) -> dict[str, Any]:
-        return {"id": self.id, "text": self.text, "failed": self.failed}
+        files = {"files": self.files} if self.files else {}
+        return {"id": self.id, "text": self.text, "failed": self.failed} | files
 
 
 class Excerpt:
@@ -80,6 +92,7 @@ class Message:
     provider: str = ""
     raw: str = ""  # the provider's own blocks, sent back in place of `text` and `calls`
     thinking: str = ""  # for people to read, where `raw` has no thinking blocks
+    files: tuple[File, ...] = ()
 
     def stored_form(self) -> dict[str, Any]:
         return {
@@ -89,7 +102,24 @@ class Message:
             "results": self.results,
             "provider": self.provider,
             "raw": self.raw,
-        } | ({"thinking": self.thinking} if self.thinking else {})
+        } | {name: value for name in ("thinking", "files") if (value := getattr(self, name))}
+
+    @cached_property
+    def all_files(self) -> tuple[File, ...]:
+        return (*(file for result in self.results for file in result.files), *self.files)
+
+    def with_files(self, change: Callable[[File], File | str]) -> "Message":
+        """With each file changed, or else replaced by a line of text."""
+
+        def changed(part: Part) -> Part:
+            items: list[File | str] = [change(file) for file in part.files]
+            lines = filter(None, (part.text, *(item for item in items if isinstance(item, str))))
+            files = tuple(item for item in items if isinstance(item, File))
+            return replace(part, text="\n".join(lines), files=files) if items else part
+
+        if not self.all_files:
+            return self
+        return changed(replace(self, results=tuple(map(changed, self.results))))
 
     def continued(self, rest: "Message") -> "Message":
         """A paused reply and what followed it, as the one turn that they are."""
@@ -125,7 +155,8 @@ class Message:
         """An upper bound on its tokens: none is shorter than a byte, and framing is small."""
         parts = [self.raw] if self.raw else [self.text, *(c.name + c.arguments for c in self.calls)]
         parts += [result.text for result in self.results]
-        return sum(len(part.encode(errors="replace")) + 64 for part in parts)
+        files = sum(file.tokens or USUAL_FILE for file in self.all_files)
+        return files + sum(len(part.encode(errors="replace")) + 64 for part in parts)
 
 
 @dataclass(frozen=True)
@@ -175,7 +206,7 @@ class Request:
         )
 
 
-PINNED = (Request, Message, ToolSpec, ToolUse, ToolResult)  # the types with a `stored_form`
+PINNED = (Request, Message, ToolSpec, ToolUse, ToolResult, File)  # the types with a `stored_form`
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ class Option:
     secret: bool = False  # it may hold a credential, and must then be given again on resume
     command: bool = False  # it has a program run, which a worker refuses to do for a stranger
     identifies: bool = False  # with another value, the same id and goal are not the same run
+    follows: bool = False  # the next run of a thread has it too
     live: bool = False  # an object, which can be neither stored nor typed
     # An imported file is untrusted, so it may keep only what chooses no code, place or ceiling.
     on_import: Literal["drop", "keep", "ask"] = "drop"
@@ -39,7 +40,9 @@ def setting(default: T, help: str, metavar: str = "", **traits: Any) -> T:
     """A field that users can set. For the `traits`, see `Option`."""
     option = Option(help, metavar, **traits)
     made: dict[str, Any] = {"default_factory": dict} if default == {} else {"default": default}
-    return cast(T, field(**made, repr=not option.secret, metadata={"option": option}))
+    return cast(
+        T, field(**made, repr=not (option.secret or option.live), metadata={"option": option})
+    )
 
 
 def http_address(address: str) -> None:
@@ -173,11 +176,13 @@ class Settings:
     temporal: str = setting("", "Have Temporal workers drive the run.", "ADDRESS")
     task_queue: str = setting("agentrt", "The Temporal task queue.", "NAME")
     model_object: Model | None = setting(None, "The model, if it is not named.", live=True)
+    deps: Any = setting(None, "What tools and instructions are given.", live=True)
 
     # These the runtime sets itself.
     agent: str = ""  # where the code is: a built-in name, FILE.py:NAME or MODULE:NAME
     directory: str = ""  # where the run was started
     tokens_capped: bool = False  # whether the user chose `token_budget`
+    has_deps: bool = False
     # What an imported file claimed. Only replay reads it, and replay does no I/O.
     imported: dict[str, Any] = field(default_factory=dict)
 

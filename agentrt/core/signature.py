@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Annotated, Any, get_args, get_type_hints
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
@@ -32,7 +32,11 @@ def hints(function: Callable[..., Any]) -> dict[str, Any]:
 
 def parameter_of(function: Callable[..., Any], kind: type) -> str | None:
     """The parameter whose hint is that class, alone or in a union."""
-    found = (n for n, hint in hints(function).items() if kind in (hint, *get_args(hint)))
+    found = (
+        name
+        for name, hint in hints(function).items()
+        if any(kind in (one, get_origin(one)) for one in (hint, *get_args(hint)))
+    )
     return next((name for name in found if name != "return"), None)
 
 

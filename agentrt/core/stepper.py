@@ -5,7 +5,7 @@ Invariants:
   `step.position.branch.position`. It never depends on which call finished first.
 - A gather gives its results in input order, and raises only once every branch has settled.
 - Which branch won a race is the outcome of a call, whose id is the race's own place.
-- A branch is cancelled once. Whatever it asks for after that is its clean-up, and is made.
+- A branch is cancelled once, and never in a `finally`. What it asks for afterwards is made.
 - A phase can await nothing but calls, gathers and notes, and must await each call that it makes.
 """
 
@@ -17,12 +17,14 @@ from typing import Any
 
 from agentrt.core.awaiting import Watch, in_phase
 from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Winner
+from agentrt.core.clean_up import is_cleaning_up
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, direct_causes
 
 
 @dataclass(slots=True, eq=False)
 class _Branch:
     path: str
+    awaitable: Awaitable[Any]
     code: Generator[Any, Any, Any]
     parent: "_Branch | None" = None
     position: int = 0
@@ -46,7 +48,7 @@ class Stepper:
         phase: Awaitable[Any],
         is_context: Callable[[object], bool] = lambda value: False,
     ) -> None:
-        self._root = _Branch(str(step), phase.__await__())
+        self._root = _Branch(str(step), phase, phase.__await__())
         self._ready: deque[tuple[_Branch, Any, BaseException | None]] = deque(
             [(self._root, None, None)]
         )
@@ -84,12 +86,24 @@ class Stepper:
 
     def is_unwanted(self, call: str, run_cancelled: bool) -> bool:
         """Whether an open call is to be cancelled."""
-        branch = self._blocked.get(call)
-        if branch is None or branch.race:
+        branches = self._above(call)
+        lost = next((at for at, branch in enumerate(branches) if branch.lost), None)
+        if not branches or branches[0].race or (lost is None and not run_cancelled):
             return False
-        while branch and not (branch.cleaning_up or branch.lost):
+        inside = branches if lost is None else branches[: lost + 1]
+        return not any(one.cleaning_up or is_cleaning_up(one.awaitable) for one in inside)
+
+    def race_of(self, call: str) -> str:
+        """The place of the outermost race that an open call is in, if it is in any."""
+        return next((branch.race for branch in reversed(self._above(call)) if branch.race), "")
+
+    def _above(self, call: str) -> list[_Branch]:
+        """Its own branch first."""
+        branches, branch = [], self._blocked.get(call)
+        while branch:
+            branches.append(branch)
             branch = branch.parent
-        return not branch.cleaning_up if branch else run_cancelled
+        return branches
 
     def failed_calls(self, error: BaseException) -> list[str]:
         """The calls whose failures led to an error, however the phase wrapped or gathered them."""
@@ -165,7 +179,7 @@ class Stepper:
 
     def _split(self, branch: _Branch, place: str, gather: Gather) -> None:
         branch.children = [
-            _Branch(f"{place}.{number}", awaitable.__await__(), branch)
+            _Branch(f"{place}.{number}", awaitable, awaitable.__await__(), branch)
             for number, awaitable in enumerate(gather.branches, 1)
         ]
         branch.unsettled = len(branch.children)

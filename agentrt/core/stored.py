@@ -6,6 +6,7 @@ from typing import Any
 from agentrt.core.errors import UsageError
 
 MAX_DEPTH = 100
+HEARING = "(message)"  # in place of a phase, for a step in which `Definition.hear` took messages
 LONGEST_LABEL = 500
 MOST_TAGS = 50
 TAG = "$python"
@@ -30,7 +31,7 @@ def checked_label(what: str, text: str) -> str:
     """A short name that is stored as it is, and looked up."""
     if not (isinstance(text, str) and text.isprintable() and len(text) <= LONGEST_LABEL):
         raise UsageError(
-            f"{what} is one line of at most {LONGEST_LABEL} characters, not {text!r:.60}."
+            f"{what} is text, on one line of at most {LONGEST_LABEL} characters, not {text!r:.60}."
         )
     return text
 

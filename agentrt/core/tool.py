@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, ParamSpec, TypedDict, Unpack, cast, get_args, overload
 
 from pydantic import PydanticUserError, ValidationError
+from typing_extensions import TypeVar
 
 from agentrt.core.awaiting import in_phase
 from agentrt.core.errors import ToolError, UsageError
@@ -23,10 +24,11 @@ from agentrt.core.values import as_declared, plain, round_trip
 
 P = ParamSpec("P")
 R = TypeVar("R")
+D = TypeVar("D", default=Any)
 
 
 @dataclass(frozen=True)
-class ToolContext:
+class ToolContext(Generic[D]):
     """Handed to a tool that has a parameter of this type. The model never sees that parameter."""
 
     run_id: str
@@ -40,6 +42,11 @@ class ToolContext:
     resources: dict[Any, Any]  # shared by the run's calls while this process drives it
     cleanup: AsyncExitStack  # unwound when this process stops driving it
 
+    @property
+    def deps(self) -> D:
+        """What the run was given as `deps=`."""
+        return cast(D, self.settings.deps)
+
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
@@ -47,7 +54,7 @@ class Tool(Generic[P, R]):
     name: str
     description: str = ""
     idempotent: bool = False
-    approval: bool = False
+    approval: bool | Callable[..., object] = False
     approval_timeout: float | None = None
     repeats: bool = False
     timeout: float | None = 300
@@ -66,8 +73,8 @@ class Tool(Generic[P, R]):
             raise UsageError(
                 f"A tool's name is 1 to 64 letters, digits, _ or -, not {self.name!r}."
             )
-        if callable(self.approval) or callable(self.idempotent):
-            raise UsageError(f"Tool {self.name}: approval and idempotent are True or False.")
+        if callable(self.idempotent):
+            raise UsageError(f"Tool {self.name}: idempotent is True or False.")
         if inspect.isasyncgenfunction(underlying(self.function)):
             raise UsageError(f"Tool {self.name} must return its result, and not yield it.")
         if self.retries and not self.idempotent:
@@ -98,6 +105,23 @@ class Tool(Generic[P, R]):
     @cached_property
     def context_parameter(self) -> str | None:
         return context_parameter(self.function)
+
+    @property
+    def needs_deps(self) -> bool:
+        hint = hints(self.function).get(self.context_parameter or "")
+        declared = getattr(hint, "__origin__", None) is ToolContext and get_args(hint)[0]
+        asked = callable(self.approval) and "deps" in inspect.signature(self.approval).parameters
+        return asked or declared not in (False, Any, type(None))
+
+    def for_rule(self, arguments: dict[str, Any], context: ToolContext) -> dict[str, Any]:
+        """The arguments that its approval rule asks for."""
+        assert callable(self.approval)
+        wanted = inspect.signature(self.approval).parameters
+        named = context_parameter(self.approval) or self.context_parameter or "context"
+        own = self.defaults | self.completed(arguments)
+        offered = {"deps": context.deps, named: context} | own
+        takes_all = any(one.kind is one.VAR_KEYWORD for one in wanted.values())
+        return {k: v for k, v in offered.items() if k in wanted or (takes_all and k in own)}
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -166,6 +190,22 @@ class Tool(Generic[P, R]):
             return stored
 
 
+def _check_rule(made: Tool[..., Any]) -> None:
+    if not callable(rule := made.approval):
+        return
+    known = {
+        *inspect.signature(made.function).parameters,
+        "deps",
+        "context",
+        context_parameter(rule),
+    }
+    for one in inspect.signature(rule).parameters.values():
+        if one.name not in known and one.default is one.empty and one.kind is not one.VAR_KEYWORD:
+            raise UsageError(
+                f"Tool {made.name}: its approval rule takes {one.name}, which the tool does not."
+            )
+
+
 def _without(names: Collection[str], data: Any, given: Any) -> Any:
     if isinstance(data, list) and isinstance(given, list | tuple) and len(data) == len(given):
         return [_without(names, *pair) for pair in zip(data, given, strict=True)]
@@ -191,7 +231,7 @@ class ToolOptions(TypedDict, total=False):
     name: str
     description: str
     idempotent: bool
-    approval: bool
+    approval: bool | Callable[..., object]
     approval_timeout: float
     repeats: bool
     timeout: float | None
@@ -212,7 +252,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """Make a tool of a sync or async function, from its type hints and docstring.
 
     idempotent: running it twice does no harm. Otherwise it is taken to have side effects.
-    approval: a person must agree to each call.
+    approval: a person must agree to each call, or to those for which this function gives True.
+        It takes any of the tool's parameters, by name, and `deps`.
     approval_timeout: seconds to wait for that, after which the call is not made.
     repeats: a model may make the same call again. By default only idempotent tools allow that.
     timeout: seconds. A call with side effects that times out is in doubt.
@@ -237,6 +278,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
                     "take a ToolContext."
                 )
         _ = made.spec  # fail where the tool is defined, not in the middle of a run
+        _check_rule(made)
     except (PydanticUserError, NameError) as error:
         reason = str(error).split(". ")[0].splitlines()[0]
         raise UsageError(f"Tool {made.name} has a type hint with no JSON form: {reason}") from None

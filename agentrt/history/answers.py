@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +15,26 @@ from agentrt.store import signals
 from agentrt.store.records import AnswerRecord, CallRecord, Verdict
 
 
-def approve(run: Snapshot, call: str | None) -> None:
-    record(_waiting_call(run, call, "approve", ("approval",)), "approve")
+def approve(run: Snapshot, call: str | None, arguments: Mapping[str, Any] | None) -> None:
+    found = _waiting_call(run, call, "approve", ("approval",))
+    record(found, "approve", edited=_checked_edit(found, arguments) if arguments else "")
+
+
+def _checked_edit(blocked: Blocked, arguments: Mapping[str, Any]) -> str:
+    run, call = blocked.run, blocked.call
+    if call.kind != "tool":
+        raise UsageError(f"Call {blocked.path} is a question. Change its answer with `result=`.")
+    if not isinstance(changes := storable("argument", arguments), dict):
+        raise UsageError("The arguments to change are given as a dict, by name.")
+    schema = json.loads(call.takes or "{}")
+    for name in changes.keys() - schema.get("properties", changes).keys():
+        raise UsageError(f"{call.name} has no argument {name}: {', '.join(schema['properties'])}.")
+    if problem := misfit(json.dumps(schema | {"required": []}), changes):
+        raise UsageError(f"{call.name} cannot take that: {problem}")
+    text = json.dumps(changes, ensure_ascii=False)
+    if found := MARKER.search(text):
+        raise UsageError(f"The arguments hold {found[0]}. Put the real value in its place.")
+    return seal(text, run.record.family)
 
 
 def deny(run: Snapshot, call: str | None, reason: str) -> None:
@@ -34,7 +53,7 @@ def resolve(run: Snapshot, call: str | None, result: Any, retry: bool, fail: str
         record(found, *_checked_result(found.call, result))
 
 
-def record(blocked: Blocked, verdict: Verdict, text: str = "") -> None:
+def record(blocked: Blocked, verdict: Verdict, text: str = "", edited: str = "") -> None:
     run, call, reason, _ = blocked
     answer = AnswerRecord(
         call=call.id,
@@ -44,6 +63,7 @@ def record(blocked: Blocked, verdict: Verdict, text: str = "") -> None:
         # An approval is of what was shown.
         text=call.note if verdict == "approve" else seal(text, run.record.family),
         at=time.time(),
+        edited=edited,
     )
     signals.answer(run.store, run.record, answer, _unused_approval(run, call)).result()
 

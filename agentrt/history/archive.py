@@ -132,6 +132,7 @@ class Archive:
             if run.status == "running" or run.is_ready(run.updated)
             else run.status,
             cleans_up=0,  # cancelling it must not start any code
+            thread="",
             caller=caller,
             called_by=run.called_by if caller else "",
         )
@@ -169,7 +170,9 @@ def _distrust(call: CallRecord) -> None:
         call.note = ""  # it would be shown in place of the arguments
     if (call.status, call.reason) == ("waiting", "approval") and not _matches_digest(call):
         call.transition("release")  # so that it is asked about afresh, as it really is
-    call.returns = ""
+    call.returns = call.takes = ""
+    if not (call.attempts or call.finished):
+        call.edited = ""
 
 
 def _read(path: Path, kinds: Sequence[type[Settings]]) -> _Contents:
@@ -241,6 +244,8 @@ def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bo
     keys = [(one.topic, one.key) for one in contents.messages if one.key]
     numbers = [one.number for one in contents.messages]
     _require(all(len(set(some)) == len(some) for some in (keys, numbers)), "a message is doubled")
+    for edited in [c.edited for c in contents.calls] + [a.edited for a in contents.answers]:
+        adapter(dict[str, Any]).validate_json(edited or "{}")
     for message in contents.messages:
         plain(json.loads(message.value))
     for text in (run.settings, *(e.text for e in contents.events if e.kind == "settings")):

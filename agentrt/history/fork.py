@@ -63,13 +63,18 @@ def fork(
         result=None,
         **UNSCHEDULED,
         cancelling=0.0,
+        thread="",
         caller=0,
         called_by="",
     )
     history = Batch(
         values=packer.drain(),
         steps=[*store.steps(parent.record, 0, at - 1), checkpoint],
-        calls=store.calls(parent.record, 0, at),
+        # It leaves its thread, so it needs the record of what came before.
+        calls=[
+            c for c in store.calls(parent.record, 0, at + 1) if c.step <= at or c.kind == "earlier"
+        ],
+        messages=[m for m in parent.messages if m.call.isdecimal() and int(m.call) <= at],
         events=[event for event in parent.events if event.step <= at],
     )
     if not store.create(

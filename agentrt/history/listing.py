@@ -33,6 +33,7 @@ class Filters(TypedDict, total=False):
     status: str | Sequence[str] | None
     tags: Mapping[str, str] | None
     agent: str | None
+    thread: str | None
     search: str | None  # in the goal or the id, in any letter case
     since: Age | None
 
@@ -51,6 +52,11 @@ def matching(store: Store, **filters: Unpack[Filters]) -> Iterator[Snapshot]:
         conditions.append(("key IN (SELECT run FROM tag WHERE name = ? AND value = ?)", [*tag]))
     if agent := filters.get("agent"):
         conditions.append(("agent = ?", [valid(agent)]))
+    if thread := valid(filters.get("thread") or ""):
+        of_thread = (
+            "SELECT key FROM run WHERE thread != '' AND thread = ? UNION SELECT key FROM run"
+        )
+        conditions.append((f"key IN ({of_thread} WHERE thread = '' AND id = ?)", [thread, thread]))
     if (since := filters.get("since")) is not None:
         conditions.append(("created >= ?", [time_of(since)]))
     if search:

@@ -62,8 +62,8 @@ def _without(found: set[str], copy: Shareable, run: Snapshot) -> Shareable:
     return Shareable(
         changed(copy.run, "goal error", "result"),
         [changed(step, "", "state") for step in copy.steps],
-        [changed(call, "task note error", "request result") for call in copy.calls],
-        [changed(answer, "text") for answer in copy.answers],
+        [changed(call, "task note error edited", "request result") for call in copy.calls],
+        [changed(answer, "text edited") for answer in copy.answers],
         {row.hash: row for row in packer.rows},
         hide,
     )

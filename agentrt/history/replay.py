@@ -10,6 +10,7 @@ from agentrt.core.context import Context
 from agentrt.core.definition import Definition
 from agentrt.core.errors import describe
 from agentrt.core.secrets import scrub
+from agentrt.core.stored import HEARING
 from agentrt.environment import learn_environment
 from agentrt.history.diff import diff
 from agentrt.history.snapshot import Snapshot
@@ -38,7 +39,10 @@ def replay(run: Snapshot, machine: Definition[Any]) -> Difference | None:
     try:
         for checkpoint in run.steps[step:]:
             step, phase = checkpoint.step, checkpoint.phase
-            following, state = machine.leave(phase, recording.play(step, phase, state))
+            if phase == HEARING:
+                following, state = machine.first, machine.hear(state, recording.heard(step))
+            else:
+                following, state = machine.leave(phase, recording.play(step, phase, state))
             if following != checkpoint.next:
                 return Difference(
                     step, f"{phase} went to {checkpoint.next}, and now goes to {following}."
@@ -85,12 +89,17 @@ class _Recording:
                 raise Difference(number, f"call {gone.id}, {gone.name}, is no longer made.")
         return returned
 
+    def heard(self, step: int) -> list[Any]:
+        return [self.codec.message(one) for one in self._run.messages if one.call == str(step)]
+
     def _context(self, step: int) -> Context:
         """With the settings that the step had."""
         earlier = (event.text for event in self._earlier_settings if event.step > step)
         stored = json.loads(next(earlier, self._run.record.settings))
         settings = self._machine.settings.load(stored.get("imported") or stored)
-        return Context(self.codec.reveal(self._run.record.goal), settings)
+        return Context(
+            self.codec.reveal(self._run.record.goal), settings, self._run.record.turn > 0
+        )
 
     def _mismatch(self, now: CallRecord, call: Call, before: CallRecord | None) -> Difference:
         if before is None:

@@ -12,6 +12,7 @@ from agentrt.core.errors import StoreError, UsageError, action
 from agentrt.core.secrets import masked, reveal, scrub
 from agentrt.core.settings import Settings
 from agentrt.core.stored import untagged
+from agentrt.store import threads
 from agentrt.store.base import Store
 from agentrt.store.records import (
     AnswerRecord,
@@ -29,7 +30,7 @@ FOR_A_PERSON = ("approval", "question", "in_doubt", "budget")
 @dataclass(frozen=True)
 class Waiting:
     call: str  # for a call of a child run, PARENTS_CALL/CHILDS_CALL
-    reason: str  # approval, question, in_doubt, budget, message or timer
+    reason: str  # approval, question, in_doubt, budget, message, timer or thread
     tool: str
     arguments: dict[str, Any]
     detail: str  # the diff or command to approve, the question, the topic, or why it waits
@@ -75,7 +76,11 @@ class Snapshot:
         elif status == "running" and not self.alive:
             status = "ready" if record.queue else "interrupted"
         # Its clean-up shows only if that has to wait, or fails.
-        return "cancelled" if record.cancelling and status not in ("waiting", "failed") else status
+        return (
+            "cancelled"
+            if record.cancelling and status in ("ready", "running", "interrupted")
+            else status
+        )
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}{f': {self.error}' if self.error else ''}>"
@@ -100,12 +105,24 @@ class Snapshot:
     def tags(self) -> dict[str, str]:
         return dict(json.loads(self.record.tags))
 
+    @property
+    def thread(self) -> str:
+        return self.record.thread or self.id
+
     @cached_property
-    def children(self) -> list["Snapshot"]:
+    def behind(self) -> Self | None:
+        """The earlier run of its thread that has to finish before it can begin."""
+        if self.record.step or self.record.finished:
+            return None
+        earlier = threads.recent(self.store.query, self.record)
+        return next((self._relative(run) for run in earlier if not run.finished), None)
+
+    @cached_property
+    def children(self) -> list[Self]:
         return [self._relative(child) for child in self.store.children(self.record)]
 
-    def _relative(self, record: RunRecord) -> "Snapshot":
-        return Snapshot(self.store, record)
+    def _relative(self, record: RunRecord) -> Self:
+        return type(self)(self.store, record)
 
     @cached_property
     def messages(self) -> list[MessageRecord]:
@@ -182,11 +199,10 @@ class Snapshot:
 
     @cached_property
     def open_calls(self) -> list[CallRecord]:
-        over = self.status in ("done", "cancelled")
-        return [] if over else self.store.calls(self.record, self.record.step + 1)
+        return [] if self.record.finished else self.store.calls(self.record, self.record.step + 1)
 
     @cached_property
-    def open_children(self) -> list[tuple[CallRecord, "Snapshot"]]:
+    def open_children(self) -> list[tuple[CallRecord, Self]]:
         calls = {c.key: c for c in self.open_calls if c.kind == "run" and not c.finished}
         children = self.children if calls else ()
         return [(calls[key], c) for c in children if (key := c.record.called_by) in calls]
@@ -194,6 +210,8 @@ class Snapshot:
     @cached_property
     def blocked(self) -> list[Blocked]:
         """The calls that cannot go on, its children's included."""
+        if self.status == "cancelled" and not self.alive:  # they are about to be cancelled too
+            return []
         found = [
             Blocked(self, call, reason, call.id)
             for call in self.open_calls
@@ -220,12 +238,14 @@ class Snapshot:
 
     @cached_property
     def waiting(self) -> list[Waiting]:
+        if self.status == "waiting" and self.behind:
+            return [Waiting("", "thread", "", {}, self.behind.id)]
         return [
             Waiting(
                 path,
                 reason,
                 call.name,
-                {} if call.kind == "model" else run.values.unpack(call.request),
+                {} if call.kind == "model" else run.arguments_of(call),
                 masked(call.note)
                 if call.status == "waiting"
                 else "The run stopped while this call was in flight.",
@@ -233,6 +253,10 @@ class Snapshot:
             )
             for run, call, reason, path in self.blocked
         ]
+
+    def arguments_of(self, call: CallRecord) -> dict[str, Any]:
+        """With its approver's changes."""
+        return dict(self.values.unpack(call.request) | json.loads(masked(call.edited) or "{}"))
 
     @property
     def report_path(self) -> Path | None:
@@ -264,6 +288,7 @@ class Snapshot:
             "error": self.error,
             "usage": self.usage,
             "tags": self.tags,
+            "thread": self.thread,
             "waiting": [asdict(waiting) for waiting in self.waiting],
         }
 

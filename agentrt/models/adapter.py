@@ -6,12 +6,14 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from agentrt.core import secrets
 from agentrt.core.errors import Adjusted, Outage
-from agentrt.core.messages import Reply, Request, Usage, streaming
+from agentrt.core.files import PDF, File
+from agentrt.core.messages import Reply, Request, Usage, emit, streaming
 from agentrt.models import endpoints, prices
 from agentrt.models.failures import overflow_or_raise, refusal_text
 from agentrt.models.strict import strict
@@ -23,6 +25,14 @@ _CREDENTIALS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_
 _THOUGHT = re.compile(r"(?s)\s*<(think|thinking|thought)>(.*?)(?:</\1>\s*|\Z)")
 # Where the chat template has opened the tag, the reply only closes it.
 _CLOSING = re.compile(r"</think>[ \t]*(?:\n\s*|\Z)")
+_OPENINGS = ("<think>", "<thinking>", "<thought>")
+# How a server words that its model takes no such file.
+_BLIND = {
+    "pictures": r"(?i)(image|vision|multi-?modal).{0,80}(not support|unsupported|only support)"
+    r"|(not support|unsupported|unknown variant|not an?).{0,40}(image|vision|multi-?modal)",
+    "PDFs": r"(?i)\b(file|pdf|document)s?\b.{0,80}(not support|unsupported|only sup)"
+    r"|(not support|unsupported|unknown|invalid).{0,40}(\b(file|pdf|document)|content.{0,12}type)",
+}
 
 
 class Adapter:
@@ -90,10 +100,27 @@ class Adapter:
         """The reply has moved on. The SDKs' own timeouts are reset by a mere ping."""
         streaming.get()(self._patience)
 
+    def _shown(self, request: Request) -> tuple[Request, dict[str, str]]:
+        """Without the files that the server has refused, and how it would refuse the others."""
+
+        def kind(file: File) -> str:
+            return "PDFs" if file.media_type == PDF else "pictures"
+
+        def shown(file: File) -> File | str:
+            blind = kind(file) in self._refused
+            return (
+                f"{file!r} was attached, but you cannot be shown {kind(file)}." if blind else file
+            )
+
+        if not (kinds := {kind(file) for m in request.messages for file in m.all_files}):
+            return request, {}
+        request = replace(request, messages=tuple(m.with_files(shown) for m in request.messages))
+        return request, {one: _BLIND[one] for one in sorted(kinds - self._refused)}
+
     def _failed(self, error: Exception, request: Request, tried: Mapping[str, str]) -> Reply:
         """`tried` has each optional part of the request, and how a server words its refusal."""
         for part, wording in tried.items():
-            if re.search(wording, refusal_text(error)):
+            if re.search(wording, refusal_text(error, even_500=part in _BLIND)):
                 self._refused.add(part)
                 shown = part.partition("{")[0].strip()
                 raise Adjusted(f"The server of {self.name} does not take {shown}.") from error
@@ -130,6 +157,36 @@ def merged(base: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
         else value
         for key, value in more.items()
     }
+
+
+class ThoughtFilter:
+    """Emits an open model's text as it comes, with its leading <think> block as thinking."""
+
+    def __init__(self) -> None:
+        self._held, self._closing, self._answering = "", "", False
+        self._thought = False
+
+    def add(self, text: str) -> None:
+        self._held += text
+        while self._held and not self._answering:
+            if self._closing:
+                thought, closed, rest = self._held.partition(self._closing)
+                cut = len(thought) if closed else max(len(thought) - len(self._closing), 0)
+                emit(thought[:cut], thinking=True)
+                self._held = rest if closed else thought[cut:]
+                if not closed:
+                    return
+                self._closing = ""
+            start = self._held.lstrip()
+            if tag := next(filter(start.startswith, _OPENINGS), ""):
+                self._held, self._closing, self._thought = start[len(tag) :], f"</{tag[1:]}", True
+            elif any(tag.startswith(start) for tag in _OPENINGS):
+                return
+            else:
+                self._held, self._answering = start if self._thought else self._held, True
+        if self._answering:
+            emit(self._held)
+            self._held = ""
 
 
 def split_thought(text: str) -> tuple[str, str]:

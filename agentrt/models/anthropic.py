@@ -11,12 +11,14 @@ from typing import Any, get_args
 import anthropic
 
 from agentrt.core.errors import UsageError
-from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage
+from agentrt.core.files import PDF, File
+from agentrt.core.messages import Message, Reply, Request, Stop, ToolResult, ToolUse, Usage, emit
 from agentrt.models import prices
 from agentrt.models.adapter import (
     GARBLED,
     SCHEMA_REFUSED,
     Adapter,
+    ThoughtFilter,
     added_fields,
     enforced_schema,
     merged,
@@ -81,6 +83,7 @@ class Claude(Adapter):
             {name: body[name] for name in added.keys() & body.keys() - {"thinking"}}, added
         )
         headers, events = dict(request.tuning.headers), []
+        write = emit if "claude" in self.name else ThoughtFilter().add
         create = self._client.messages.with_raw_response.create
         kind = anthropic.AsyncStream[object] if self._async else anthropic.Stream[object]
         try:
@@ -94,6 +97,9 @@ class Claude(Adapter):
                 async for event in self._events(stream):
                     self._heard()
                     events.append(event)
+                    if delta := event.get("delta"):
+                        write(delta.get("text") or "")
+                        emit(delta.get("thinking") or "", thinking=True)
             message = _assembled(events)
             reply = message and self._reply(message)
         except (anthropic.APIError, *GARBLED) as error:
@@ -111,7 +117,7 @@ class Claude(Adapter):
 
     def _body(self, request: Request) -> tuple[dict[str, Any], dict[str, str]]:
         """The request, and its optional parts with the wording of their refusal."""
-        tried = {}
+        request, tried = self._shown(request)
         messages = [
             {"role": m.role, "content": blocks} for m in request.messages if (blocks := _blocks(m))
         ]
@@ -243,15 +249,34 @@ def _blocks(message: Message) -> list[dict[str, Any]]:
     blocks: list[dict[str, Any]] = [
         {
             "type": "tool_result",
-            "tool_use_id": result.id,
-            "content": result.text,
+            "tool_use_id": _id(result.id),
+            "content": _content(result),
             "is_error": result.failed,
         }
         for result in message.results
     ]
+    blocks += map(_file, message.files)
     if message.text.strip():
         blocks.append({"type": "text", "text": message.text})
     return blocks + [
-        {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed() or {}}
+        {"type": "tool_use", "id": _id(call.id), "name": call.name, "input": call.parsed() or {}}
         for call in message.calls
     ]
+
+
+def _id(call: str) -> str:
+    """Another provider's, earlier in a thread, may have characters that are refused here."""
+    return re.sub(r"[^\w-]", "_", call, flags=re.ASCII)
+
+
+def _content(result: ToolResult) -> str | list[dict[str, Any]]:
+    if not result.files:
+        return result.text
+    return [{"type": "text", "text": result.text}, *map(_file, result.files)]
+
+
+def _file(file: File) -> dict[str, Any]:
+    source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+    if file.media_type != PDF:
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source} | ({"title": file.name} if file.name else {})

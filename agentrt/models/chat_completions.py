@@ -5,8 +5,15 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage
-from agentrt.models.adapter import SCHEMA_REFUSED, enforced_schema, schema_part, split_thought
+from agentrt.core.files import PDF, File
+from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage, emit
+from agentrt.models.adapter import (
+    SCHEMA_REFUSED,
+    ThoughtFilter,
+    enforced_schema,
+    schema_part,
+    split_thought,
+)
 from agentrt.models.failures import StreamError
 
 PATH = "/chat/completions"
@@ -75,7 +82,11 @@ def _entries(message: Message, model: str, refused: Collection[str]) -> Iterator
     for result in message.results:
         text = f"Error: {result.text}" if result.failed else result.text
         yield {"role": "tool", "tool_call_id": result.id, "content": text}
-    if not (message.text or message.calls):
+    if message.all_files:  # a tool's message can hold only text, so its files follow it
+        text = message.text or "These came with the results above."
+        parts = [*map(_file, message.all_files), {"type": "text", "text": text}]
+        yield {"role": "user", "content": parts}
+    if message.all_files or not (message.text or message.calls):
         return
     own = message.provider == f"chat:{model}"  # another server may refuse this one's fields
     entry = json.loads(message.raw)[0] if own else _entry(message)
@@ -86,6 +97,15 @@ def _entries(message: Message, model: str, refused: Collection[str]) -> Iterator
     if _UNSIGNED in refused and message.calls:
         entry["tool_calls"][0].setdefault("extra_content", _NO_SIGNATURE)
     yield entry
+
+
+def _file(file: File) -> dict[str, Any]:
+    if file.media_type != PDF:
+        return {"type": "image_url", "image_url": {"url": file.data_url}}
+    return {
+        "type": "file",
+        "file": {"filename": file.name or "file.pdf", "file_data": file.data_url},
+    }
 
 
 def _entry(message: Message) -> dict[str, Any]:
@@ -108,6 +128,13 @@ def is_progress(chunk: dict[str, Any]) -> bool:
         or any(value for key, value in (choice.get("delta") or {}).items() if key != "role")
         for choice in chunk.get("choices") or ()
     )
+
+
+def show(chunk: dict[str, Any], thoughts: ThoughtFilter) -> None:
+    delta = chunk["choices"][0].get("delta") or {}
+    reasoning = delta.get("reasoning_content") or delta.get("reasoning") or ""
+    emit(str(reasoning) + "".join(_texts(delta.get("content"), "thinking")), thinking=True)
+    thoughts.add("".join(_texts(delta.get("content"), "text")))
 
 
 def reply(chunks: list[Any], model: str, request: Request, window: int) -> Reply | None:

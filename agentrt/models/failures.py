@@ -49,9 +49,9 @@ class StreamError(Exception):
         self.body = body
 
 
-def refusal_text(error: Exception) -> str:
-    """What the server said, if it refused the request itself."""
-    refused = getattr(error, "status_code", None) in (400, 404, 422, 501)
+def refusal_text(error: Exception, *, even_500: bool = False) -> str:
+    """What the server said, if it refused the request itself. llama.cpp says 500 to a picture."""
+    refused = getattr(error, "status_code", None) in (400, 404, 422, 501, *[500] * even_500)
     return str(getattr(error, "body", None) or error) if refused else ""
 
 

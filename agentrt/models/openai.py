@@ -9,7 +9,7 @@ import openai
 from agentrt.core.errors import UsageError
 from agentrt.core.messages import Reply, Request
 from agentrt.models import chat_completions, endpoints, responses
-from agentrt.models.adapter import GARBLED, Adapter, added_fields, merged
+from agentrt.models.adapter import GARBLED, Adapter, ThoughtFilter, added_fields, merged
 from agentrt.models.failures import StreamError
 
 _CHAT = "Chat Completions for this model"
@@ -47,7 +47,9 @@ class OpenAI(Adapter):
 
     async def complete(self, request: Request) -> Reply:
         dialect = self._dialect
+        request, of_files = self._shown(request)
         body, tried = dialect.body(request, self._model, self._effort, self._refused)
+        tried, thoughts = tried | of_files, ThoughtFilter()
         if dialect is chat_completions and not self._api:
             tried = {_CHAT: r"(?i)v1/responses|responses API"} | tried
         kind = openai.AsyncStream[object] if self._async else openai.Stream[object]
@@ -61,6 +63,7 @@ class OpenAI(Adapter):
                     events.append(event)
                     if isinstance(event, dict) and dialect.is_progress(event):
                         self._heard()
+                        dialect.show(event, thoughts)
             reply: Reply | None = dialect.reply(events, self._model, request, self._window)
         except (openai.APIError, httpx2.HTTPError, StreamError, *GARBLED) as error:
             return self._failed(error, request, tried)

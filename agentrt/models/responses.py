@@ -5,7 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage
+from agentrt.core.files import PDF, File
+from agentrt.core.messages import Message, Reply, Request, Stop, ToolUse, Usage, emit
 from agentrt.models.adapter import SCHEMA_REFUSED, enforced_schema, schema_part
 from agentrt.models.failures import StreamError
 
@@ -66,9 +67,13 @@ def _items(message: Message, model: str) -> Iterator[dict[str, Any]]:
         return
     for result in message.results:
         text = f"Error: {result.text}" if result.failed else result.text
-        yield {"type": "function_call_output", "call_id": result.id, "output": text}
-    if message.text:
-        yield {"role": message.role, "content": message.text}
+        yield {
+            "type": "function_call_output",
+            "call_id": result.id,
+            "output": _content(text, result.files),
+        }
+    if message.text or message.files:
+        yield {"role": message.role, "content": _content(message.text, message.files)}
     for call in message.calls:
         yield {
             "type": "function_call",
@@ -76,6 +81,21 @@ def _items(message: Message, model: str) -> Iterator[dict[str, Any]]:
             "name": call.name,
             "arguments": call.arguments,
         }
+
+
+def _content(text: str, files: tuple[File, ...]) -> str | list[dict[str, Any]]:
+    parts = [
+        {"type": "input_file", "filename": file.name or "file.pdf", "file_data": file.data_url}
+        if file.media_type == PDF
+        else {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
+        for file in files
+    ]
+    return [*parts, {"type": "input_text", "text": text}] if files else text
+
+
+def show(event: dict[str, Any], _thoughts: object) -> None:
+    if event["type"] in ("response.output_text.delta", "response.reasoning_summary_text.delta"):
+        emit(event["delta"], thinking="reasoning" in event["type"])
 
 
 def is_progress(event: dict[str, Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from agentrt.core.errors import Outage
-from agentrt.core.messages import Message, Reply, Request, ToolUse, Usage
+from agentrt.core.messages import Message, Reply, Request, ToolUse, Usage, emit
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,10 @@ class ScriptedModel:
         *,
         name: str = "scripted",
         latency: float = 0,
+        pace: float = 0,
     ) -> None:
+        """`latency` is the seconds before a reply, and `pace` those between its words."""
+        self._pace = pace
         self.name, self._script, self._latency = name, script, latency
 
     def price(self, usage: Usage) -> float:
@@ -57,6 +61,9 @@ class ScriptedModel:
         if isinstance(answer, Exception):
             raise answer
         reply = answer if isinstance(answer, Reply) else _reply(answer, turn)
+        for word in re.findall(r"\S+\s*|\s+", reply.message.text) if self._pace else ():
+            emit(word)
+            await asyncio.sleep(self._pace)
         inputs = (len(request.system) + sum(message.size for message in request.messages)) // 4
         usage = Usage(inputs, min(reply.message.size // 4 + 1, request.max_tokens))
         return reply if reply.usage != Usage() else replace(reply, usage=usage)

@@ -4,13 +4,14 @@ Invariant: an approval covers one call with exactly those arguments and that pre
 """
 
 import json
-from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from agentrt.core.calls import ToolCall
 from agentrt.core.errors import Outage, ToolError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
+from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import NotRun, Wait
 from agentrt.runtime.waits import deadline
@@ -22,12 +23,40 @@ _REPEAT, _NO_PREVIEW = "This repeats ", "(No preview: "
 
 
 class Approvals:
-    def __init__(
-        self, journal: Journal, run_preview: Callable[[CallRecord, ToolCall], Awaitable[object]]
-    ) -> None:
-        self._journal, self._run_preview = journal, run_preview
+    def __init__(self, journal: Journal, invoker: Invoker) -> None:
+        self._journal, self._invoker = journal, invoker
+
+    async def is_needed(self, record: CallRecord, call: ToolCall) -> bool:
+        """Only a rule that plainly says no spares a person the question."""
+        if not callable(rule := call.tool.approval):
+            return rule
+        if record.attempts:  # the rule has let it pass before
+            return False
+        try:
+            verdict = await self._invoker.invoke(rule, record, call)
+            return verdict is None or bool(verdict)
+        except Exception as error:
+            why = f"Its approval rule failed, so a person is asked: {describe(error)}"
+            self._journal.note("notice", why, record.id)
+            return True
+
+    def edited(self, record: CallRecord, call: ToolCall, answer: AnswerRecord | None) -> ToolCall:
+        """The call as it was approved. Raises `Wait` if the tool cannot take the changes."""
+        if not (changes := answer.edited if answer else record.edited):
+            return call
+        try:
+            given = call.arguments | json.loads(self._journal.codec.reveal(changes))
+            call = replace(call, arguments=call.tool.validate(given))
+        except ToolError as error:  # by a rule that its schema does not state
+            if record.attempts or not answer:
+                raise
+            self._journal.void(answer, f"It needs approval again. {error}")
+            raise Wait("approval") from None
+        record.edited = changes
+        return call
 
     async def request(self, record: CallRecord, call: ToolCall, repeats: str) -> Wait:
+        record.takes = call.tool.spec.schema
         record.due = record.due or deadline(call.tool.approval_timeout)
         if record.reason == "approval" and record.note:
             return Wait("approval")  # what a person is reading must not change
@@ -66,7 +95,9 @@ class Approvals:
     async def _preview(self, record: CallRecord, call: ToolCall) -> str:
         if not call.tool.preview:
             return ""
-        return clip(str(await self._run_preview(record, call)), LONGEST_PREVIEW)
+        return clip(
+            str(await self._invoker.invoke(call.tool.preview, record, call)), LONGEST_PREVIEW
+        )
 
 
 def _arguments(call: ToolCall) -> str:

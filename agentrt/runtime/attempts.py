@@ -48,9 +48,10 @@ class Attempts:
             if record.status != "new":
                 journal.transition(record, "release")
             raise asyncio.CancelledError
+        record.due = 0.0  # whatever it waited for has come
         self.ceilings.check_time()
         started = record.started or time.time()
-        journal.transition(record, "start", attempts=record.attempts + 1, started=started, due=0.0)
+        journal.transition(record, "start", attempts=record.attempts + 1, started=started)
         try:
             await journal.save()
             unwanted = self.is_unwanted(record) and not even_unwanted

@@ -37,6 +37,14 @@ from agentrt.threads import finished, in_thread
 MOST_LEVELS = 20
 _OF_THE_PARENT = ("budget", "token_budget", "time_limit", "temporal", "task_queue")
 _SPEND = [field.name for field in fields(Spend)]
+_PARENTS = (
+    "SELECT DISTINCT caller FROM run WHERE caller > 0 "
+    "AND caller IN (SELECT key FROM run WHERE caller > 0 AND caller = ?)"
+)
+
+
+class JustCancelled(AgentrtError):
+    """The parent has been cancelled, and has yet to hear of it."""
 
 
 class Child(Protocol):
@@ -65,10 +73,13 @@ class Children:
         )
         self._parent, self._settings, self._own, self._lazy = parent, settings, own, lazy
         self.live: dict[str, Child] = {}
+        self._loaded: dict[str, RunRecord] = {}  # as they were when the run was taken over
         self._cancels: dict[str, asyncio.Task[None]] = {}
 
     def correct_charges(self, calls: list[CallRecord]) -> None:
-        for record, shortfall in _undercharged(self._store, self._journal.run, calls):
+        children = self._store.children(self._journal.run) if _open(calls) else []
+        self._loaded = {child.called_by: child for child in children}
+        for record, shortfall in _undercharged(self._store, children, calls):
             self._journal.correct(record, shortfall)
 
     def interrupt(self, patience: float, exiting: bool) -> None:
@@ -87,16 +98,21 @@ class Children:
             return
 
     async def perform(self, record: CallRecord, call: ChildCall) -> Outcome:
-        child, asleep, first_look = await self._find(record), False, True
+        child = self._loaded.pop(record.key, None) or await self._find(record)
+        asleep, first_look = False, True
         while not self._attempts.stopping:
             if self._attempts.is_unwanted(record) and not (child and child.finished):
                 if not child:
                     raise asyncio.CancelledError
-                await self._cancel(child)
+                if not child.cancelling:
+                    await self._cancel(child)
                 child = await self._find(record)
             if child and not self._can_move(child, record, first_look):
                 return await self._ending(record, call, child, asleep)
-            asleep, first_look = await self._drive(record, call, child), False
+            try:
+                asleep, first_look = await self._drive(record, call, child), False
+            except JustCancelled:
+                await self._journal.save()
             child = await self._find(record)
         raise asyncio.CancelledError
 
@@ -122,6 +138,8 @@ class Children:
         settings = self._settings_of(machine, call)
         self._journal.transition(record, "start", started=record.started or time.time(), due=0.0)
         await self._journal.save()
+        if self._attempts.is_unwanted(record) and not (child and child.cancelling):
+            raise JustCancelled
         name = f"{self._journal.run.id}:{record.id}"
         while not (
             driver := await self._own(
@@ -153,6 +171,8 @@ class Children:
         )
         # Even with no clean-up of its own, its parent's may depend on how its side effects end.
         new.record.settings, new.record.cleans_up = to_json(settings), 1
+        step = self._attempts.step
+        new.record.shielded = int(not (step and step.is_unwanted(record.id, run_cancelled=True)))
         return new
 
     def _settings_of(self, machine: Definition[Any], call: ChildCall) -> Settings:
@@ -173,7 +193,10 @@ class Children:
             if not (named and is_openai(str(model)) == is_openai(ours.model)):
                 changes |= {"base_url": "", "headers": {}, "extra_body": {}}
         changes |= {name: checked(kind, name, value) for name, value in given.items()}
-        before = kind.load(vars(ours) | {"phase_models": {}, "agent": locate(machine)})
+        before = kind.load(
+            vars(ours) | {"phase_models": {}, "agent": locate(machine), "deps": None}
+        )
+        changes.setdefault("deps", ours.deps)
         settings = replace(before, **changes)
         return replace(settings, **settings.implied(before, new=True) | changes)
 
@@ -214,18 +237,25 @@ def _output(machine: Definition[Any], child: Snapshot) -> Any:
         raise AgentrtError(f"The output of {child.id} cannot be handed back: {error}.") from None
 
 
+def _open(calls: list[CallRecord]) -> dict[str, CallRecord]:
+    return {call.key: call for call in calls if call.kind == "run" and not call.finished}
+
+
 def _undercharged(
-    store: Store, run: RunRecord, calls: list[CallRecord]
+    store: Store, children: list[RunRecord], calls: list[CallRecord]
 ) -> list[tuple[CallRecord, dict[str, float]]]:
     """The open calls for children, each with what its child has spent beyond what it says."""
-    open_calls = {call.key: call for call in calls if call.kind == "run" and not call.finished}
-    found = []
-    for child in store.children(run) if open_calls else ():
+    open_calls, found = _open(calls), []
+    parents = {key for (key,) in store.query(_PARENTS, [children[0].caller])} if children else ()
+    for child in children:
         if call := open_calls.get(child.called_by):
-            its_calls = [] if child.finished else store.calls(child, child.step + 1)
-            below = [more for _, more in _undercharged(store, child, its_calls)]
+            below = []
+            if child.key in parents and not child.finished:
+                below = _undercharged(
+                    store, store.children(child), store.calls(child, child.step + 1)
+                )
             shortfall = {
-                name: getattr(child, name) + sum(more[name] for more in below) - getattr(call, name)
+                name: getattr(child, name) + sum(m[name] for _, m in below) - getattr(call, name)
                 for name in _SPEND
             }
             if any(shortfall.values()):

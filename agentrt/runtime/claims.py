@@ -1,16 +1,19 @@
 """How a process comes to own a run: by creating it, or by taking it over."""
 
 import asyncio
+import inspect
 import json
 import logging
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from agentrt.core.definition import Definition
-from agentrt.core.errors import UsageError, needs_extra
+from agentrt.core.errors import UsageError, describe, needs_extra
+from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
 from agentrt.history.observer import Observer
 from agentrt.models.clients import Clients
@@ -20,7 +23,7 @@ from agentrt.runtime.notifier import Hook
 from agentrt.store.base import Store
 from agentrt.store.records import Queue, RunRecord
 from agentrt.store.statements import Connection
-from agentrt.threads import finished
+from agentrt.threads import finished, in_thread
 
 T = TypeVar("T")
 clients = Clients()  # shared by all runs of the process
@@ -52,11 +55,45 @@ class Claim:
     first_state: dict[str, Any] | None = None  # of a new run, which has nothing to read back
 
 
-async def prepare(machine: Definition[Any], settings: Settings) -> Settings:
-    """Refuse what cannot work. The model is pinned by name, so that an upgrade keeps it."""
+async def prepare(
+    machine: Definition[Any], settings: Settings, run: RunRecord, deps: Any = None
+) -> Settings:
+    """Refuse what cannot work. The model is pinned by name, so that an upgrade keeps it.
+
+    `deps` are the runtime's, for a run that was given none.
+    """
     machine.check(settings)
+    settings = await _with_deps(machine, settings, run, deps)
     name = await Models(clients, machine, settings).resolve_name()
     return replace(settings, model=name) if name and name != settings.model else settings
+
+
+class NoDeps(UsageError):
+    pass
+
+
+async def _with_deps(
+    machine: Definition[Any], settings: Settings, run: RunRecord, deps: Any
+) -> Settings:
+    if settings.deps is not None:
+        deps = settings.deps
+    else:
+        deps = machine.deps if deps is None else deps
+        if inspect.isroutine(deps) or inspect.isclass(deps) or isinstance(deps, partial):
+            try:
+                deps = await in_thread(deps, json.loads(run.tags))
+                deps = await deps if inspect.isawaitable(deps) else deps
+            except Exception as error:
+                problem = scrub(describe(error))
+                raise UsageError(f"The function given as deps= failed: {problem}") from error
+    if deps is not None:
+        return replace(settings, deps=deps, has_deps=True)
+    if settings.has_deps or machine.needs_deps:
+        raise NoDeps(
+            f"{machine.name} needs deps=, which are never stored. Give them to run or resume, or "
+            "to the Runtime or the agent."
+        )
+    return settings
 
 
 async def create(

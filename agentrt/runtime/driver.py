@@ -13,24 +13,24 @@ import threading
 import time
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
-from agentrt.core.calls import Outcome, Winner
+from agentrt.core.calls import Note, Outcome, Winner
 from agentrt.core.context import Context
 from agentrt.core.definition import Definition
 from agentrt.core.errors import AgentrtError, Cancelled, StoreError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
+from agentrt.core.stored import HEARING
 from agentrt.core.text import clip
 from agentrt.core.values import Unstorable
 from agentrt.models.selection import Models
-from agentrt.runtime import claims, logs, watch
+from agentrt.runtime import claims, logs, turns, watch
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.ceilings import Ceilings
-from agentrt.runtime.children import Children
+from agentrt.runtime.children import Children, JustCancelled
 from agentrt.runtime.claims import Claim
-from agentrt.runtime.failures import explain, traceback_of, withdraw
+from agentrt.runtime.failures import explain, stop_for, traceback_of, withdraw
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import LONGEST_ERROR, Journal
@@ -46,9 +46,11 @@ from agentrt.runtime.waits import Waits
 from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.matching import Pending, Step
 from agentrt.store.records import CallRecord, RunRecord, StepRecord
+from agentrt.store.statements import Connection
 from agentrt.threads import in_thread
 
 EXITING = "the process is exiting"  # as a cancellation's message, see `Scheduler.interrupt`
+STORE_SECONDS = 5  # until a worker tries again, after the database has failed
 LONGEST_SLEEP = 1  # seconds; a worker, or a parent, lets go of a run that sleeps for longer
 
 
@@ -80,6 +82,7 @@ class Driver:
         longest_sleep = LONGEST_SLEEP if policy.queue or caller else math.inf
         self._scheduler = Scheduler(attempts, performers, settings.max_parallel, longest_sleep)
         self.interrupt = self._scheduler.interrupt
+        self._cancelling_at_first = self.run.cancelling
         self.asleep = False  # whether it was left with a sleep to finish
 
     async def drive(self) -> None:
@@ -106,7 +109,7 @@ class Driver:
                 except (asyncio.CancelledError, KeyboardInterrupt, SystemExit) as error:
                     stop, escaping = self._cut_off(error)
                 await self._scheduler.wind_down()
-                await self._notifier.finish()
+                await self._notifier.finish(self._scheduler.check_stop)
             await self._record_end(stop)
             recorded = True
             if escaping:
@@ -144,8 +147,13 @@ class Driver:
         store, policy = self._claim.store, self._claim.policy
         observers = filter(None, (observer.of_child(call) for observer in policy.observers))
         policy = replace(policy, observers=list(observers))
-        settings = await claims.prepare(machine, settings)
-        fenced = partial(store.require_fence, run=self.run)
+        heard = self.run.cancelling
+        settings = await claims.prepare(machine, settings, self.run)
+
+        def fenced(db: Connection) -> None:
+            if store.require_fence(db, self.run).cancelling != heard:
+                raise JustCancelled
+
         claim = await (
             claims.create(store, child, settings, policy, fenced)
             if isinstance(child, NewRun)
@@ -172,8 +180,14 @@ class Driver:
             stored, recorded = (first_state, []) if first_state else await in_thread(self._load)
             checkpoints = Checkpoints(machine.state, journal.codec.packer)
             state = checkpoints.load(stored, machine.migrate)
-            ctx = Context(journal.codec.reveal(run.goal), self._claim.settings)
-            while run.phase != "done":
+            ctx = Context(journal.codec.reveal(run.goal), self._claim.settings, run.turn > 0)
+            if run.thread and not (run.step or recorded or await turns.has_turn(journal)):
+                return Stop("cancelled" if run.cancelling else "waiting")
+            while True:
+                if machine.listens and not recorded:
+                    state = self._hear(state, checkpoints)
+                if run.phase == "done":
+                    break
                 if run.step >= machine.max_steps:
                     problem = f"The run reached max_steps={machine.max_steps}."
                     raise self._failure(f"{problem} Raise that in its code to go on.")
@@ -183,15 +197,31 @@ class Driver:
                 if journal.checkpoint_pending:  # this step made no call, so nothing saved the last
                     await journal.save()
                 packed, state = checkpoints.save(state)
-                self._close_step(step, following, started, packed)
-            if run.cancelling:
+                self._close_step(step.notes, following, started, packed)
+            journal.inbox.refresh()
+            if run.cancelling and not run.caller:  # a parent must learn what there is to undo
                 return Stop("cancelled")
             run.result = self._packed_result(state)
             return Stop("done")
         except Stop as stop:
             return stop
         except Exception as error:
-            return Stop("failed", explain(error))
+            return stop_for(error)
+
+    def _hear(self, state: Any, checkpoints: Checkpoints[Any]) -> Any:
+        """Messages get a step of their own, so that they move no call's id."""
+        run, journal = self.run, self.journal
+        journal.look()
+        journal.inbox.refresh()
+        if not (unread := list(journal.inbox.unread[""])):
+            return state
+        heard = self._machine.hear(state, list(map(journal.codec.message, unread)))
+        packed, state = checkpoints.save(heard)
+        for message in unread:
+            journal.take(message, str(run.step + 1))
+        run.phase, run.result = HEARING, None
+        self._close_step([], self._machine.first, time.time(), packed)
+        return state
 
     def _load(self) -> tuple[dict[str, Any], list[CallRecord]]:
         self._orphans.load(self.journal.store, self.run)
@@ -285,8 +315,8 @@ class Driver:
         cancelled = self.run.cancelling and not in_clean_up
         return Stop("cancelled" if cancelled else "failed", error, raised=not cancelled)
 
-    def _close_step(self, step: Step, following: str, started: float, state: str) -> None:
-        for note in step.notes:
+    def _close_step(self, notes: list[Note], following: str, started: float, state: str) -> None:
+        for note in notes:
             self.journal.note(note.kind, note.text, note.call)
         self._orphans.end_step()
         self.journal.checkpoint(
@@ -314,8 +344,13 @@ class Driver:
         if stop.raised and run.caller:
             journal.note("raised")
         run.wake_at, self.asleep = 0.0, bool(self._waits.sleeps_until)
-        if stop.status == "interrupted" and self._claim.policy.queue:
+        by_worker, unheard = self._claim.policy.queue, run.cancelling != self._cancelling_at_first
+        if stop.status == "interrupted" and by_worker:
             run.status, run.wake_at = "waiting", time.time()  # another worker's turn
+        elif stop.status == "failed" and unheard and not stop.raised:
+            run.status, run.wake_at = "waiting", time.time()  # it has yet to clean up
+        elif stop.may_pass and by_worker:
+            run.status, run.wake_at = "waiting", time.time() + STORE_SECONDS
         elif stop.status == "waiting":
             retry = time.time() + RETRY_SECONDS if self._notifier.failed else 0.0
             run.wake_at = min(filter(None, (self._waits.wake_at, retry)), default=0.0)

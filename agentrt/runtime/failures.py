@@ -4,12 +4,13 @@ import traceback
 from collections.abc import Mapping
 from pathlib import Path
 
-from agentrt.core.errors import AgentrtError, action, describe
+from agentrt.core.errors import AgentrtError, StoreError, action, describe
 from agentrt.core.places import Places
 from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
 from agentrt.runtime.approvals import STALE
 from agentrt.runtime.journal import Journal
+from agentrt.runtime.stops import Stop
 from agentrt.store.records import CallRecord
 
 _OURS = f"{Path(__file__).parents[1]}/"
@@ -23,6 +24,10 @@ def traceback_of(error: BaseException) -> str:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     return clip(scrub(text), LONGEST_TRACEBACK)
+
+
+def stop_for(error: Exception) -> Stop:
+    return Stop("failed", explain(error), may_pass=isinstance(error, StoreError))
 
 
 def explain(error: BaseException) -> str:
@@ -64,7 +69,21 @@ def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str
     }
     for record in failed.values():
         _withdraw(journal, record)
+    for race in (record for record in asked.values() if record.kind == "first" and failed):
+        _reopen(journal, race, asked, effects)
     return ""
+
+
+def _reopen(
+    journal: Journal, race: CallRecord, asked: Mapping[str, CallRecord], effects: Places
+) -> None:
+    """A race whose winner is to be made again is run again, unless a loser has been undone."""
+    inside = [record for record in asked.values() if record.id.startswith(f"{race.id}.")]
+    losers = [record for record in inside if record.status == "cancelled"]
+    undone = any(record.kind == "run" or effects.after(record.id) for record in losers)
+    if race.finished and not undone and not all(record.finished for record in inside):
+        for record in (race, *losers):
+            journal.transition(record, "withdraw", result=None, started=0.0, due=0.0)
 
 
 def _had_no_effect(record: CallRecord) -> bool:

@@ -11,13 +11,15 @@ from agentrt.runtime.watch import Pulse, watching
 from agentrt.store.records import Batch
 from agentrt.threads import in_thread
 
-LOOK_SECONDS = 1  # for what changes no row: the death of an owner, or a database that is back
+LOOK_SECONDS = 1  # for what is not in its row: an owner's death, or an earlier run of its thread
 
 
 def needs_someone(run: Snapshot) -> bool:
     """Whether it has ended, or will stay as it is until a person acts."""
     if run.status == "waiting":
-        return any(waiting.needs_person for waiting in run.waiting)
+        ahead = run.behind
+        held_up = ahead is not None and ahead.status == "waiting" and needs_someone(ahead)
+        return held_up or any(waiting.needs_person for waiting in run.waiting)
     return run.record.finished or run.status in ("failed", "interrupted")
 
 
@@ -49,7 +51,9 @@ async def until(
             with suppress(StoreError):  # workers outlast a restart of the database, and so do we
                 ended, news = await in_thread(look)
                 seen.update((call.id, call.status) for call in news.calls)
-                step, patience = run.record.step + 1, None if run.record.queue else LOOK_SECONDS
+                step = run.record.step + 1
+                if run.record.queue and (run.record.step or not run.record.thread):
+                    patience = None
                 if observer:
                     observer.committed(run.record, news)
                 if ended:

@@ -36,12 +36,14 @@ class Invoker:
         return bool(self._running)
 
     async def invoke(self, function: Callable[..., Any], record: CallRecord, call: ToolCall) -> Any:
-        """`function` is the tool's own, its preview or its recover."""
+        """`function` is the tool's own, its approval rule, its preview or its recover."""
         tool = call.tool
         # Copied, or a tool could change the phase's data in a way that no resume would repeat.
         arguments = copy.deepcopy(tool.completed(call.arguments))
         own = function is tool.function
-        if parameter := tool.context_parameter if own else context_parameter(function):
+        if function is tool.approval:
+            arguments = tool.for_rule(arguments, self._context(record))
+        elif parameter := tool.context_parameter if own else context_parameter(function):
             arguments[parameter] = self._context(record)
         work, effect = partial(function, **arguments), own and not record.idempotent
         deadline = asyncio.timeout(tool.timeout)

@@ -12,17 +12,19 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any
 
 from agentrt.core import lifecycle
 from agentrt.core.calls import Call, Outcome
-from agentrt.core.errors import describe
-from agentrt.core.secrets import each_text, mask, scrub
+from agentrt.core.errors import StoreError, describe
+from agentrt.core.secrets import each_text, mask, masked, scrub
 from agentrt.core.text import clip
 from agentrt.core.values import plain
 from agentrt.history.observer import Observer
+from agentrt.runtime import drafts
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.inbox import Inbox
 from agentrt.runtime.watch import Pulse
@@ -70,6 +72,7 @@ class Journal:
         self._events: list[EventRecord] = []
         self._voided: list[AnswerRecord] = []
         self._messages: list[MessageRecord] = []
+        self._changes = 0  # to the open step's calls
         self._waiters: list[asyncio.Future[None]] = []
         self._commit_due = self._committing = self._stopped = False
         self._loop = asyncio.get_running_loop()
@@ -85,19 +88,28 @@ class Journal:
         calls = self.store.calls(self.run, self.run.step + 1)
         self.codec.values.load([checkpoint.state, *(call.result for call in calls)])
         self.codec.packer.known.update(self.codec.values.rows)
+        self._changes = max((call.last_change for call in calls), default=0)
         self.inbox.refresh()
         return self.codec.unpack(checkpoint.state), calls
 
     # Recording. None of this is on disk until the next commit.
 
     def transition(self, record: CallRecord, event: lifecycle.Event, **changes: Any) -> None:
+        before = record.status, record.reason, record.attempts
         record.transition(event, **changes)
         self._calls[id(record)] = record
+        if before != (record.status, record.reason, record.attempts):
+            self._changes = record.last_change = self._changes + 1
+            record.first_change = record.first_change or self._changes
 
     def succeed(self, record: CallRecord, call: Call, value: Any) -> Outcome:
         value = plain(value)
-        self._finish(record, "succeed", result=self.codec.packer.pack(value), returns="")
-        return Outcome(each_text(value, mask) if call.by_model else value, call=record.id)
+        self._finish(record, "succeed", result=self.codec.packer.pack(value), returns="", takes="")
+        return Outcome(
+            each_text(value, mask) if call.by_model else value,
+            call=record.id,
+            edited=masked(record.edited),
+        )
 
     def fail(self, record: CallRecord, call: Call, error: str, reason: str = "") -> Outcome:
         self._finish(record, "fail", error=self.sealed(error), reason=reason)
@@ -158,6 +170,7 @@ class Journal:
         self.codec.values.rows.clear()
         self._steps.append(step)
         self.run.step, self.run.phase = step.step, step.next
+        self._changes = 0
         self._got_further()
 
     @property
@@ -235,12 +248,20 @@ class Journal:
         else:
             self._changed_to(self._stored)
             self.tell("committed", batch)
+            drafts.wake_readers(self.run, committed=True)
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
         self._committing = False
         if self._commit_due:
             self._loop.call_soon(self._commit)
+
+    def look(self) -> None:
+        """Without waiting for a commit or a poll. It blocks for one small read."""
+        sql = f"SELECT {', '.join(Pulse._fields)} FROM run WHERE key = ? AND signals > ?"
+        with suppress(StoreError):  # the next commit will wait for the database, or stop the run
+            for row in self.store.query(sql, [self.run.key, self.run.signals]):
+                self.hear(Pulse(*row))
 
     def hear(self, pulse: Pulse | None) -> None:
         """Of a cancel, a message or a new owner, which a commit would also have found."""

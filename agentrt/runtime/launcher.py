@@ -2,13 +2,17 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agentrt.core.definition import Definition
 from agentrt.core.errors import NotOwner, UsageError
 from agentrt.core.settings import Settings
+from agentrt.core.stored import checked_label
 from agentrt.history.snapshot import Snapshot
+from agentrt.models import files
 from agentrt.runtime import claims, following, registry
 from agentrt.runtime.claims import Claim, Policy
 from agentrt.runtime.driver import Driver
@@ -19,13 +23,14 @@ from agentrt.runtime.options import (
     LAUNCH_OPTIONS,
     Options,
     configure,
+    inherited,
     refuse_commands,
     to_json,
     unstored,
 )
 from agentrt.runtime.run import cluster
 from agentrt.runtime.worker import Worker
-from agentrt.store import signals
+from agentrt.store import signals, threads
 from agentrt.store.base import Store
 from agentrt.store.records import Queue, RunRecord
 from agentrt.threads import finished, in_thread
@@ -34,8 +39,8 @@ Launched = tuple[RunRecord, Definition[Any] | None]  # as it is left, and its co
 
 
 class Launcher:
-    def __init__(self, agents: registry.Registry, on_waiting: Hook | None) -> None:
-        self._agents, self.on_waiting = agents, on_waiting
+    def __init__(self, agents: registry.Registry, on_waiting: Hook | None, deps: Any) -> None:
+        self._agents, self.on_waiting, self.deps = agents, on_waiting, deps
         self.worker: Worker | None = None  # while this process is one
         self.queue: LocalQueue | None = None
 
@@ -46,9 +51,15 @@ class Launcher:
         registry.refuse_while_importing()
         _refuse_unknown(machine, options)
         spec = options.get("agent") or registry.locate(machine)
-        settings = configure(machine.settings, {**options, "agent": spec})
-        new = NewRun(machine, goal, id, options.get("tags"))
-        if not (id and store.get(id)):
+        attached = await in_thread(files.load, options["files"]) if options.get("files") else ()
+        while True:  # again only if another run has just taken its id, or its turn in the thread
+            thread, previous = find_thread(store, options.get("thread"))
+            given = {**options, "agent": spec}
+            given |= inherited(machine.settings, previous.settings, options) if previous else {}
+            settings = configure(machine.settings, given)
+            new = NewRun(machine, goal, id, options.get("tags"), attached, thread, previous)
+            if id and store.get(id):
+                break
             self._remember(new.record, machine, options)
             start = self._submit if settings.temporal or options.get("detach") else self._start
             if record := await start(store, new, settings, options):
@@ -61,26 +72,26 @@ class Launcher:
         self, store: Store, new: NewRun, settings: Settings, options: Options
     ) -> RunRecord | None:
         """The run as it is left, or None if another process has just taken its id."""
-        claim = await _create(store, new, settings, self._policy(store, options))
+        claim = await self._create(store, new, settings, self._policy(store, options))
         return await self._drive(claim, options) if claim else None
 
     async def _submit(
         self, store: Store, new: NewRun, settings: Settings, options: Options
     ) -> RunRecord | None:
-        queue, worker = _queue_for(store, settings), self.worker
-        if queue == "local" and self.queue and worker and new.machine in worker.agents:
-            with self.queue.place() as has_place:
+        queue, worker, ours = _queue_for(store, settings), self.worker, self.queue
+        if queue == "local" and ours and worker and new.machine in worker.agents:
+            with ours.place() as has_place:
                 if has_place and store is worker.store:  # which spares a commit and a poll
                     policy = replace(self._policy(store, options), queue=queue)
-                    if claim := await _create(store, new, settings, policy):
-                        self.queue.spawn(claim.run, worker.drive(claim))
+                    if claim := await self._create(store, new, settings, policy):
+                        ours.spawn(claim.run, worker.drive(claim))
                     return replace(claim.run) if claim else None
         if queue == "local":
             new.machine.check(settings)
         run = new.record
         run.status, run.wake_at, run.queue = "waiting", run.created, queue
         run.settings = to_json(settings)
-        if not await finished(store.create(run, new.batch)):
+        if not await finished(store.create(run, new.batch, first=partial(threads.join, run))):
             return None
         return await _handed_over(Snapshot(store, run), options)
 
@@ -139,7 +150,8 @@ class Launcher:
                 f"Run {run.id} belongs to {run.record.agent}, not {machine.name}. To insist, name "
                 "it with `agent=`."
             )
-        settings = await claims.prepare(machine, self.settings_for(run, machine, options))
+        settings = self.settings_for(run, machine, options)
+        settings = await claims.prepare(machine, settings, run.record, self.deps)
         policy = self._policy(run.store, options)
         return await claims.take_over(
             run.store, run.record, machine, settings, policy, stored=to_json(settings)
@@ -154,15 +166,50 @@ class Launcher:
 
     async def _drive(self, claim: Claim, options: Options) -> RunRecord:
         await Driver(claim).drive()
-        if claim.run.is_ready(time.time()):  # something came just as it stopped to wait
-            run = Snapshot(claim.store, claim.run)
-            return (await self.continue_run(run.refresh(), claim.machine, options))[0]
-        return claim.run
+        if claim.run.status != "waiting" or not (claim.run.wake_at or claim.run.thread):
+            return claim.run
+        run = Snapshot(claim.store, claim.run)
+        if run.behind:
+            await self._wait_for_turn(run, claim.machine, options)
+        if run.refresh().status == "running":  # a worker or a later message has taken it up
+            return await _follow(run, options)
+        if not run.record.is_ready(time.time()):
+            return run.record
+        try:  # its turn has come, or something came just as it stopped to wait
+            return (await self.continue_run(run, claim.machine, options))[0]
+        except NotOwner:
+            return await _follow(run, options)
+
+    async def _wait_for_turn(
+        self, run: Snapshot, machine: Definition[Any], options: Options
+    ) -> None:
+        """Wait for the earlier runs of its thread, and drive those that nothing else does."""
+        while (ahead := run.refresh().behind) and run.status == "waiting":
+            if ahead.alive or ahead.record.queue == "temporal":
+                await following.until(ahead, following.would_return)
+            elif ahead.status in ("waiting", "failed"):
+                return
+            else:
+                own = machine if machine.name == ahead.record.agent else None
+                kept = {**unstored(machine.settings, options), "observer": None}
+                with suppress(NotOwner):
+                    await self.continue_run(ahead, own, kept)
+            if ahead.refresh().status == "waiting" and not ahead.behind:
+                return
+
+    async def _create(
+        self, store: Store, new: NewRun, settings: Settings, policy: Policy
+    ) -> Claim | None:
+        settings = await claims.prepare(new.machine, settings, new.record, self.deps)
+        new.record.settings = to_json(settings)
+        return await claims.create(store, new, settings, policy, partial(threads.join, new.record))
 
     def _policy(self, store: Store, options: Options) -> Policy:
         return Policy(claims.with_tracing(store, options.get("observer")), self.on_waiting)
 
     def _remember(self, run: RunRecord, machine: Definition[Any] | None, options: Options) -> None:
+        if self.queue:
+            self.queue.reconsider(run)
         if self.worker:
             self.worker.remember(run, unstored(machine.settings if machine else Settings, options))
 
@@ -183,10 +230,13 @@ def _queue_for(store: Store, settings: Settings) -> Queue:
     return "temporal" if settings.temporal and cluster() else "local"
 
 
-async def _create(store: Store, new: NewRun, settings: Settings, policy: Policy) -> Claim | None:
-    settings = await claims.prepare(new.machine, settings)
-    new.record.settings = to_json(settings)
-    return await claims.create(store, new, settings, policy)
+def find_thread(store: Store, name: str | None) -> tuple[str, RunRecord | None]:
+    """Its name, and its latest run if it has any."""
+    if name is None:
+        return "", None
+    if not checked_label("A thread's name", name):
+        raise UsageError("A thread's name cannot be empty.")
+    return name, threads.latest(store.query, store.find(name).id if name == "last" else name)
 
 
 async def _handed_over(run: Snapshot, options: Options) -> RunRecord:

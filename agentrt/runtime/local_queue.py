@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from operator import attrgetter
 from typing import Any
 
-from agentrt.core.errors import StoreError, describe
+from agentrt.core.errors import describe
 from agentrt.core.secrets import scrub
 from agentrt.runtime import logs
 from agentrt.runtime.watch import POLL_SECONDS
@@ -22,6 +22,7 @@ from agentrt.store.statements import select
 from agentrt.threads import in_thread
 
 OWNERS_SECONDS = 1  # between looks for runs whose owner has died
+FORGET_SECONDS = 3600  # that a run was passed over, since it may be long gone
 MOST_BUSY = 0.01  # the share of its time that looking in vain may take
 _DUE = (
     "wake_at > 0 AND caller = 0 AND status = ? AND agent = ? AND wake_at <= ? "
@@ -54,21 +55,25 @@ class LocalQueue:
         finally:
             self._starting -= free
 
-    def spawn(self, run: RunRecord, work: Coroutine[Any, Any, None]) -> None:
+    def spawn(self, run: RunRecord, work: Coroutine[Any, Any, bool]) -> None:
         self._tasks[run.key] = asyncio.create_task(self._guarded(run, work))
 
     async def close(self) -> None:
         """After the worker has been told to drain."""
         self._looking.cancel()
-        while tasks := [task for task in (self._looking, *self._tasks.values()) if not task.done()]:
-            await asyncio.wait(tasks)
+        while self._tasks or self._starting:
+            await asyncio.sleep(0.01)
 
-    async def _guarded(self, run: RunRecord, work: Coroutine[Any, Any, None]) -> None:
+    def reconsider(self, run: RunRecord) -> None:
+        self._passed_over.pop(run.key, None)
+
+    async def _guarded(self, run: RunRecord, work: Coroutine[Any, Any, bool]) -> None:
         try:
-            await work
-            self._nudged.set()
+            if await work:
+                self._nudged.set()
         except NotForThisWorker as reason:
             self._passed_over[run.key] = run.fence, run.signals
+            self._loop.call_later(FORGET_SECONDS, self.reconsider, run)
             logs.say(run, logging.WARNING, f"is left for another worker. {scrub(str(reason))}")
             self._nudged.set()
         except Exception as error:
@@ -91,8 +96,8 @@ class LocalQueue:
                     ready, seconds = await in_thread(self._ready, self._room + len(self._tasks))
                     if not [run for run in ready if self._offer(run)]:
                         pause = max(pause, min(seconds / MOST_BUSY, OWNERS_SECONDS))
-            except StoreError as error:
-                logs.log.error("Looking for runs failed: %s", error)
+            except Exception as error:
+                logs.log.error("Looking for runs failed: %s", scrub(describe(error)))
                 pause = OWNERS_SECONDS
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):

@@ -11,6 +11,7 @@ import asyncio
 import math
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from agentrt.core import budget
 from agentrt.core.budget import Price, Reservation
@@ -21,12 +22,15 @@ from agentrt.core.secrets import each_text, scrub
 from agentrt.core.settings import Settings
 from agentrt.core.text import valid
 from agentrt.core.values import plain
+from agentrt.models import files
 from agentrt.models.selection import Models
+from agentrt.runtime import drafts
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.pacing import pacer_of
 from agentrt.runtime.stops import Wait
 from agentrt.runtime.token_count import closer_bound
 from agentrt.store.records import CallRecord
+from agentrt.threads import in_thread
 
 OVERTIME_SECONDS = 5  # of silence, for a reply that is still coming at the run's time limit
 SMALLEST_WINDOW = 1000  # tokens
@@ -48,6 +52,8 @@ class ModelCalls:
         record.name = model.name
         tuning = self._models.tuning(call.model, phase, call.request.tuning)
         request = replace(call.request.masked(), tuning=tuning)
+        if any(map(attrgetter("all_files"), request.messages)):
+            request = await in_thread(files.fitted, request)
         attempt = partial(self._adjusting, record, request, model, call.reserve_fraction)
         try:
             reply = await self._attempts.retrying(record, attempt)
@@ -83,7 +89,8 @@ class ModelCalls:
         try:
             await self._attempts.begin(record)
             billed = True
-            reply = await self._watched(model, replace(request, max_tokens=held.max_tokens))
+            with drafts.being_written(self._journal.run, record):
+                reply = await self._watched(model, replace(request, max_tokens=held.max_tokens))
             pacer.answered()
             if reply.usage.input_tokens or reply.usage.output_tokens or reply.stop == "overflow":
                 billed = False  # a server that reports no usage leaves the reservation standing

@@ -9,10 +9,12 @@ from typing import Any
 
 from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError
+from agentrt.core.files import File
 from agentrt.core.secrets import clean, each_text, reveal, scrub, seal
 from agentrt.core.settings import Settings
 from agentrt.core.stored import checked_tags, untagged
 from agentrt.core.text import one_line
+from agentrt.core.values import plain
 from agentrt.history.snapshot import Snapshot
 from agentrt.runtime import registry
 from agentrt.store.checkpoints import Checkpoints
@@ -42,27 +44,33 @@ class NewRun:
         goal: Any,
         run_id: str | None,
         tags: Mapping[str, str] | None = None,
+        files: tuple[File, ...] = (),
+        thread: str = "",
+        previous: RunRecord | None = None,
     ) -> None:
-        self.machine, self._goal = machine, goal
+        """`previous` is the latest run of the `thread`, if that has any."""
+        self.machine, self._goal, self._files = machine, goal, files
         now, uid = time.time(), secrets.token_hex(8)
+        family = previous.family if previous else uid
         if isinstance(goal, str):
-            state, text = machine.begin(checked_goal(goal)), seal(goal, uid)
+            state, text = machine.begin(checked_goal(goal)), seal(goal, family)
         elif isinstance(goal, machine.state):
-            state, text = goal, one_line(seal(machine.goal_of(goal), uid), 2000)
+            state, text = goal, one_line(seal(machine.goal_of(goal), family), 2000)
         else:
             raise UsageError(f"The goal must be text or a {machine.state.__name__}.")
-        packer = sealing_packer(uid)
+        state, packer = machine.attach(state, files) if files else state, sealing_packer(family)
+        self._tags, inherited = checked_tags(tags), json.loads(previous.tags) if previous else {}
         packed, _ = Checkpoints(machine.state, packer).save(state)
         step = StepRecord(
             step=0, phase="start", next=machine.first, started=now, ended=now, state=packed
         )
         self.batch = Batch(values=(rows := packer.drain()), steps=[step])
-        self.state = Unpacker(lambda _: rows).unpack(packed, partial(reveal, salt=uid))
+        self.state = Unpacker(lambda _: rows).unpack(packed, partial(reveal, salt=family))
         self.record = RunRecord(
             id=new_id() if run_id is None else checked_id(run_id),
             generated=int(run_id is None),
             uid=uid,
-            family=uid,
+            family=family,
             agent=machine.name,
             goal=text,
             settings="",
@@ -71,7 +79,9 @@ class NewRun:
             updated=now,
             phase=machine.first,
             cleans_up=int(machine.cleans_up),
-            tags=json.dumps(checked_tags(tags)),
+            tags=json.dumps(inherited | self._tags),
+            thread=(previous.thread or previous.id) if previous else thread,
+            turn=previous.turn + 1 if previous else 0,
         )
 
     def require_same(self, earlier: Snapshot, settings: Settings, *, insist: bool) -> None:
@@ -85,8 +95,12 @@ class NewRun:
                 f"{exists} another goal or agent ({agent}: {one_line(earlier.goal, 60)}). "
                 "Choose another `id=`."
             )
-        if self.record.tags != "{}" and json.loads(self.record.tags) != earlier.tags:
+        if not self._tags.items() <= earlier.tags.items():
             raise UsageError(f"{exists} other `tags=`. Choose another `id=`.")
+        if self.record.thread not in ("", earlier.thread):
+            raise UsageError(f"{exists} another `thread=`. Choose another `id=`.")
+        if self._files and plain(self._files) != earlier.true_state(0).get("files"):
+            raise UsageError(f"{exists} other `files=`. Choose another `id=`.")
         stored = settings.load(json.loads(earlier.record.settings))
         for name, option in settings.options().items():
             before, now = getattr(stored, name), getattr(settings, name)

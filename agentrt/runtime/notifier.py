@@ -15,6 +15,7 @@ from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
 from agentrt.history.snapshot import FOR_A_PERSON, Snapshot, Waiting
 from agentrt.runtime.journal import Journal
+from agentrt.runtime.stops import Stop
 from agentrt.store.base import Store
 from agentrt.store.records import CallRecord, RunRecord
 from agentrt.threads import in_thread
@@ -42,9 +43,17 @@ class Notifier:
             if not self._task or self._task.done():
                 self._task = asyncio.create_task(self._tell_all(self._hook))
 
-    async def finish(self) -> None:
-        if self._task:
-            await self._task
+    async def finish(self, check_stop: Callable[[], None]) -> None:
+        """A run that is told to stop waits no longer. Its next owner tells the rest."""
+        while self._task and not self._task.done():
+            await asyncio.wait([self._task], timeout=0.1)
+            try:
+                check_stop()
+            except Stop as stop:
+                if stop.status != "failed" and self._task.cancel():
+                    self.failed = True
+            except AgentrtError:
+                self._task.cancel()
 
     def _occasion(self, record: CallRecord) -> str:
         if record.reason == "budget":  # once, however many calls it holds up

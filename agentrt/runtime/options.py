@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from agentrt.core import secrets
+from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
@@ -22,7 +23,16 @@ from agentrt.models.clients import OBJECT
 from agentrt.models.endpoints import is_openai
 
 Options = Mapping[str, Any]  # the keyword arguments of `run` and `resume`
-LAUNCH_OPTIONS = {"agent", "detach", "observer", "runs_dir", "tags"}  # every other one is a setting
+LAUNCH_OPTIONS = {
+    "agent",
+    "detach",
+    "observer",
+    "runs_dir",
+    "tags",
+    "thread",
+    "files",
+}  # every other one is a setting
+_OF_PROVIDER = ("base_url", "headers", "extra_body")
 
 
 def configure(kind: type[Settings], options: Options, stored: str | None = None) -> Settings:
@@ -49,6 +59,7 @@ def configure(kind: type[Settings], options: Options, stored: str | None = None)
         public = {key: text for key, text in before.headers.items() if not is_credential(key)}
         values["headers"] = public | values["headers"]
     values["agent"] = options.get("agent") or before.agent
+    values["has_deps"] = before.has_deps or "deps" in given
     values["tokens_capped"] = (
         before.tokens_capped or "token_budget" in given or before.token_budget != kind.token_budget
     )
@@ -73,7 +84,7 @@ def to_json(settings: Settings, earlier: str = "{}") -> str:
     return json.dumps(kept)
 
 
-def unstored(kind: type[Settings], options: Options) -> Options:
+def unstored(kind: type[Settings], options: Options) -> dict[str, Any]:
     """The options that a resume cannot get from the store."""
     names = {"observer", *(k for k, one in kind.options().items() if one.live or one.secret)}
     return {
@@ -83,6 +94,31 @@ def unstored(kind: type[Settings], options: Options) -> Options:
         or name not in {*kind.options(), *LAUNCH_OPTIONS}  # its agent's class is not known yet
         or (name == "model" and not isinstance(value, str))
     }
+
+
+def inherited(kind: type[Settings], earlier: str, options: Options) -> dict[str, Any]:
+    """What a run takes from the one before it in its thread, unless it is given another: the
+    material that it works on, and whether that keeps it off the web."""
+    stored = json.loads(earlier)
+    names = [name for name, option in kind.options().items() if option.follows and name in stored]
+    return {name: stored[name] for name in names if options.get(name) is None}
+
+
+def as_before(machine: Definition[Any], earlier: str, options: Options) -> dict[str, Any]:
+    """An earlier run's settings as options, but for those that something newer decides."""
+    stored, known = json.loads(earlier), machine.settings.options()
+    newer = _environment(machine.settings, without=()) | dict(options)
+    model = newer.get("model") or machine.model or stored.get("model", "")
+    if model != stored.get("model", ""):
+        same_provider = is_openai(str(model)) == is_openai(stored.get("model", ""))
+        for name in ("model", "price", "context_window", *(() if same_provider else _OF_PROVIDER)):
+            stored.pop(name, None)
+    if stored.get("token_budget") == Settings.token_budget:
+        del stored["token_budget"]  # or it would count as the user's choice
+    kept = {name: stored[name] for name in (stored.keys() & known.keys()) - newer.keys()}
+    for name in (name for name, value in kept.items() if secrets.MASK in str(value)):
+        raise UsageError(f"`{name}=` was not stored, as it held a credential. Give it again.")
+    return kept
 
 
 def lacking(stored: Settings, options: Options) -> dict[str, Any]:

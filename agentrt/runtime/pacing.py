@@ -68,6 +68,8 @@ class Pacer:
             if self._pauses >= MOST_PAUSES:  # each call that is queued fails at its next refusal
                 refusal.transient, self._spacing = False, 0.0
                 self._paused_until = time.monotonic()
+                if not any(queue.locked() for queue in self._queues.values()):
+                    self._pauses = 0  # so that a resume is given as long again
 
     def _backoff(self) -> float:
         state = RetryCallState(Retrying(), None, (), {})

@@ -5,20 +5,24 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Generic, Protocol, Self, cast
 
-from agentrt.core.definition import Definition
+from agentrt.core.definition import Definition, R
 from agentrt.core.errors import NotOwner, UsageError, needs_extra
 from agentrt.core.settings import Settings
 from agentrt.history import answers, messages
+from agentrt.history.events import Reader
 from agentrt.history.fork import fork
+from agentrt.history.observer import Observer
 from agentrt.history.replay import Difference, replay
 from agentrt.history.snapshot import Snapshot
 from agentrt.runtime import following
 from agentrt.runtime.options import Options, to_json, unstored
 from agentrt.runtime.registry import Registry
+from agentrt.runtime.stream import Stream
 from agentrt.runtime.sync import BackgroundLoop
 from agentrt.store import signals
 from agentrt.store.base import Store
@@ -42,13 +46,13 @@ class Host(Protocol):
     ) -> "Run": ...
 
 
-class Run(Snapshot):
+class Run(Snapshot, Generic[R]):
     def __init__(
         self,
         host: Host,
         store: Store,
         record: RunRecord,
-        machine: Definition[Any] | None = None,
+        machine: Definition[Any, R] | None = None,
         options: Options | None = None,
     ) -> None:
         """Of the `options`, it keeps those that were not stored, for its own `resume`."""
@@ -62,23 +66,26 @@ class Run(Snapshot):
         return kind.load(json.loads(self.record.settings))
 
     @cached_property
-    def output(self) -> Any:
-        """In its own types, if this came from its machine."""
+    def output(self) -> R:
+        """In its own types, if this came from its machine. None until it is done."""
         if not (machine := self._machine) or not self.record.result:
-            return self.plain_output()
+            return cast(R, self.plain_output())
 
         def final_state() -> Any:
             return Checkpoints(machine.state, Packer()).load(self.true_state(), machine.migrate)
 
         return machine.restore(self.plain_output(), final_state)
 
-    def _relative(self, record: RunRecord) -> "Run":
-        return Run(self._host, self.store, record)
+    def _relative(self, record: RunRecord) -> Self:
+        return type(self)(self._host, self.store, record)
 
     # After any of these a worker carries on, if there is one, and otherwise `resume` does.
 
-    def approve(self, call: str | None = None) -> Self:
-        answers.approve(self.refresh(), call)
+    def approve(
+        self, call: str | None = None, *, arguments: Mapping[str, Any] | None = None
+    ) -> Self:
+        """With these `arguments` changed."""
+        answers.approve(self.refresh(), call, arguments)
         return self._wake()
 
     def deny(self, call: str | None = None, reason: str = "") -> Self:
@@ -128,12 +135,30 @@ class Run(Snapshot):
 
     async def wait(self, timeout: float | None = None) -> Self:
         """Until it is done, fails or needs a person. This does not drive it: a worker must."""
-        async with asyncio.timeout(timeout):
-            await following.until(self, following.needs_someone)
+        try:
+            await asyncio.wait_for(following.until(self, following.needs_someone), timeout)
+        except TimeoutError:
+            raise TimeoutError(f"Run {self.id} is still {self.status}.") from None
         return self.write_files()
 
     def wait_sync(self, timeout: float | None = None) -> Self:
         return self._host.loop.run(self.wait(timeout))
+
+    def stream(
+        self, after: str | None = None, *, tasks: bool = False, resume: bool = False, **options: Any
+    ) -> Stream[Self]:
+        """Its events after a cursor, until it stops. `tasks` adds those of calls with a label.
+
+        With `resume` it is driven here meanwhile, with those `options`, and leaving the loop early
+        interrupts it.
+        """
+
+        async def drive(observer: Observer) -> Self:
+            driven = await copy(self).aresume(**options | {"observer": observer})
+            self._machine, self._options = driven._machine, driven._options | {"observer": None}
+            return self
+
+        return Stream(self._host.loop, Reader(after, tasks), self, drive if resume else None)
 
     def resume(self, **options: Any) -> Self:
         return self._host.loop.run(self.aresume(**options))
@@ -152,7 +177,7 @@ class Run(Snapshot):
         state: Mapping[str, Any] | None = None,
         id: str | None = None,
         **options: Any,
-    ) -> "Run":
+    ) -> "Run[R]":
         """A new run from the checkpoint after step `at`, with these fields changed."""
         options, spec = {**self._options, **options}, options.get("agent")
         machine = None if spec else self._machine

@@ -1,17 +1,21 @@
 """`Runtime`: what a process holds for its runs. Inside a `with`, it is a worker too."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, Unpack
 
+from typing_extensions import TypeVar
+
 from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError, needs_extra
 from agentrt.core.settings import Settings
+from agentrt.history.events import Reader
 from agentrt.history.listing import Age, Filters, matching
+from agentrt.history.observer import Observer
 from agentrt.history.replay import Difference
 from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.runtime import registry
@@ -21,11 +25,15 @@ from agentrt.runtime.local_queue import LocalQueue
 from agentrt.runtime.notifier import Hook
 from agentrt.runtime.options import Options, lacking
 from agentrt.runtime.run import Run
+from agentrt.runtime.stream import Stream
 from agentrt.runtime.sync import BackgroundLoop
 from agentrt.runtime.worker import Worker
 from agentrt.store.base import Store
 from agentrt.store.factory import has_runs, new_store, open_store, runs_folder
+from agentrt.store.records import RunRecord
 from agentrt.threads import in_thread
+
+R = TypeVar("R", default=Any)
 
 
 class Runtime:
@@ -35,6 +43,7 @@ class Runtime:
     runs_dir: where runs are kept, unless a call names another folder.
     max_runs: how many it drives at a time as a worker.
     on_waiting: called with the run and the `Waiting` when a call begins to wait for a person.
+    deps: for runs that were given none, or a function that makes them from a run's tags.
     settings: for the runs that it starts, such as `model=` or `temporal=`.
     """
 
@@ -48,6 +57,7 @@ class Runtime:
         runs_dir: str | Path | None = None,
         max_runs: int = 100,
         on_waiting: Callable[[Run, Waiting], object] | None = None,
+        deps: Any = None,
         **settings: Any,
     ) -> None:
         for name in settings.keys() - Settings.options().keys():
@@ -59,7 +69,9 @@ class Runtime:
         self._store: Store | None = None  # the last one used, held so that it stays open
         self._max_runs = max_runs
         self._settings = {name: value for name, value in settings.items() if value is not None}
-        self._launcher = Launcher(self.agents, on_waiting and Hook(on_waiting, partial(Run, self)))
+        self._launcher = Launcher(
+            self.agents, on_waiting and Hook(on_waiting, partial(Run, self)), deps
+        )
         self.settings_for = self._launcher.settings_for
 
     # As a worker
@@ -69,7 +81,9 @@ class Runtime:
         if launcher.worker or not any(self.agents):
             problem = "is a worker already" if launcher.worker else "was given no agents to serve"
             raise UsageError(f"This Runtime {problem}.")
-        worker = Worker(self.store(), self.agents, self._settings, launcher.on_waiting)
+        worker = Worker(
+            self.store(), self.agents, self._settings, launcher.on_waiting, launcher.deps
+        )
         if worker.own.temporal:
             with needs_extra("`temporal=`", "temporal"):
                 from agentrt.cluster.worker import TemporalQueue
@@ -97,14 +111,14 @@ class Runtime:
 
     async def start(
         self,
-        agent: Definition[Any] | str,
+        agent: Definition[Any, R] | str,
         goal: Any,
         /,
         *,
         id: str | None = None,
         tags: Mapping[str, str] | None = None,
         **options: Any,
-    ) -> Run:
+    ) -> Run[R]:
         """Hand a new run to the workers, and return once it is on disk."""
         if self._launcher.worker and isinstance(agent, Definition) and agent not in self.agents:
             raise UsageError(f"This Runtime does not serve {agent.name}. Add it to its agents.")
@@ -116,18 +130,37 @@ class Runtime:
         store = self._store = open_store(runs_dir or self._runs_dir, create=create)
         return store
 
-    def run(self, agent: Definition[Any] | str, goal: Any, /, **options: Any) -> Run:
+    def run(self, agent: Definition[Any, R] | str, goal: Any, /, **options: Any) -> Run[R]:
         return self.loop.run(self.arun(agent, goal, **options))
 
     async def arun(
-        self, agent: Definition[Any] | str, goal: Any, /, *, id: str | None = None, **options: Any
-    ) -> Run:
+        self,
+        agent: Definition[Any, R] | str,
+        goal: Any,
+        /,
+        *,
+        id: str | None = None,
+        **options: Any,
+    ) -> Run[R]:
         options = self._settings | {k: v for k, v in options.items() if v is not None}
         if isinstance(agent, str):
             if ":" in agent:
                 options["agent"] = registry.absolute(agent)
             agent = await in_thread(self.agents.get, agent)  # its code may run a loop of its own
         return await self.launch(self.store(options.get("runs_dir")), agent, goal, id, options)
+
+    def stream(
+        self, agent: Definition[Any, R], goal: Any, /, *, tasks: bool = False, **options: Any
+    ) -> Stream[Run[R]]:
+        """`run`, giving its events as they happen. Leaving the loop early interrupts the run."""
+
+        def handle(record: RunRecord) -> Run[R]:
+            return Run(self, self.store(options.get("runs_dir")), record, agent, options)
+
+        def drive(observer: Observer) -> Coroutine[Any, Any, Run[R]]:
+            return self.arun(agent, goal, observer=observer, **options)
+
+        return Stream(self.loop, Reader(None, tasks), handle, drive)
 
     def resume(self, run: str, **options: Any) -> Run:
         return self.loop.run(self.aresume(run, **options))
@@ -152,7 +185,7 @@ class Runtime:
     def list_runs(
         self, limit: int = 50, *, runs_dir: str | Path | None = None, **filters: Unpack[Filters]
     ) -> list[Run]:
-        """The newest runs first, by `status`, `tags`, `agent`, `search` and `since`."""
+        """The newest runs first, by `status`, `tags`, `agent`, `thread`, `search` and `since`."""
         if not has_runs(runs_dir or self._runs_dir):
             return []
         found = islice(matching(self.store(runs_dir), **filters), limit)

@@ -22,13 +22,15 @@ from agentrt.core.calls import (
     Now,
     Outcome,
     Question,
+    Recall,
     Receive,
     Sleep,
     ToolCall,
 )
+from agentrt.runtime import turns
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.children import Children
-from agentrt.runtime.failures import explain
+from agentrt.runtime.failures import stop_for
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.stops import Stop, Wait
 from agentrt.runtime.tool_calls import ToolCalls
@@ -73,6 +75,8 @@ class Scheduler:
             if isinstance(call, Question | Receive | Sleep):
                 self._waits.add(record, call)
             else:
+                if record.status == "waiting":
+                    self._waits.woken(record)
                 task = asyncio.create_task(self._make(record, call))
                 self._making[record.id] = _Making(task, record, call)
         self._journal.save_soon()  # after those tasks have added their intents
@@ -92,7 +96,7 @@ class Scheduler:
                 self.cancel([*self._making, *waits.parked])
             if self._outcomes:
                 break
-            if ending := waits.end_next():
+            if ending := waits.end_next(self._making):
                 if isinstance(ending, Outcome):
                     return [ending]
                 self.launch([ending])
@@ -115,7 +119,7 @@ class Scheduler:
         return True
 
     async def _until_changed(self) -> None:
-        seconds = self._waits.next_deadline - time.time()
+        seconds = min(self._waits.next_deadline, self._waits.held_until) - time.time()
         if not self._making:
             seconds = min(seconds, self._attempts.ceilings.time_left)
         # Never for long, since the loop's clock stands still while the machine is suspended.
@@ -142,7 +146,7 @@ class Scheduler:
             if not (attempts.stopping or journal.cancelled):
                 self._cancelled(record, call)
         except Exception as error:
-            self._halt(Stop("failed", explain(error)))
+            self._halt(stop_for(error))
         finally:
             attempts.in_flight.ended(record)
             del self._making[record.id]
@@ -165,6 +169,8 @@ class Scheduler:
                     return None
                 self._halt(Stop("failed", call.reason, raised=True))
                 return self._journal.succeed(record, call, None)
+            case Recall():
+                return self._journal.succeed(record, call, await turns.recall(self._journal))
             case Now():
                 return self._journal.succeed(record, call, time.time())
         raise NotImplementedError(f"Nothing performs a call of the kind {call.kind}.")

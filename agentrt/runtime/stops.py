@@ -19,7 +19,9 @@ class NotRun(Exception):
 
 
 class Stop(Exception):
-    """`raised` says that the failure is the phase's own, and no outage."""
+    """A failure was `raised` by the phase itself, or is an outage, which `may_pass` unaided."""
 
-    def __init__(self, status: Status, error: str | None = None, *, raised: bool = False) -> None:
-        self.status, self.error, self.raised = status, error, raised
+    def __init__(
+        self, status: Status, error: str | None = None, raised: bool = False, may_pass: bool = False
+    ) -> None:
+        self.status, self.error, self.raised, self.may_pass = status, error, raised, may_pass

@@ -45,18 +45,18 @@ class ToolCalls:
         self, attempts: Attempts, invoker: Invoker, orphans: Orphans, last_owner_dead: bool
     ) -> None:
         self._attempts, self._journal, self._invoker = attempts, attempts.journal, invoker
-        self._approvals = Approvals(self._journal, self._preview)
+        self._approvals = Approvals(self._journal, invoker)
         # One approved call could make another's preview untrue between its check and its effect.
         self._previewed = asyncio.Lock()
         self._orphans, self._last_owner_dead = orphans, last_owner_dead
 
     async def perform(self, record: CallRecord, call: ToolCall) -> Outcome:
-        tool = call.tool
+        tool, answer = call.tool, self._journal.inbox.answer(record)
+        asked, call = call, self._approvals.edited(record, call, answer)
         record.returns = "" if tool.idempotent else tool.result_schema
         in_doubt = record.status == "started" or record.reason == "in_doubt"
         if in_doubt and not tool.idempotent and (outcome := await self._settle_doubt(record, call)):
             return outcome
-        answer = self._journal.inbox.answer(record)
         if answer and answer.verdict == "deny":
             return self._journal.deny(record, call, answer)
         try:
@@ -67,7 +67,7 @@ class ToolCalls:
             if not tool.preview or (tool.idempotent and in_doubt):
                 return await self._run(record, call)
             async with self._previewed:
-                await self._approvals.confirm(record, call, answer)
+                await self._approvals.confirm(record, asked, answer)
                 return await self._run(record, call)
         except NotRun as refusal:
             return self._journal.fail(record, call, f"Not run: {refusal}", "not_run")
@@ -85,7 +85,7 @@ class ToolCalls:
                 return self._journal.succeed(
                     record, call, journal.codec.unpack(orphan.record.result)
                 )
-        if call.tool.approval or repeats or record.reason == "approval":
+        if repeats or record.reason == "approval" or await self._approvals.is_needed(record, call):
             raise await self._approvals.request(record, call, repeats)
         return None
 
@@ -185,10 +185,6 @@ class ToolCalls:
 
     def _doubt(self, why: str) -> Wait:
         return Wait("in_doubt", self._journal.sealed(why))
-
-    async def _preview(self, record: CallRecord, call: ToolCall) -> object:
-        assert call.tool.preview
-        return await self._invoker.invoke(call.tool.preview, record, call)
 
 
 def _refuse_markers(call: ToolCall) -> None:

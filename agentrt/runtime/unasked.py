@@ -30,7 +30,8 @@ class Unasked:
             raise ChangedCode(
                 f"The code no longer asks for call {record.id}, "
                 f"{record.name}({one_line(record.request)}), "
-                f"which has side effects and is recorded as {record.status}. "
+                f"which {'took a message' if record.kind == 'receive' else 'has side effects'} "
+                f"and is recorded as {record.status}. "
                 + ("Restore the code" + (f", or: {deny}" if record.reason == "approval" else "."))
             )
 
@@ -48,4 +49,6 @@ class Unasked:
         answer = self._journal.inbox.answer(record)
         untried = record.status in ("denied", "cancelled") or record.reason in ("budget", "timeout")
         untried |= record.status == "new" and not (record.kind == "run" and record.started)
+        if record.kind == "receive":  # its message would be lost with it
+            return record.status == "done"
         return not (record.idempotent or untried or (answer and answer.verdict == "deny"))

@@ -5,19 +5,22 @@ Invariants:
   whether or not a process was there to see it.
 - A deadline has passed only once a commit has followed it, since that shows all that came before.
 - Waits end one at a time, oldest first, so that the loser of a race takes no message.
+- A race that no process saw is caught up with at its own pace: a branch that was woken an hour
+  before the deadline has up to an hour to end.
 """
 
 import heapq
-import json
 import math
 import time
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Collection
+from itertools import chain
+from typing import Any, Literal
 
 from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
 
 from agentrt.core.calls import Call, Outcome, Question, Receive, Sleep
-from agentrt.core.secrets import each_text
+from agentrt.core.errors import describe
 from agentrt.core.stored import place
 from agentrt.core.structured import problems
 from agentrt.runtime.attempts import Attempts
@@ -40,7 +43,8 @@ class Waits:
         self._asleep: set[str] = set()
         self._ready: list[tuple[float, list[int], str]] = []  # a heap
         self._known_until = 0.0  # all that came before this time is in the inbox
-        self.next_deadline = math.inf
+        self._lag: dict[str, float] = {}  # by race: how far behind the clock it is
+        self.next_deadline = self.held_until = math.inf
 
     def add(self, record: CallRecord, call: Question | Receive | Sleep) -> None:
         match call:
@@ -133,17 +137,37 @@ class Waits:
 
     # Ending them
 
-    def end_next(self) -> Outcome | Pending | None:
+    def woken(self, record: CallRecord) -> None:
+        """For a call that is launched afresh, though it was waiting when the run was let go."""
+        if (race := self._race_of(record)) and (first := self._first(record)):
+            self._lag[race] = max(self._lag.get(race, 0), time.time() - first[0])
+
+    def end_next(self, in_flight: Collection[str]) -> Outcome | Pending | None:
         """The outcome of the oldest that can end, or the call if it has yet to be performed."""
-        while self._ready:
-            call_id = heapq.heappop(self._ready)[2]
-            if call_id in self.parked and (first := self._first(self.parked[call_id][0])):
-                record, call = self.parked[call_id]
-                if ending := self._end(record, call, first[1]):
-                    self.take(call_id)
-                    return ending
+        held, ending, self.held_until = [], None, math.inf
+        while self._ready and not ending:
+            entry = heapq.heappop(self._ready)
+            record = self.parked[entry[2]][0] if entry[2] in self.parked else None
+            if not (record and (first := self._first(record))):
+                continue
+            race, now = self._race_of(record), time.time()
+            its_time = first[0] + self._lag.get(race, 0)
+            if its_time > now and any(call.startswith(f"{race}.") for call in in_flight):
+                held.append(entry)
+                self.held_until = min(self.held_until, its_time)
+                continue
+            if race and first[0]:
+                self._lag[race] = now - first[0]
+            if ending := self._end(*self.parked[record.id], first[1]):
+                self.take(ending.call if isinstance(ending, Outcome) else record.id)
+            if record.id in self.parked:
                 self.consider(record)
-        return None
+        for entry in held:
+            heapq.heappush(self._ready, entry)
+        return ending
+
+    def _race_of(self, record: CallRecord) -> str:
+        return self._attempts.step.race_of(record.id) if self._attempts.step else ""
 
     def _end(self, record: CallRecord, call: Call, cause: Cause) -> Outcome | Pending | None:
         journal = self._journal
@@ -170,19 +194,35 @@ class Waits:
         return journal.succeed(record, call, text)
 
     def _received(self, record: CallRecord, call: Receive) -> Outcome | None:
-        """A message that does not fit is set aside, so that a bad one cannot stop the run."""
+        """A message that fits no open call is set aside, so that a bad one cannot stop the run."""
         journal = self._journal
         message = journal.inbox.unread[call.topic][0]
-        value = each_text(json.loads(message.value), journal.codec.reveal)
-        try:
-            call.typed(value)
-        except ValidationError as error:
-            journal.take(message, REFUSED)
-            why = f"Message {message.number} was refused: {problems(error)}."
-            journal.note("notice", why, record.id)
-            return None
-        journal.take(message, record.id)
-        return journal.succeed(record, call, value)
+        value, problem = journal.codec.message(message), ""
+        for taker, its_call in chain([(record, call)], self.parked.values()):
+            if not (isinstance(its_call, Receive) and self._first(taker) == (message.at, "came")):
+                continue
+            if its_call.topic == call.topic and not (why := _misfit(its_call, value)):
+                journal.take(message, taker.id)
+                return journal.succeed(taker, its_call, value)
+            problem = problem or why
+        journal.take(message, REFUSED)
+        journal.note("notice", f"Message {message.number} was refused: {problem}.", record.id)
+        return None
+
+
+def _misfit(call: Receive, message: Any) -> str:
+    try:
+        typed = to_jsonable_python(call.typed(message), fallback=str, bytes_mode="base64")
+    except Exception as error:  # a validator of the user's may raise anything
+        return problems(error) if isinstance(error, ValidationError) else describe(error)
+    # pydantic reads "NaN" as a number, and no comparison with a limit would then stop it.
+    return "" if call.type is Any or _is_finite(typed) else "a number is not finite"
+
+
+def _is_finite(data: Any) -> bool:
+    if isinstance(data, list | dict):
+        return all(map(_is_finite, data.values() if isinstance(data, dict) else data))
+    return not isinstance(data, float) or math.isfinite(data)
 
 
 def _too_late(call: Call) -> str:

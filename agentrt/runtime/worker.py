@@ -23,7 +23,7 @@ from agentrt.core.settings import Settings
 from agentrt.history.snapshot import Snapshot
 from agentrt.models.clients import OBJECT
 from agentrt.runtime import claims, logs
-from agentrt.runtime.claims import Claim, Policy
+from agentrt.runtime.claims import Claim, NoDeps, Policy
 from agentrt.runtime.driver import Driver
 from agentrt.runtime.notifier import Hook
 from agentrt.runtime.options import Options, configure, lacking, refuse_commands, to_json
@@ -44,8 +44,9 @@ class NotForThisWorker(UsageError):
 
 class Worker:
     def __init__(
-        self, store: Store, agents: Registry, options: Options, on_waiting: Hook | None
+        self, store: Store, agents: Registry, options: Options, on_waiting: Hook | None, deps: Any
     ) -> None:
+        self._deps = deps
         self.store, self.agents = store, agents
         self._options, self.own = options, configure(Settings, options)
         self.policy = Policy((), on_waiting, "temporal" if self.own.temporal else "local")
@@ -66,10 +67,13 @@ class Worker:
             suspect and self._suspect and self._suspect.crashes
         )
 
-    async def take(self, run: RunRecord, *, steal: bool = False) -> None:
-        """Drive a run that is ready, or whose owner is gone. Raises `NotForThisWorker`."""
+    async def take(self, run: RunRecord, *, steal: bool = False) -> bool:
+        """Drive a run that is ready, or whose owner is gone, and say if that was possible.
+
+        Raises `NotForThisWorker`.
+        """
         if self.defers(run):
-            return
+            return False
         crashes = _crashes(run)
         suspect = replace(run, crashes=crashes) if crashes >= SUSPECT_CRASHES else None
         self._suspect = suspect or self._suspect
@@ -78,13 +82,14 @@ class Worker:
                 if suspect:
                     suspect = self._suspect = claim.run  # whose count falls once it gets further
                 await self.drive(claim)
+            return True
         except NotOwner:
-            return
+            return False
         finally:
             if suspect is self._suspect:
                 self._suspect = None
 
-    async def drive(self, claim: Claim) -> None:
+    async def drive(self, claim: Claim) -> bool:
         self._drivers.add(driver := Driver(claim))
         if self._exiting is not None:
             driver.interrupt(exiting=self._exiting)
@@ -95,6 +100,7 @@ class Worker:
         if claim.run.finished:
             self._unstored.pop(claim.run.uid, None)
             await in_thread(lambda: Snapshot(self.store, claim.run).write_files())
+        return True
 
     def drain(self, *, exiting: bool) -> None:
         """Take nothing more, and hand each run on once its calls in flight have ended."""
@@ -112,14 +118,17 @@ class Worker:
             return None
         stored = machine.settings.load(json.loads(run.settings))
         try:
-            settings = await claims.prepare(machine, self._settings(machine, stored, run))
+            settings = self._settings(machine, stored, run)
+            settings = await claims.prepare(machine, settings, run, self._deps)
         except UsageError as error:
-            if isinstance(error, NotForThisWorker) or not run.queue:  # its starter may be able to
+            if isinstance(error, NotForThisWorker | NoDeps) or not run.queue:
                 raise NotForThisWorker(str(error)) from None
             await self._fail(run, str(error), how)
             return None
-        if not (stored.model or settings.model_object):  # so that it keeps that model
-            how["stored"] = to_json(replace(stored, model=settings.model), run.settings)
+        model = stored.model if settings.model_object else stored.model or settings.model
+        if (model, settings.has_deps) != (stored.model, stored.has_deps):  # for its next owner
+            kept = replace(stored, model=model, has_deps=settings.has_deps)
+            how["stored"] = to_json(kept, run.settings)
         observer = self._unstored.get(run.uid, {}).get("observer")
         policy = replace(self.policy, observers=claims.with_tracing(self.store, observer))
         return await claims.take_over(
@@ -146,6 +155,7 @@ class Worker:
             if self.policy.queue == "local" and stored.base_url not in ("", address):
                 raise NotForThisWorker("It names another `base_url=` than this worker's.")
             settings = replace(stored, base_url=own.base_url, headers=own.headers)
+            settings = replace(settings, deps=(remembered or {}).get("deps"))
             if "model" in lacking(stored, options):
                 settings = replace(settings, model=own.model, model_object=own.model_object)
         if settings.model.startswith(OBJECT) and not settings.model_object:

@@ -7,6 +7,7 @@ Invariants:
   code finds it again.
 """
 
+import json
 from collections.abc import Awaitable, Iterable
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from agentrt.core.errors import AgentrtError
 from agentrt.core.stepper import Stepper
 from agentrt.core.values import Unstorable, plain
 from agentrt.store.packing import Packer, digest, sealing_packer
-from agentrt.store.records import CallRecord
+from agentrt.store.records import CallRecord, MessageRecord
 from agentrt.store.unpacking import Unpacker
 
 Pending = tuple[CallRecord, Call]
@@ -37,6 +38,9 @@ class Codec:
 
     def unpack(self, packed: str | None) -> Any:
         return self.values.unpack(packed, self.reveal)
+
+    def message(self, message: MessageRecord) -> Any:
+        return secrets.each_text(json.loads(message.value), self.reveal)
 
     def intent(self, call_id: str, call: Call) -> CallRecord:
         """A call as it would be recorded."""
@@ -61,7 +65,9 @@ class Codec:
         read = secrets.masked if call.by_model else self.reveal
         error, denied = record.error and read(record.error), record.status == "denied"
         value = self.values.unpack(record.result, read)
-        return Outcome(value, error, denied, record.id, record.reason)
+        return Outcome(
+            value, error, denied, record.id, record.reason, secrets.masked(record.edited)
+        )
 
 
 class Step(Stepper):

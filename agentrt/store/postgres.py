@@ -11,13 +11,14 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import DeadlockDetected
 from tenacity import Retrying
 
 from agentrt.core.errors import StoreError, UsageError
 from agentrt.core.secrets import MASK, learn
 from agentrt.core.text import one_line
 from agentrt.forks import reset_after_fork
-from agentrt.retries import policy
+from agentrt.retries import ATTEMPTS, policy
 from agentrt.store import schema
 from agentrt.store.base import Store, T
 from agentrt.store.records import FORMAT, RunRecord
@@ -143,7 +144,13 @@ class PostgresStore(Store):
             return self._reader.query(sql, parameters)
 
     def transact(self, work: Callable[[Connection], T]) -> T:
-        with self._db.guard, self._errors():
+        """A group of writes locks its rows in no fixed order, so it may lose a deadlock."""
+        with self._errors():
+            retrying = Retrying(**policy(lambda e: isinstance(e, DeadlockDetected), ATTEMPTS))
+            return retrying(lambda: self._transact(work))
+
+    def _transact(self, work: Callable[[Connection], T]) -> T:
+        with self._db.guard:
             try:
                 self._db.connection.execute("BEGIN")
             except psycopg.Error:  # the server has restarted, and has forgotten our locks too
@@ -162,7 +169,8 @@ class PostgresStore(Store):
 
     def lock(self, run: RunRecord) -> None:
         with self._locks.guard, self._errors():
-            self._locks.query("SELECT pg_try_advisory_lock(?::int, ?::int)", _place(run))
+            if _place(run) not in self._locks.held:  # or it would have to be let go twice
+                self._locks.query("SELECT pg_try_advisory_lock(?::int, ?::int)", _place(run))
             self._locks.held.add(_place(run))
 
     def unlock(self, run: RunRecord) -> None:

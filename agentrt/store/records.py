@@ -80,7 +80,10 @@ class RunRecord(Spend):
     cancelling: float = 0.0  # when it was cancelled, if it gets that status only after a clean-up
     caller: int = 0  # for a child run: its parent's key,
     called_by: str = ""  # and the id and digest of the call that it answers
+    shielded: int = 0  # it is part of its parent's clean-up, so only force cancels it
     tags: str = "{}"  # JSON
+    thread: str = ""  # empty if it begins one that is named by its id
+    turn: int = 0  # how many runs its thread had before it
 
     @property
     def finished(self) -> bool:
@@ -131,6 +134,11 @@ class CallRecord(Spend):
     started: float = 0.0
     ended: float = 0.0
     due: float = 0.0  # when its wait ends if nothing comes, or 0 for never
+    takes: str = ""  # while it waits for approval, the JSON schema of its arguments
+    edited: str = ""  # the arguments that its approver changed, as sealed JSON
+    # Where its first and its latest change come among those of its step. Streams go by these.
+    first_change: int = 0
+    last_change: int = 0
 
     @property
     def finished(self) -> bool:
@@ -165,6 +173,7 @@ class AnswerRecord:
     verdict: Verdict
     text: str = ""
     at: float
+    edited: str = ""  # as in `CallRecord`
 
 
 @dataclass(slots=True, kw_only=True)
@@ -174,7 +183,7 @@ class MessageRecord:
     key: str = ""  # the sender's, by which a message that is sent again is known
     value: str  # JSON, with its strings sealed
     at: float
-    call: str = ""  # the one that took it
+    call: str = ""  # the one that took it, or the number of the step that heard it
 
 
 @dataclass(slots=True, kw_only=True)

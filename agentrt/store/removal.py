@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 
 from agentrt.core.errors import NotOwner, UsageError, action
-from agentrt.store import statements
+from agentrt.store import statements, threads
 from agentrt.store.base import Store
 from agentrt.store.records import RunRecord
 from agentrt.store.statements import Connection, select, through
@@ -42,6 +42,8 @@ def _deletable(store: Store, db: Connection, run: RunRecord) -> RunRecord:
     if current.caller:
         (parent,) = select(through(db), RunRecord, "key = ?", [current.caller])
         raise UsageError(f"Run {run.id} is a child of {parent.id}, and goes when that is deleted.")
+    if later := threads.next_unfinished(through(db), current):
+        raise UsageError(f"Run {later.id} follows {run.id} in its thread, and has not finished.")
     return current
 
 

@@ -81,8 +81,16 @@ FORMAT_2 = (
 FORMAT_3 = (
     *(
         f"ALTER TABLE run ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0"
-        for name in ("crashes", "cleans_up", "caller")
+        for name in ("crashes", "cleans_up", "caller", "shielded", "turn")
     ),
+    *(
+        f"ALTER TABLE call ADD COLUMN {name} BIGINT NOT NULL DEFAULT 0"
+        for name in ("first_change", "last_change")
+    ),
+    "ALTER TABLE call ADD COLUMN takes TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE call ADD COLUMN edited TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE answer ADD COLUMN edited TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE run ADD COLUMN thread TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE run ADD COLUMN queue TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE run ADD COLUMN called_by TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE run ADD COLUMN tags TEXT NOT NULL DEFAULT '{}'",
@@ -96,6 +104,7 @@ FORMAT_3 = (
     "CREATE INDEX message_unread ON message (run, number) WHERE call = ''",
     "CREATE INDEX run_due ON run (status, agent, wake_at) WHERE wake_at > 0 AND caller = 0",
     "CREATE INDEX run_children ON run (caller, called_by) WHERE caller > 0",
+    "CREATE UNIQUE INDEX run_thread ON run (thread, turn) WHERE thread != ''",
     # Temporal's runs carry on. Any other stays as it is until someone answers or resumes it.
     "UPDATE run SET queue = 'temporal' WHERE settings LIKE '%\"temporal\": %'",
     "UPDATE run SET status = 'waiting', wake_at = updated WHERE queue = 'temporal' "

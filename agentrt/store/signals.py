@@ -12,7 +12,7 @@ from dataclasses import replace
 from agentrt.core.errors import UsageError
 from agentrt.store.base import Store, change_settings
 from agentrt.store.records import AnswerRecord, Batch, MessageRecord, Queue, RunRecord
-from agentrt.store.statements import Connection, execute, inserts, select, through
+from agentrt.store.statements import Connection, execute, inserts, select, through, wake_next
 
 MOST_UNREAD = 10_000  # messages, for one run
 _OPEN_CALLS = "SELECT 1 FROM call WHERE run = ? AND step = ?"
@@ -22,7 +22,9 @@ def answer(
     store: Store, run: RunRecord, given: AnswerRecord, instead_of: AnswerRecord | None = None
 ) -> Future[None]:
     def job(db: Connection) -> None:
-        current = store.require_fence(db, run) if instead_of else store.current(db, run)
+        current = _current(store, db, run)
+        if instead_of:
+            store.require_fence(db, run)
         now, step = time.time(), int(given.call.partition(".")[0])
         late = f"{_OPEN_CALLS} AND id = ? AND digest = ? AND "
         late += "(status = 'cancelled' OR (due > 0 AND due < ?))"
@@ -40,7 +42,7 @@ def send(store: Store, run: RunRecord, topic: str, key: str, value: str) -> Futu
     """Gives False if a message with this key has been sent before."""
 
     def job(db: Connection) -> bool:
-        current, query = store.current(db, run), through(db)
+        current, query = _current(store, db, run), through(db)
         same = "SELECT 1 FROM message WHERE run = ? AND topic = ? AND key = ? AND key != ''"
         if key and query(same, [run.key, topic, key]):
             return False
@@ -71,14 +73,14 @@ def cancel(store: Store, run: RunRecord, *, force: bool = False) -> Future[None]
     """With its children. Unless it is by `force`, each that may have to clean up gets to."""
 
     def job(db: Connection) -> None:
-        current = store.current(db, run)
+        current = _current(store, db, run)
         if current.status == "done":
             raise UsageError(f"Run {run.id} has already finished.")
-        if current.finished or (current.cancelling and not force):
+        if current.finished or (current.cancelling and current.status != "failed" and not force):
             return
-        now = time.time()
-        for one in (current, *_open_descendants(db, current)):
-            if force or not (one.cleans_up and (one.fence or one.step)):
+        now, hard = time.time(), force or not _is_awaited(db, current)
+        for one in (current, *_open_descendants(store, db, current, shielded=force)):
+            if hard or not (one.cleans_up and (one.fence or one.step)):
                 status, wake_at = "cancelled", 0.0
             else:
                 status, wake_at = "running" if one.status == "running" else "waiting", now
@@ -87,6 +89,7 @@ def cancel(store: Store, run: RunRecord, *, force: bool = False) -> Future[None]
                 "WHERE key = ?",
                 [status, wake_at, one.cancelling or now, one.key],
             )
+        wake_next(db, current.thread or current.id, current.turn)
         _wake(db, current)
 
     return store.write(job)
@@ -96,12 +99,12 @@ def hand_over(store: Store, run: RunRecord, queue: Queue, settings: str) -> Futu
     """Make a run ready for a worker, with these settings."""
 
     def job(db: Connection) -> None:
-        current = store.current(db, run)
+        current = _current(store, db, run)
         if settings != current.settings or not current.queue:
             store.refuse_if_alive(current)
         change_settings(db, current, settings)
         db.execute("UPDATE run SET queue = ? WHERE key = ?", [queue, run.key])
-        for one in (current, *_open_descendants(db, current)):
+        for one in (current, *_open_descendants(store, db, current)):
             if not one.finished:
                 status = "running" if one.status == "running" else "waiting"
                 db.execute(
@@ -128,13 +131,31 @@ def _wake(db: Connection, run: RunRecord, *, ready: bool = True) -> None:
         ((key,),) = through(db)("SELECT caller FROM run WHERE key = ?", [key])
 
 
-def _open_descendants(db: Connection, run: RunRecord) -> Iterator[RunRecord]:
+def _current(store: Store, db: Connection, run: RunRecord) -> RunRecord:
+    """Rows are always locked from the root down, or two writers could wait for each other."""
+    for parent in select(through(db), RunRecord, "key = ?", [run.caller]) if run.caller else ():
+        _current(store, db, parent)
+    return store.current(db, run)
+
+
+def _is_awaited(db: Connection, run: RunRecord) -> bool:
+    """A child that its parent has gone on from will never be driven again."""
+    parents = select(through(db), RunRecord, "key = ?", [run.caller]) if run.caller else []
+    waits = f"{_OPEN_CALLS} AND id = ? AND status IN ('new', 'started', 'waiting')"
+    call = run.called_by.partition(" ")[0]
+    return all(through(db)(waits, [one.key, one.step + 1, call]) for one in parents)
+
+
+def _open_descendants(
+    store: Store, db: Connection, run: RunRecord, *, shielded: bool = True
+) -> Iterator[RunRecord]:
     """The unfinished runs below it whose parents still wait for them."""
     where = (
         "caller > 0 AND caller = ? AND status NOT IN ('done', 'cancelled') AND called_by IN "
         "(SELECT id || ' ' || digest FROM call WHERE run = ? AND step = ? AND kind = 'run' "
-        "AND status IN ('new', 'started', 'waiting'))"
+        f"AND status IN ('new', 'started', 'waiting')){store.FOR_UPDATE}"
     )
     for child in select(through(db), RunRecord, where, [run.key, run.key, run.step + 1]):
-        yield child
-        yield from _open_descendants(db, child)
+        if shielded or not child.shielded:
+            yield child
+            yield from _open_descendants(store, db, child, shielded=shielded)

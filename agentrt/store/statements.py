@@ -1,6 +1,7 @@
 """Records to SQL and back, in a form that SQLite and PostgreSQL both accept."""
 
 import dataclasses
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
@@ -95,10 +96,10 @@ _progress = attrgetter(*_FIELDS)
 _FENCED_UPDATE = _many(
     (
         f"UPDATE run SET {', '.join(f'{name} = {{{name}}}' for name in _PROGRESS)}, "
-        "status = CASE WHEN status = 'cancelled' OR (cancelling > 0 AND {status} = 'done') "
-        "THEN 'cancelled' ELSE {status} END, "
-        # Something came that the owner has not seen, so the run that it leaves is ready at once.
-        "wake_at = CASE WHEN status = 'cancelled' THEN 0 WHEN {status} = 'waiting' "
+        # If something came that the owner has not seen, the run that it leaves is ready at once.
+        "status = CASE WHEN status = 'cancelled' THEN status "
+        "WHEN {status} = 'done' AND signals != {signals} THEN 'waiting' ELSE {status} END, "
+        "wake_at = CASE WHEN status = 'cancelled' THEN 0 WHEN {status} IN ('waiting', 'done') "
         "AND signals != {signals} THEN {updated} ELSE {wake_at} END FROM (VALUES"
     ).format_map(_NEW),
     ") AS new WHERE key = {key} AND fence = {fence}".format_map(_NEW),
@@ -131,7 +132,7 @@ class Commit:
 
     def __init__(self, run: RunRecord, batch: Batch) -> None:
         # Copied now, because the owner goes on changing its records while this waits its turn.
-        self.id, self.key = run.id, run.key
+        self.id, self.key, self.thread, self.turn = run.id, run.key, run.thread or run.id, run.turn
         self.expected = CommitResult(run.status, run.signals, run.cancelling, run.wake_at)
         self.progress, self.rows = _progress(run), inserts(run, batch)
 
@@ -143,6 +144,9 @@ def apply(db: Connection, commits: Sequence[Commit]) -> list[CommitResult | NotO
         if not isinstance(found, NotOwner):
             for statement, some in commit.rows.items():
                 rows[statement] += some
+            # A run that is created behind another in a thread signals it, so most need not look.
+            if found.signals and commit.expected.status not in ("running", "waiting"):
+                wake_next(db, commit.thread, commit.turn)
     execute(db, rows)
     return results
 
@@ -163,6 +167,16 @@ def _update_runs(db: Connection, commits: Sequence[Commit]) -> list[CommitResult
     found = db.execute(_RESULTS.format(",".join("?" * len(keys))), keys).fetchall()
     results = {key: CommitResult(*rest) for key, *rest in found}
     return [results[key] for key in keys]
+
+
+def wake_next(db: Connection, thread: str, turn: int) -> None:
+    """Once a run has stopped for good, the next one of its thread can begin."""
+    db.execute(
+        "UPDATE run SET signals = signals + 1, wake_at = CASE WHEN status = 'waiting' THEN ? ELSE "
+        "wake_at END WHERE key = (SELECT key FROM run WHERE thread != '' AND thread = ? "
+        "AND turn > ? AND status NOT IN ('done', 'cancelled') ORDER BY turn LIMIT 1)",
+        [time.time(), thread, turn],
+    )
 
 
 def through(db: Connection) -> Query:

@@ -233,7 +233,7 @@ class _Trial(Observer):
         async def steal(record: RunRecord) -> None:
             agent, options = self._agent, self._options
             settings = runtime.settings_for(Snapshot(self._store, record), agent, options)
-            settings, policy = await claims.prepare(agent, settings), claims.Policy([self])
+            settings, policy = await claims.prepare(agent, settings, record), claims.Policy([self])
             claim = await claims.take_over(self._store, record, agent, settings, policy, steal=True)
             await Driver(claim).drive()
 
@@ -256,7 +256,7 @@ class _Trial(Observer):
         """Whether the run can go on."""
         if run.record.status != "waiting":
             return False
-        for blocked, waiting in list(zip(run.blocked, run.waiting, strict=True)):
+        for blocked, waiting in list(zip(run.blocked, run.waiting, strict=False)):
             attempt = blocked.path, blocked.call.attempts
             if waiting.reason in ("budget", "timer") or waiting not in run.refresh().waiting:
                 continue

@@ -93,7 +93,7 @@ class McpTools:
     def tool(self, remote: RemoteTool) -> Tool[..., Any]:
         schema = json.loads(remote.spec.schema)
 
-        async def call(_context: ToolContext, **arguments: Any) -> str:
+        async def call(_context: ToolContext, **arguments: Any) -> Any:
             server = self.load().servers.get(remote.server)
             allowed = server and server.offers(remote.name)
             if not (server and allowed) or (server.policy(remote.name)[0] and not remote.approval):

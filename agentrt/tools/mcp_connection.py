@@ -8,7 +8,8 @@ import tempfile
 from contextlib import AsyncExitStack, suppress
 from typing import IO, Any
 
-from agentrt.core.errors import InDoubt, ToolError, describe
+from agentrt.core.errors import InDoubt, ToolError, UsageError, describe
+from agentrt.core.files import File
 from agentrt.core.secrets import scrub
 from agentrt.core.text import one_line
 from agentrt.tools.mcp_config import Server
@@ -42,7 +43,7 @@ class Connection:
             cursors.append(cursor)
         return list(self._listed.values())
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> str:
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         client = await self._working()
         statuses = self._statuses.setdefault(key := _key(name, arguments), [])
         try:
@@ -62,7 +63,8 @@ class Connection:
             )
         else:
             if not result.is_error:
-                return as_text(result)
+                files = list(filter(None, map(_file, result.content)))
+                return [as_text(result), *files] if files else as_text(result)
             problem = as_text(result)
         finally:
             self._statuses.pop(key, None)
@@ -223,7 +225,16 @@ def _is_said(data: Any, texts: list[str]) -> bool:
     )
 
 
+def _file(block: Any) -> File | None:
+    resource = getattr(block, "resource", None)
+    with suppress(AttributeError, ValueError, UsageError):
+        return File(base64.b64decode(resource.blob if resource else block.data))
+    return None
+
+
 def _block(block: Any) -> str:
+    if file := _file(block):
+        return f"{file!r} {block.resource.uri}" if block.type == "resource" else repr(file)
     if block.type == "text":
         return str(block.text)
     if block.type == "resource_link":

@@ -33,8 +33,11 @@ class SourceSettings(Settings):
         separator=os.pathsep,
         path=True,
         identifies=True,
+        follows=True,
     )
-    web: bool = setting(True, "Use the web even with documents or a workspace.", on_import="keep")
+    web: bool = setting(
+        True, "Use the web even with documents or a workspace.", on_import="keep", follows=True
+    )
     searxng: str = setting(
         "", "Search through this SearXNG server.", "URL", check=http_address, secret=True
     )
@@ -73,6 +76,7 @@ class ToolSettings(SourceSettings):
         check=_check_folder,
         path=True,
         identifies=True,
+        follows=True,
     )
 
     @property

@@ -32,7 +32,7 @@ def cards(run: Snapshot) -> list[Card]:
         for answer in run.answers.values()
         if (call := calls.get((answer.call, answer.digest)))
     ]
-    for (_, call, reason, _), waiting in zip(run.blocked, run.waiting, strict=True):
+    for (_, call, reason, _), waiting in zip(run.blocked, run.waiting, strict=False):
         found.append(Card(waiting, _shown(call, turn_of(call, reason))))
     return sorted(found, key=lambda card: place(card.waiting.call.replace("/", ".")))
 
@@ -42,7 +42,7 @@ def _answered(run: Snapshot, call: CallRecord, answer: AnswerRecord) -> Card:
     detail = "" if answer.attempts else masked(call.note)
     waiting = Waiting(call.id, reason, call.name, run.values.unpack(call.request), detail)
     verdict = _VERDICTS.get(answer.verdict, "Answered")
-    said = "" if answer.verdict == "approve" else masked(answer.text)
+    said = masked(answer.edited if answer.verdict == "approve" else answer.text)
     return Card(
         waiting,
         _shown(call, answer.attempts),

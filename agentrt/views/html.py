@@ -17,6 +17,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from agentrt.core.stored import HEARING
 from agentrt.core.text import one_line, printable
 from agentrt.history.redaction import shareable
 from agentrt.history.snapshot import Snapshot
@@ -37,7 +38,7 @@ def _assets() -> dict[str, Any]:
     # Even if some text got through unescaped, it could neither run nor load anything.
     policy = (
         f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; "
-        "connect-src 'self'; form-action 'self'; base-uri 'none'"
+        "img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'"
     )
     return {"css": Markup(css), "script": Markup(script), "policy": policy}
 
@@ -86,7 +87,7 @@ def run_page(run: Snapshot, live: dict[str, str] | None = None) -> str:
             ),
             diagram=diagram.layout(
                 json.loads(run.record.edges),
-                [(s.phase, s.next) for s in steps if s.next],
+                [(s.phase, s.next) for s in steps if s.next and s.phase != HEARING],
                 run.phase,
             ),
             timeline=_timeline(run, steps),

@@ -53,7 +53,7 @@ class Lines(Observer):
             self.say(f"  {what}: {done:,} of {total:,}")
 
     def _announce(self, run: RunRecord) -> None:
-        if run.phase not in (self._phase, "done"):
+        if run.phase not in (self._phase, "done") and (run.fence or not run.queue):
             self._phase = run.phase
             self.say(paint(f"Step {run.step + 1}: {run.phase}", bold=True))
 
@@ -148,6 +148,11 @@ class Display(Lines):
             )
             for call in list(self._flying.values())[:MOST_ROWS]
         ]
+        if self._run and (written := _being_written(self._run)):
+            lines = Text(printable(written), "dim").wrap(
+                self._live.console, self._live.console.width - 2
+            )
+            rows += [Text.assemble("  ", line) for line in lines[-MOST_ROWS:]]
         if bar := self._bar:
             rows.append(Table.grid(padding=(0, 1)))
             rows[-1].add_row(
@@ -158,6 +163,14 @@ class Display(Lines):
                 text=Text(printable(f"{self._run.phase}: {trajectory.spending(self._run)}"))
             )
         return Group(*rows, self._spinner)
+
+
+def _being_written(run: RunRecord) -> str:
+    """The end of the first reply that has any text yet."""
+    from agentrt.runtime import drafts
+
+    pieces = next(filter(None, (draft.pieces for draft in drafts.of(run).values())), [])
+    return "".join(text for text, _ in pieces[-500:])[-2000:].strip()
 
 
 def progress() -> Lines:

@@ -10,13 +10,16 @@ from typing import Any
 from click import style
 
 from agentrt.core.errors import UsageError
+from agentrt.core.files import replace_files
 from agentrt.core.secrets import masked
+from agentrt.core.stored import HEARING
 from agentrt.core.text import one_line, printable
 from agentrt.history.diff import diff
 from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.store.records import REFUSED, CallRecord, EventRecord
 from agentrt.views import trajectory
 from agentrt.views.trajectory import StepView
+from agentrt.views.wording import for_terminal
 
 COLOURS = {
     "done": "green",
@@ -39,7 +42,7 @@ def indented(text: str, prefix: str = "    ") -> str:
 
 def table(runs: list[Snapshot]) -> Iterator[str]:
     width, agents = (
-        max(len(run.id) for run in runs),
+        max(3, *(len(run.id) for run in runs)),
         max(5, *(len(run.record.agent[:20]) for run in runs)),
     )
     waits = list(map(trajectory.waits_for, runs))
@@ -75,6 +78,9 @@ def header(run: Snapshot) -> Iterator[str]:
     )
     yield printable(one_line(run.goal, 300))
     yield paint(trajectory.totals(record), dim=True)
+    if record.thread:
+        yield paint(f"Message {record.turn + 1} of the thread {record.thread}", dim=True)
+    yield from (printable(repr(file)) for file in trajectory.files_given(run))
     if run.tags:
         yield paint(" ".join(map("=".join, run.tags.items())), dim=True)
 
@@ -159,6 +165,10 @@ def step_lines(run: Snapshot, view: StepView) -> Iterator[str]:
         for call in calls:
             yield from call_lines(run, call, "    " if task else "  ")
     yield from map(event_line, view.events)
+    for message in run.messages if view.phase == HEARING else ():
+        if message.call == str(view.number):
+            text = printable(one_line(masked(message.value), WIDTH))
+            yield f"  {paint('hears', dim=True)} {text}"
 
 
 def call_lines(run: Snapshot, call: CallRecord, margin: str = "  ") -> Iterator[str]:
@@ -186,6 +196,8 @@ def footer(run: Snapshot) -> Iterator[str]:
     if run.status in ("done", "cancelled"):
         if not (run.record.finished or run.alive):
             yield f"\nIt has yet to clean up. Without a worker, use: agentrt resume {run.id}"
+        elif run.error and run.record.cleans_up:
+            yield printable(f"\nIt had failed, and made no clean-up: {for_terminal(run.error)}")
         return
     if situation := trajectory.situation(run):
         yield "\n" + paint(situation, COLOURS.get(run.status))
@@ -205,7 +217,8 @@ def carries_on(run: Snapshot) -> bool:
 
 
 def question(waiting: Waiting) -> Iterator[str]:
-    yield f"\n{paint(trajectory.headline(waiting), 'yellow', bold=True)} (call {waiting.call})"
+    call = waiting.call and f" (call {waiting.call})"
+    yield f"\n{paint(trajectory.headline(waiting), 'yellow', bold=True)}{call}"
     if waiting.needs_person:
         yield indented(trajectory.action(waiting), "  │ ")
 
@@ -222,12 +235,14 @@ def one_step(run: Snapshot, number: int) -> Iterator[str]:
             yield from one_call(run, call, shown)
     done = number <= run.record.step
     yield paint(f"\nState {'after' if done else 'before'} step {number}", bold=True)
-    yield printable(json.dumps(run.state(number if done else None), indent=2, ensure_ascii=False))
+    yield printable(
+        json.dumps(replace_files(run.state(number if done else None)), indent=2, ensure_ascii=False)
+    )
 
 
 def one_call(run: Snapshot, call: CallRecord, shown: list[Any] | None = None) -> Iterator[str]:
     """`shown` is the conversation printed last, which need not be printed again."""
-    request = run.values.unpack(call.request)
+    request = replace_files(run.values.unpack(call.request))
     title = " ".join(filter(None, (f"Call {call.id}: {call.name}", call.task and f"({call.task})")))
     yield f"\n{paint(title, 'cyan', bold=True)} {paint(trajectory.facts(run, call), dim=True)}"
     if call.kind != "model":
@@ -242,6 +257,7 @@ def one_call(run: Snapshot, call: CallRecord, shown: list[Any] | None = None) ->
             context += [
                 (f"result of {result['id']}", result["text"]) for result in message["results"]
             ]
+            context += [("file", file) for file in message.get("files", ())]
             uses = [f"{use['name']} {use['arguments']}" for use in message["calls"]]
             context += [
                 (message["role"], message["raw"] or "\n".join([message["text"], *uses]).strip())
@@ -255,8 +271,8 @@ def one_call(run: Snapshot, call: CallRecord, shown: list[Any] | None = None) ->
                 yield indented(text)
         if shown is not None:
             shown[:] = context
-    result = run.values.unpack(call.result)
-    exact = call.kind != "model" and isinstance(result, dict | list)
+    result = replace_files(run.values.unpack(call.result))
+    exact = call.kind != "model" and isinstance(result, dict | list) and not call.edited
     for label, text in (
         [("gives", json.dumps(result, indent=2, ensure_ascii=False))]
         if exact

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
+from agentrt.core.files import File, replace_files
 from agentrt.core.secrets import masked
 from agentrt.core.stored import untagged
 from agentrt.core.text import count, one_line
@@ -57,6 +58,14 @@ def events(run: Snapshot) -> list[EventRecord]:
     ]
 
 
+def files_given(run: Snapshot) -> list[File]:
+    """Those that came with its goal."""
+    found: list[File] = []
+    given = run.values.fields(run.checkpoint(0).state).get("files")
+    replace_files(run.values.expand(given), found.append)
+    return found
+
+
 def load_calls(run: Snapshot, calls: list[CallRecord]) -> None:
     """Fetch in bulk what `asked` and `said` will read. Model requests are left packed."""
     run.values.load(
@@ -69,7 +78,7 @@ def load_calls(run: Snapshot, calls: list[CallRecord]) -> None:
 def asked(run: Snapshot, call: CallRecord, limit: int = 100) -> str:
     if call.kind == "model":
         return call.name
-    arguments = run.values.unpack(call.request)
+    arguments = replace_files(run.values.unpack(call.request))
     if call.kind == "run":
         return f"run {call.name}({one_line(brief(arguments['goal'], limit), limit)})"
     listed = ", ".join(f"{name}={brief(value, limit)}" for name, value in arguments.items())
@@ -82,11 +91,15 @@ def brief(value: Any, limit: int) -> str:
 
 def said(run: Snapshot, call: CallRecord) -> Iterator[tuple[str, str]]:
     """What came of a call, as (label, text) pairs."""
-    result = untagged(run.values.unpack(call.result))
+    if call.edited:
+        yield "approved as", masked(call.edited)
+    result = replace_files(untagged(run.values.unpack(call.result)))
     if call.error is not None:
         yield call.status, masked(call.error)
     elif call.status == "cancelled":
         yield "cancelled", ""
+    elif call.kind == "earlier" and call.finished:
+        yield "follows", ", ".join(one["id"] for one in result) or "no run that is still kept"
     elif call.kind == "first" and call.finished:
         yield "won by", f"branch {result + 1}"
     elif not call.finished:
@@ -193,7 +206,7 @@ def by_phase(views: list[StepView]) -> dict[str, Spend]:
 def commands(run: Snapshot, waiting: Waiting) -> list[str]:
     """What a person can type about a waiting call."""
     this = f"{run.id} {waiting.call}"
-    if waiting.reason == "timer":
+    if waiting.reason in ("timer", "thread"):
         return []
     if waiting.reason == "message":
         holder = next(one.run.id for one in run.blocked if one.path == waiting.call)
@@ -231,12 +244,15 @@ def waits_for(run: Snapshot) -> str:
         return ""
     first = min(run.waiting, key=lambda waiting: not waiting.needs_person)
     about = {"approval": first.tool, "in_doubt": first.tool, "message": first.detail}
+    about["thread"] = first.detail
     about["timer"] = when(first.until or 0)
     more = f" +{len(run.waiting) - 1}" if run.waiting[1:] else ""
     return f"{first.reason} {one_line(about.get(first.reason, ''), 24)}".strip() + more
 
 
 def _wanted(waiting: Waiting) -> str:
+    if waiting.reason == "thread":
+        return f"It waits for run {waiting.detail}, which is before it in its thread"
     if waiting.reason == "timer":
         return "It sleeps"
     if waiting.reason == "message":
@@ -261,7 +277,7 @@ def action(waiting: Waiting) -> str:
         return waiting.detail
     arguments = (
         f"{name} = {json.dumps(value, ensure_ascii=False)}"
-        for name, value in waiting.arguments.items()
+        for name, value in replace_files(waiting.arguments).items()
     )
     return "\n".join([*arguments, waiting.detail]).strip() or "(no arguments)"
 

@@ -122,3 +122,11 @@ def test_someone_is_told_once_of_each_wait(workers):
     with open("told") as told:
         assert [line.count('"tool": "refund"') for line in told] == [1]
     assert [one.id for one in list_runs(status="waiting")] == [run.id]
+
+
+def test_a_thread_is_answered_in_order_and_streamed(workers, provider):
+    provider.script = lambda request: " ".join(m.text for m in request.messages[::2])
+    options = {"thread": "t", "detach": True, **workers.options}
+    runs = [shop.clerk.run(goal, **options) for goal in "abc"]
+    workers.start("--base-url", provider.url)
+    assert [event.text for event in runs[-1].stream() if event.type == "text"] == ["a b c"]

@@ -1,11 +1,14 @@
 import threading
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 
-from agentrt import Cancelled, InDoubt, ToolError, open_run, tool
+from agentrt import Cancelled, InDoubt, Runtime, ToolError, open_run, tool
+from agentrt.history.observer import Observer
 from agentrt.runtime import scheduler, watch
+from agentrt.store import signals
 from tests.support import shop
 from tests.support.machines import one_phase
 from tests.support.processes import until
@@ -125,6 +128,7 @@ def test_a_charge_with_a_key_is_seen_through():
     run = undoing(lambda ctx: ctx.call(charge)).run("go", id="r")
     canceller.join()
     assert (run.status, run.calls[0].status) == ("cancelled", "done")
+    assert shop.ledger() == ["charging", "email undo"]
 
 
 def test_a_failed_run_is_cancelled_but_a_failed_clean_up_shows():
@@ -148,7 +152,87 @@ def test_a_child_that_hears_first_does_not_make_its_parent_fail(monkeypatch):
     monkeypatch.setattr(watch, "POLL_SECONDS", 60)
     Path("hold-a").touch()
     canceller = cancel_when(shop.ledger, Path("hold-a").unlink)
-    child = one_phase(lambda ctx: ctx.call(shop.email, to="a"))
+    child = one_phase(lambda ctx: ctx.gather(ctx.call(shop.email, to="a"), ctx.receive()))
     run = undoing(lambda ctx: ctx.run(child, "go")).run("go", id="r")
     canceller.join()
-    assert [call.status for call in run.calls] == ["cancelled", "done"]
+    assert (run.status, shop.ledger()) == ("cancelled", ["email a", "email undo"])
+
+
+@asynccontextmanager
+async def locked(ctx):
+    try:
+        yield
+    finally:
+        await ctx.call(shop.email, to="undo")
+
+
+async def in_a_finally(ctx):
+    try:
+        await ctx.call(shop.email, to="a")
+    finally:
+        await ctx.gather(ctx.call(shop.email, to="undo"))
+
+
+async def in_a_with(ctx):
+    async with locked(ctx):
+        await ctx.call(shop.email, to="a")
+
+
+async def by_a_child(ctx):
+    await ctx.run(one_phase(lambda ctx: ctx.call(shop.email, to="a")), "go")
+    try:
+        await ctx.sleep(3600)
+    finally:
+        await ctx.run(one_phase(lambda ctx: ctx.call(shop.email, to="undo")), "go")
+
+
+@pytest.mark.parametrize("work", [in_a_finally, in_a_with, by_a_child])
+def test_work_that_ends_well_after_the_cancel_is_still_undone(work):
+    async def body(ctx):
+        await work(ctx)
+        while await ctx.call(shop.email, to="never"):
+            pass
+
+    Path("hold-a").touch()
+    canceller = cancel_when(shop.ledger, Path("hold-a").unlink)
+    run = one_phase(body).run("go", id="r")
+    canceller.join()
+    assert (run.record.status, shop.ledger()) == ("cancelled", ["email a", "email undo"])
+
+
+def test_a_loop_whose_condition_waits_is_no_clean_up():
+    async def body(ctx):
+        while await ctx.receive() != "stop":
+            pass
+
+    assert one_phase(body).run("go").send("more").resume().cancel().record.status == "cancelled"
+
+
+def test_a_clean_up_that_has_begun_is_left_to_finish():
+    refunder = one_phase(lambda ctx: ctx.call(shop.refund, order="7"))
+
+    async def loser(ctx):
+        try:
+            await ctx.receive()
+        finally:
+            await ctx.run(refunder, "go")
+
+    run = one_phase(lambda ctx: ctx.first(loser(ctx), ctx.sleep(0))).run("go").cancel()
+    assert (run.approve().resume().record.status, shop.ledger()) == ("cancelled", ["refund 7"])
+
+
+def test_no_child_starts_after_the_cancel(monkeypatch):
+    class CancelAtOnce(Observer):
+        def of_child(self, call):
+            signals.cancel(open_run("r").store, open_run("r").record).result()
+
+    monkeypatch.setattr(watch, "POLL_SECONDS", 60)
+    child = one_phase(lambda ctx: ctx.call(shop.email, to="never"))
+    run = one_phase(lambda ctx: ctx.run(child, "go")).run("go", id="r", observer=CancelAtOnce())
+    assert (run.record.status, run.children, shop.ledger()) == ("cancelled", [], [])
+
+
+def test_someone_is_told_of_a_clean_up_that_needs_them():
+    told, machine = [], undoing(lambda ctx: ctx.receive(), "7", shop.refund)
+    Runtime(on_waiting=lambda run, waiting: told.append(waiting.tool)).run(machine, "go").cancel()
+    assert told == ["refund"]

@@ -1,10 +1,21 @@
+import time
 from dataclasses import dataclass, replace
 from datetime import date
 
 import pytest
 from pydantic import BaseModel
 
-from agentrt import DONE, Agent, AgentrtError, ChildError, Machine, import_run, list_runs, open_run
+from agentrt import (
+    DONE,
+    Agent,
+    AgentrtError,
+    ChildError,
+    Machine,
+    Runtime,
+    import_run,
+    list_runs,
+    open_run,
+)
 from agentrt.core.errors import Outage
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
@@ -151,3 +162,17 @@ def test_a_child_that_loses_a_race_is_cancelled():
     run = one_phase(lambda ctx: ctx.first(ctx.run(payer, "go"), ctx.receive())).run("go")
     assert run.send("enough").resume().output == [1, "enough"]
     assert (run.children[0].status, shop.ledger()) == ("cancelled", [])
+
+
+def test_a_stream_of_messages_to_a_child_never_deadlocks(database):
+    async def counting(ctx):
+        return sum([await ctx.receive() for _ in range(60)])
+
+    child = one_phase(counting)
+    parent = one_phase(lambda ctx: ctx.run(child, "go"))
+    run = parent.run("go")
+    with Runtime([parent]):
+        for _ in range(60):
+            run.children[0].send(1)
+            time.sleep(0.02)
+        assert run.wait_sync(60).output == 60

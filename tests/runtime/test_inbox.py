@@ -2,8 +2,10 @@ import threading
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Annotated
 
 import pytest
+from pydantic import BeforeValidator
 
 from agentrt import Agent, AgentrtError, import_run, open_run, tool
 from agentrt.history import messages
@@ -165,3 +167,55 @@ def test_unread_messages_are_exported():
     machine.run("go").send("hi", topic="paid").export("run.json")
     assert machine.resume(import_run("run.json", id="copy").id).output == ["'hi'"]
     assert cli_json("inspect", "copy")["status"] == "done"
+
+
+async def booking(ctx):
+    return await ctx.call(shop.email, to=await ctx.receive())
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        booking,
+        lambda ctx: ctx.run(one_phase(booking), "go"),
+        lambda ctx: ctx.call(shop.refund, order="7"),
+    ],
+    ids=["function", "child", "approval"],
+)
+def test_a_branch_that_was_woken_in_time_wins_though_no_process_saw_it(branch):
+    run = one_phase(lambda ctx: ctx.first(branch(ctx), ctx.receive("never", timeout=3))).run("go")
+    waiting = next(one for one in run.blocked if not one.call.due)
+    waiting.run.send("a") if waiting.reason == "message" else run.approve()
+    time.sleep(max(run.record.wake_at - time.time(), 3.1))
+    assert (run.resume().output[0], len(shop.ledger())) == (0, 1)
+
+
+def test_no_message_stops_a_run_and_one_goes_to_the_call_that_it_fits():
+    picky = Annotated[Payment, BeforeValidator(lambda value: value.copy())]
+    run = one_phase(lambda ctx: ctx.first(ctx.receive(type=picky), ctx.receive(type=bool))).run(
+        "go"
+    )
+    for message in (7, "9" * 5000, {"amount": "NaN"}, True):
+        run.send(message)
+    assert run.resume().output == [1, True]
+
+
+def test_a_race_whose_winner_failed_is_run_again():
+    run = one_phase(lambda ctx: ctx.first(ctx.receive("a", timeout=0.3), ctx.receive("b"))).run(
+        "go"
+    )
+    until(lambda: run.refresh().status == "ready")
+    assert run.resume().status == "failed"
+    assert run.send("late", topic="b").resume().output == [1, "late"]
+
+
+def test_changed_code_cannot_lose_a_message_that_was_received():
+    async def before(ctx):
+        return [await ctx.receive(), await ctx.ask("Well?")]
+
+    async def after(ctx):
+        return [await ctx.now(), await before(ctx)]
+
+    run = one_phase(before).run("go").send("paid").resume()
+    assert "which took a message" in one_phase(after).resume(run.id).error
+    assert run.resolve(result="Yes.").resume().output == ["paid", "Yes."]

@@ -31,6 +31,7 @@ class Chat:
             require(entry.keys() <= set(self.fields), f"property is unsupported: {list(entry)}")
             if entry["role"] == "tool":
                 require(pending and pending.pop(0) == entry["tool_call_id"], "an orphaned result")
+                require(isinstance(entry["content"], str), "Image URLs are only allowed for 'user'")
                 _add_result(messages, entry["tool_call_id"], entry["content"])
                 continue
             require(not pending, "an unanswered tool call")
@@ -46,7 +47,7 @@ class Chat:
             if entry["role"] == "system":
                 system = entry["content"]
             else:
-                messages.append(Message(entry["role"], entry["content"] or "", calls))
+                messages.append(Message(entry["role"], _text(entry["content"] or ""), calls))
         if "response_format" in body:
             check_schema(body["response_format"]["json_schema"]["schema"], ["maxItems"])
         tools = tuple(ToolSpec(t["function"]["name"], "", "") for t in body.get("tools", ()))
@@ -92,6 +93,27 @@ class Chat:
     def cached(self, inputs):
         """The tokens read from the cache, and written to it."""
         return 0, 0
+
+
+def _text(content):
+    """Each file is shown as the start of its address."""
+    if isinstance(content, str):
+        return content
+    shown = []
+    for part in content:
+        match part:
+            case {"type": "text" | "input_text", "text": text}:
+                shown.append(text)
+            case (
+                {"type": "image_url", "image_url": {"url": url}}
+                | {"type": "input_image", "image_url": str(url), "detail": _}
+                | {"type": "file", "file": {"filename": _, "file_data": url}}
+                | {"type": "input_file", "filename": _, "file_data": url}
+            ):
+                shown.append(url.partition(";base64,")[0])
+            case _:
+                require(False, f"Invalid content part: {list(part)}")
+    return " ".join(shown)
 
 
 def _whole(call):
@@ -256,10 +278,10 @@ class Responses:
             elif kind == "function_call_output":
                 require(item["call_id"] in pending, "No tool call found for function call output")
                 pending.remove(item["call_id"])
-                _add_result(messages, item["call_id"], item["output"])
+                _add_result(messages, item["call_id"], _text(item["output"]))
             elif item.get("role") == "user":
                 require(not pending, "No tool output found for function call")
-                messages.append(Message("user", item["content"]))
+                messages.append(Message("user", _text(item["content"])))
             else:
                 self._add_turn(messages, pending, item, before)
             require(
@@ -311,6 +333,11 @@ class Responses:
         events = [{"type": "response.created"}]
         for item in items:  # what is added may be incomplete, so only what is done counts
             events.append({"type": "response.output_item.added", "item": {"type": item["type"]}})
+            if item["type"] == "reasoning":
+                events.append({"type": "response.reasoning_summary_text.delta", "delta": THOUGHT})
+            if item["type"] == "message":
+                halves = message.text[:5], message.text[5:]
+                events += [{"type": "response.output_text.delta", "delta": half} for half in halves]
             events.append({"type": "response.output_item.done", "item": item})
         ending = "response.incomplete" if why else "response.completed"
         return [*events, {"type": ending, "response": response}]

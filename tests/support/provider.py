@@ -33,14 +33,15 @@ STOPS = {
 
 
 def tokens(value):
-    return len(json.dumps(value, ensure_ascii=False)) // 4
+    files = sum(rules.file_tokens(one) - len(one["data"]) // 4 for one in rules.sources(value))
+    return len(json.dumps(value, ensure_ascii=False)) // 4 + files
 
 
 class Provider(Loopback):
     def __init__(self, script):
         super().__init__()
         self.script, self.window, self.padding = script, 1_000_000, 0
-        self.fault = lambda request: None
+        self.fault, self.pace = lambda request: None, 0  # seconds between a reply's events
         self.requests, self.bodies, self.answered, self.refusals, self.keys = [], [], [], [], set()
         self.dialect, self.headers, self.counts = dialects.Chat(), [], 0
         self.usage, self._paused = Counter(), []
@@ -100,7 +101,10 @@ class Provider(Loopback):
         ]
         if not fault:
             self.answered.append(request)
-        http.send("".join(lines), content_type="text/event-stream")
+        http.send("" if self.pace else "".join(lines), content_type="text/event-stream")
+        for line in lines if self.pace else ():
+            http.wfile.write(line.encode())
+            self.closing.wait(self.pace)
         if fault == "silent":
             self.closing.wait(60)
         while fault == "pings" and not self.closing.wait(0.05):
@@ -119,7 +123,7 @@ class Provider(Loopback):
                     if b["type"] == "tool_use"
                 ),
                 tuple(
-                    ToolResult(b["tool_use_id"], b["content"], b["is_error"])
+                    ToolResult(b["tool_use_id"], _text(b["content"]), b["is_error"])
                     for b in message["content"]
                     if b["type"] == "tool_result"
                 ),
@@ -216,6 +220,10 @@ class Provider(Loopback):
         }
         events.insert(-1, {"type": "ping"})
         return [*events, ending, {"type": "message_stop"}]
+
+
+def _text(content):
+    return content if isinstance(content, str) else content[0]["text"]
 
 
 def _streamed(block):

@@ -1,15 +1,19 @@
 """What the Messages API refuses, by its documentation for current models.
 
 The rules on a tool's schema are from makenotion/notion-mcp-server#341, and that on empty thinking
-from myriade-ai/agentlys#320.
+from myriade-ai/agentlys#320. Those on pictures, and their price, are from
+platform.claude.com/docs/en/build-with-claude/vision.
 """
 
+import base64
+import io
 import json
 import re
 from functools import cache
 from hashlib import sha256
 
 from jsonschema import Draft202012Validator
+from PIL import Image
 
 METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
@@ -72,8 +76,15 @@ def check(body, issued, paused):
         messages[-1]["role"] == "user" or messages[-1]["content"] in paused,
         "assistant prefill is not supported",
     )
+    check_files(body)
     pending = []
-    for message, signature in zip(messages, signatures(body), strict=False):
+    # Thinking may be left out of the turns that came before the user last spoke.
+    spoke = max(
+        at
+        for at, m in enumerate(messages)
+        if m["role"] == "user" and m["content"][0]["type"] != "tool_result"
+    )
+    for at, (message, signature) in enumerate(zip(messages, signatures(body), strict=False)):
         blocks = message["content"]
         require(
             blocks and all(b["text"].strip() for b in blocks if b["type"] == "text"),
@@ -90,13 +101,14 @@ def check(body, issued, paused):
             "tool results must come first",
         )
         pending = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        require(all(re.fullmatch(r"[a-zA-Z0-9_-]+", one) for one in pending), "a bad tool_use id")
         require(not pending or body.get("tools"), "tool_use blocks need tools")
         if signed := [block["signature"] for block in blocks if block["type"] == "thinking"]:
             require(
                 set(signed) == {signature}, "thinking block is bound to a different conversation"
             )
             require(uncached(blocks) in issued[signature], "thinking blocks cannot be modified")
-        elif message["role"] == "assistant":
+        elif message["role"] == "assistant" and at > spoke:
             require(signature not in issued, "thinking blocks were dropped")
     if schema := body.get("output_config", {}).get("format", {}).get("schema"):
         check_schema(schema)
@@ -104,6 +116,40 @@ def check(body, issued, paused):
             json.dumps(schema).count('"anyOf"') <= 16,
             "Schemas contains too many parameters with union types",
         )
+
+
+def sources(value):
+    """Those of a request's pictures and documents."""
+    if isinstance(value, dict) and value.get("type") in ("image", "document"):
+        yield value["source"]
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from sources(item)
+
+
+@cache
+def picture(data):
+    opened = Image.open(io.BytesIO(base64.b64decode(data)))
+    return Image.MIME[opened.format], opened.size
+
+
+def file_tokens(source):
+    if source["media_type"] == "application/pdf":
+        return 3000 * len(re.findall(rb"/Type\s*/Page\b", base64.b64decode(source["data"])))
+    width, height = picture(source["data"])[1]
+    return min(-(-width // 28) * -(-height // 28), 4784)
+
+
+def check_files(body):
+    files = list(sources(body["messages"]))
+    pictures = [one for one in files if one["media_type"] != "application/pdf"]
+    require(sum(len(one["data"]) for one in files) < 32_000_000, "request_too_large")
+    require(len(pictures) <= 100, "too many images")
+    for source in pictures:
+        kind, size = picture(source["data"])
+        require(kind == source["media_type"], "image does not match the provided media type")
+        require(len(source["data"]) <= 5 * 2**20, "image exceeds 5 MB maximum")
+        require(max(size) <= (2000 if len(pictures) > 20 else 8000), "image dimensions exceed max")
 
 
 @cache

@@ -17,7 +17,7 @@ from agentrt.machine import Machine
 from agentrt.models.clients import NO_MODEL
 
 
-class Research(Machine[AgentState]):
+class Research(Machine[AgentState, str]):
     settings = ResearchSettings
     cleans_up = False
 
@@ -27,8 +27,8 @@ class Research(Machine[AgentState]):
     def result(self, state: AgentState) -> dict[str, Any]:
         return (QuotesReport if state.quotes_only else Report)(state).result()
 
-    def restore(self, output: Any, final_state: Callable[[], AgentState]) -> Any:
-        return output
+    def restore(self, output: Any, final_state: Callable[[], AgentState]) -> str:
+        return str(output)
 
 
 research = Research(

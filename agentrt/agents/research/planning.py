@@ -12,11 +12,12 @@ from agentrt.agents.research.settings import ResearchSettings
 from agentrt.agents.research.state import MOST_TASKS, AgentState, Task, room_for_tasks
 from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ModelError, OverBudget
-from agentrt.core.text import count, one_line
+from agentrt.core.text import clip, count, one_line
 from agentrt.sources.index import Indexed
 from agentrt.tools import memory, reading
 
 RESERVE = 0.6  # of the budget; on a very tight one, the question itself is the plan
+LONGEST_EARLIER = 12_000  # characters
 
 
 @cache
@@ -29,7 +30,11 @@ async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     today = f"{await ctx.now():%Y-%m-%d}"
     notes = await ctx.call(memory.recall_notes, goal=state.question)
     leads = await ctx.call(memory.recall_findings, goal=state.question) if settings.recall else ()
+    earlier = (
+        f"Asked: {run.goal}\nAnswered: {run.output or '(nothing)'}" for run in await ctx.earlier()
+    )
     state = replace(state, today=today, notes=notes, leads=leads)
+    state = replace(state, earlier=clip("\n\n".join(earlier), LONGEST_EARLIER))
 
     sources = ["the web"] if settings.web else []
     if settings.docs:

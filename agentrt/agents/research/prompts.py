@@ -101,6 +101,7 @@ def brief(state: AgentState) -> str:
     return joined(
         f"Today is {state.today}.",
         bullets("The user's standing notes, to follow where they apply:", state.notes),
+        state.earlier and f"What came before, as background and not evidence:\n{state.earlier}",
         f"The user's question:\n{state.question}",
     )
 

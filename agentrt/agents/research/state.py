@@ -90,6 +90,7 @@ class Verdict:
 class AgentState:
     question: str
     today: str = ""
+    earlier: str = ""  # what was asked and answered before it in its thread
     notes: tuple[str, ...] = ()  # the user's own, from memory
     leads: tuple[Lead, ...] = ()  # from earlier runs: data, and never evidence
     plan: tuple[Task, ...] = ()  # the tasks of the current round

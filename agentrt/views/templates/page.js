@@ -30,7 +30,18 @@ function add(parent, tag, text) {
 function show(parent, label, value) {
   if (value === "" || value === null) return;
   add(parent, "h5", label);
-  add(parent, "pre", typeof value === "string" ? value : JSON.stringify(value, null, 2)).tabIndex = 0;
+  const files = [];
+  const named = (_, item) => (isFile(item) && files.push(item) ? `[${item.name || item.media_type}]` : item);
+  add(parent, "pre", typeof value === "string" ? value : JSON.stringify(value, named, 2)).tabIndex = 0;
+  for (const file of files) showFile(parent, file);
+}
+
+const isFile = (item) => typeof item?.base64 === "string" && /^(image\/(png|jpeg|gif|webp)|application\/pdf)$/.test(item.media_type);
+
+function showFile(parent, { base64, media_type, name }) {
+  const address = `data:${media_type};base64,${base64}`;
+  if (media_type === "application/pdf") Object.assign(add(parent, "a", name || "PDF"), { href: address, download: "file.pdf" });
+  else Object.assign(add(parent, "img", ""), { src: address, alt: name || "A picture", className: "file" });
 }
 
 function showMessage(parent, message, label) {
@@ -38,6 +49,7 @@ function showMessage(parent, message, label) {
   show(parent, `${label}: thinking`, message.thinking ?? "");
   for (const result of message.results) show(parent, `Result of ${result.id}`, result.text);
   show(parent, label, message.text);
+  for (const file of [...message.results, message].flatMap((part) => part.files ?? []).filter(isFile)) showFile(parent, file);
   for (const call of message.calls) show(parent, `${label}: calls ${call.name}`, call.arguments);
 }
 

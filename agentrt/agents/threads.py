@@ -1,0 +1,74 @@
+"""Puts what a thread has said so far in front of a new conversation.
+
+Invariant: if the instructions and the tools are the same, the earlier messages go on exactly as
+they were, so the provider's cache and Claude's signed thinking both still hold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentrt.agents.compaction import entries
+from agentrt.agents.conversation import Conversation, without_research
+from agentrt.agents.observations import as_text
+from agentrt.core.calls import Earlier
+from agentrt.core.messages import Message
+from agentrt.core.values import as_declared
+
+
+def continued(new: Conversation, earlier: Sequence[Earlier]) -> Conversation:
+    messages: tuple[Message, ...] = ()
+    tokens, openable, window = 0, list(new.openable), new.window
+    for run in earlier:
+        before = _conversation(run)
+        if before.messages:
+            messages, tokens = _as_sent_to(new, before), before.tokens
+            # The ids of long results are for `read_more`, which reads only this run's.
+            openable += (one for one in before.openable if not one.replace(".", "").isdecimal())
+            window = window or before.window
+        added = _ending(run, before)
+        messages, tokens = (*messages, *added), tokens + sum(one.size for one in added) // 3
+    return replace(
+        new,
+        messages=(*messages, *new.messages),
+        opening=len(messages),
+        tokens=tokens + new.messages[0].size // 3,
+        window=window,
+        openable=tuple(dict.fromkeys(openable)),
+    )
+
+
+def _conversation(run: Earlier) -> Conversation:
+    """Of a run of another kind of machine, only the goal is known."""
+    try:
+        found: Conversation = as_declared(Conversation, without_research(run.state), extra="forbid")
+    except ValueError:
+        return Conversation(run.goal)
+    return found
+
+
+def _as_sent_to(new: Conversation, before: Conversation) -> tuple[Message, ...]:
+    if (before.system, before.tools) == (new.system, new.tools):
+        return before.messages
+    if new.tools:  # thinking is signed over the old instructions and tools, so it has to go
+        return tuple(replace(m, provider="", raw="", thinking="") for m in before.messages)
+    return tuple(_without_calls(message) for message in before.messages)
+
+
+def _without_calls(message: Message) -> Message:
+    """Providers refuse calls and results in a request that has no tools."""
+    has_calls = message.calls or message.results
+    text = "\n".join(entries(message)) if has_calls else message.text
+    return Message(message.role, text, files=message.all_files)
+
+
+def _ending(run: Earlier, before: Conversation) -> list[Message]:
+    """What its checkpoint lacks. A turn that was cut off is told in words, and never half kept."""
+    said = [] if before.messages else [Message("user", before.goal, files=before.files)]
+    said += (Message("user", text) for text in before.heard)
+    if run.status == "done":
+        return said if before.messages else [*said, Message("assistant", as_text(run.output))]
+    if before.finished:
+        return said
+    calls = "".join(f"\n- {call}" for call in run.unfinished) or " No other call was made."
+    stopped = "[Your work on that was stopped before you had answered. Do not go on with it unless "
+    return [*said, Message("user", f"{stopped}you are asked to.{calls}]")]

@@ -1,0 +1,124 @@
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated
+
+import pytest
+from pydantic import AfterValidator
+
+from agentrt import Agent, AgentrtError, Runtime, ToolContext, open_run, tool
+from agentrt.testing import ScriptedModel, crash_everywhere, use
+from tests.support import shop
+from tests.support.machines import one_phase, stored_bytes
+from tests.support.processes import cli
+
+
+@dataclass
+class Shop:
+    name: str
+    password: str = "opensesame"
+    limit: float = 50
+
+
+def even(amount):
+    if amount % 2:
+        raise ValueError("it must be even")
+    return amount
+
+
+@tool(approval=lambda amount, deps: amount > deps.limit)
+def refund(
+    order: str, context: ToolContext[Shop], amount: Annotated[int, AfterValidator(even)] = 60
+) -> str:
+    return shop.act("", f"{context.deps.name} refunds {amount} for {order}")
+
+
+def support(*turns, **options):
+    instructions = lambda deps: f"You work for {deps.name}."  # noqa: E731
+    return Agent([refund], instructions, name="support", model=shop.scripted(*turns), **options)
+
+
+def test_deps_reach_tools_instructions_and_rules_and_are_never_stored(database):
+    agent = support(use(refund, order="1", amount=20), use(refund, order="2"))
+    run = agent.run("go", deps=Shop("Ann's"))
+    assert (run.state()["system"], shop.ledger()) == (
+        "You work for Ann's.",
+        ["Ann's refunds 20 for 1"],
+    )
+    run.approve().export("run.json")
+    with pytest.raises(AgentrtError, match="support needs deps="):
+        agent.resume(run.id)
+    assert (run.refresh().status, len(shop.ledger())) == ("ready", 1)
+    assert run.resume().status == "done"
+    assert b"opensesame" not in stored_bytes(".") + repr(run.settings).encode()
+    assert open_run(run.id).replay(agent) is None
+
+
+def test_deps_that_were_never_given_are_missed_before_any_call():
+    with pytest.raises(AgentrtError, match="needs deps="):
+        Agent([Agent([refund], name="helper")], model=ScriptedModel([])).run("go")
+
+
+def test_a_runtime_makes_each_runs_deps_from_its_tags():
+    async def deps(tags):
+        return Shop({"a": "Ann's", "b": "Bo's"}[tags["user"]])
+
+    agent = support(use(refund, order="1", amount=2))
+    parent = one_phase(lambda ctx: ctx.run(agent, "go"))
+    runs = [parent.run("go", tags={"user": user}, detach=True) for user in "abc"]
+
+    async def recover():
+        async with Runtime([parent], deps=deps):
+            return [await run.wait(60) for run in runs]
+
+    *served, unknown = asyncio.run(recover())
+    assert [run.output for run in served] == [f"did {n} refunds 2 for 1" for n in ("Ann's", "Bo's")]
+    assert unknown.error == "The function given as deps= failed: KeyError: 'c'"
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda to: 1 / 0, lambda to: None, lambda **all: all == {"to": "a"}]
+)
+def test_a_rule_that_does_not_plainly_say_no_means_ask(rule):
+    email = tool(shop.email.function, approval=rule)
+    run = one_phase(lambda ctx: ctx.call(email, to="a")).run("go")
+    assert (run.waiting[0].reason, shop.ledger()) == ("approval", [])
+
+
+def test_a_rule_with_an_unknown_parameter_is_refused_where_it_is_defined():
+    with pytest.raises(AgentrtError, match="rule takes amount"):
+        tool(shop.email.function, approval=lambda amount: amount > 1)
+
+
+def test_an_approvers_change_is_checked_made_and_shown(database):
+    run = support(use(refund, order="1"), deps=Shop("Ann's")).run("go", id="r")
+    for change, problem in (
+        ('amount="all"', "not of type 'integer'"),
+        ("sum=2", "no argument sum"),
+    ):
+        assert problem in cli("approve", "r", "--set", change, status=2).stderr
+    assert run.approve(arguments={"amount": 21}).resume().waiting[0].arguments == {"order": "1"}
+    cli("approve", "r", "--set", "amount=20")
+    told = (
+        'The user approved this with other arguments: {"amount": 20}\ndid Ann\'s refunds 20 for 1'
+    )
+    assert (run.resume().output, run.replay()) == (told, None)
+    shown = cli("inspect", "r").stdout
+    assert ('refund(order="1")' in shown, 'approved as {"amount": 20}' in shown) == (True, True)
+
+
+def test_a_change_survives_a_crash_anywhere():
+    paid = []
+    pay = tool(
+        lambda amount: paid.append(amount),
+        name="pay",
+        approval=True,
+        recover=lambda amount: "" if amount in paid else None,
+    )
+    report = crash_everywhere(
+        Agent([pay], model=ScriptedModel([use("pay", amount=60), "Paid."])),
+        "go",
+        answer=lambda run, waiting: run.approve(arguments={"amount": 20}),
+        reset=paid.clear,
+        effects=lambda: set(paid),
+    )
+    assert (report.problems, paid) == ([], [20])
