@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import alone, beside_peers, turns, waiting
+from tests.benchmarks import alone, beside_peers, streaming, turns, waiting
 from tests.benchmarks.chart import chart
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -53,7 +53,7 @@ def turn_targets(agents):
     yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
 
 
-def targets(agents, together, own, worker):
+def targets(agents, together, own, worker, stream):
     ours, concurrent = together["agentrt"], together["agentrt, async tool"]
     peers = [one for name, one in together.items() if not name.startswith(("agentrt", "Bare"))]
     least_cpu = min(peer["cpu"] for peer in peers)
@@ -96,6 +96,14 @@ def targets(agents, together, own, worker):
             1,
             True,
         ),
+        (
+            "From the provider's first token to the reader's: the slowest of 100, in ms "
+            f"(median {stream['median'] * 1000:.1f})",
+            1000 * stream["slowest"],
+            20,
+            True,
+        ),
+        ("Commits that reading a stream adds to a run", stream["commits"], 0, True),
     ]
     for what, value, limit, at_most in rows:
         met = value <= limit if at_most else value >= limit
@@ -111,8 +119,8 @@ def main(rounds=3):
     theirs = ("AGENTRT_", "ANTHROPIC_", "OPENAI_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")
     for name in [name for name in os.environ if name.startswith(theirs)]:
         del os.environ[name]
-    found = [part.measure(int(rounds)) for part in (turns, beside_peers, alone, waiting)]
-    agents, together, own, _ = found
+    found = [part.measure(int(rounds)) for part in (turns, beside_peers, alone, waiting, streaming)]
+    agents, together, own, *_ = found
     print(own, file=sys.stderr)
     tables = {
         "turns": compared("CPU ms a turn", TURN_COLUMNS, agents),
