@@ -16,6 +16,7 @@ from agentrt.core.files import PDF, File
 from agentrt.core.messages import Reply, Request, Usage, emit, streaming
 from agentrt.models import endpoints, prices
 from agentrt.models.failures import overflow_or_raise, refusal_text
+from agentrt.models.lanes import Lanes
 from agentrt.models.strict import strict
 from agentrt.threads import in_thread
 
@@ -36,9 +37,16 @@ _BLIND = {
 
 
 class Adapter:
-    def __init__(self, name: str, client: Any, price: Sequence[float] | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        client: Any,
+        price: Sequence[float] | None,
+        http_client: Callable[..., Any] | None,
+    ) -> None:
         self.name = name
         self._client: Any = client.with_options(max_retries=0)
+        self._lanes = Lanes(self._client, http_client)
         self._async = inspect.iscoroutinefunction(self._client.close)
         self._url, self._stated = str(self._client.base_url), price and prices.stated(price)
         self.provider = urlsplit(self._url).netloc.rpartition("@")[2]  # who limits its rate
@@ -50,6 +58,10 @@ class Adapter:
             secrets.learn(kind, getattr(self._client, kind, None) or "")
 
     async def complete(self, request: Request) -> Reply:
+        with self._lanes.client() as client:
+            return await self._complete(client, request)
+
+    async def _complete(self, client: Any, request: Request) -> Reply:
         raise NotImplementedError
 
     def for_one_run(self) -> Self:
@@ -60,7 +72,8 @@ class Adapter:
         return own
 
     async def aclose(self) -> None:
-        await self._client.close()
+        for client in self._lanes.clients:
+            await client.close()
 
     def price(self, usage: Usage) -> float | None:
         return self._stated(usage) if self._stated else prices.cost(self.name, usage, self._url)

@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 import anthropic
@@ -28,6 +28,7 @@ from agentrt.models.adapter import (
 
 PROVIDER = "anthropic"
 _CACHE = {"cache_control": {"type": "ephemeral"}}
+_NOT_IN_AN_ID = re.compile(r"[^\w-]", re.ASCII)
 _THINKING = "a request to show its thinking"
 _COUNTS = "input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens".split()
 _STOPS: dict[str | None, Stop] = {
@@ -72,10 +73,11 @@ class Claude(Adapter):
         timeout: float = 300,
         price: Sequence[float] | None = None,
     ) -> None:
-        super().__init__(name or newest_sonnet(), client or _client(base_url, timeout), price)
+        more = None if client else anthropic.DefaultAsyncHttpxClient
+        super().__init__(name or newest_sonnet(), client or _client(base_url, timeout), price, more)
         self._effort = effort
 
-    async def complete(self, request: Request) -> Reply:
+    async def _complete(self, client: Any, request: Request) -> Reply:
         body, tried = self._body(request)
         added = added_fields(request)
         # The SDK would replace a field of ours whole. Only a choice of thinking should.
@@ -84,7 +86,7 @@ class Claude(Adapter):
         )
         headers, events = dict(request.tuning.headers), []
         write = emit if "claude" in self.name else ThoughtFilter().add
-        create = self._client.messages.with_raw_response.create
+        create = client.messages.with_raw_response.create
         kind = anthropic.AsyncStream[object] if self._async else anthropic.Stream[object]
         try:
             self._heard()
@@ -239,13 +241,18 @@ def _client(base_url: str, timeout: float) -> anthropic.AsyncAnthropic:
     )
 
 
+@lru_cache(maxsize=1024)  # since each is sent again at every turn
+def _own_blocks(raw: str) -> list[dict[str, Any]]:
+    """The API may send an empty text block, or a turn of nothing but empty thinking, but refuses to
+    be sent either."""
+    own = [block for block in json.loads(raw) if block["type"] != "text" or block["text"].strip()]
+    said = any(b["type"] != "thinking" or (b.get("thinking") or "").strip() for b in own)
+    return own if said else []
+
+
 def _blocks(message: Message) -> list[dict[str, Any]]:
     if message.provider == PROVIDER:
-        # The API may send an empty text block, or a turn of nothing but empty thinking, but
-        # refuses to be sent either.
-        own = [b for b in json.loads(message.raw) if b["type"] != "text" or b["text"].strip()]
-        said = any(b["type"] != "thinking" or (b.get("thinking") or "").strip() for b in own)
-        return own if said else []
+        return _own_blocks(message.raw)
     blocks: list[dict[str, Any]] = [
         {
             "type": "tool_result",
@@ -266,7 +273,7 @@ def _blocks(message: Message) -> list[dict[str, Any]]:
 
 def _id(call: str) -> str:
     """Another provider's, earlier in a thread, may have characters that are refused here."""
-    return re.sub(r"[^\w-]", "_", call, flags=re.ASCII)
+    return _NOT_IN_AN_ID.sub("_", call)
 
 
 def _content(result: ToolResult) -> str | list[dict[str, Any]]:

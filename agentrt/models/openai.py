@@ -34,7 +34,8 @@ class OpenAI(Adapter):
         api: Literal["responses", "chat", None] = None,
     ) -> None:
         self._model, self._effort, self._api = name.removeprefix("openai:"), effort, api
-        super().__init__(f"openai:{self._model}", client or _client(base_url, timeout), price)
+        more = None if client else openai.DefaultAsyncHttpxClient
+        super().__init__(f"openai:{self._model}", client or _client(base_url, timeout), price, more)
         if endpoints.is_openai_itself(self._url):
             self._refused |= {_CHAT, chat_completions.OLD_LIMIT}
         elif endpoints.host(self._url).endswith(".azure.com"):
@@ -45,7 +46,7 @@ class OpenAI(Adapter):
         api = self._api or ("responses" if _CHAT in self._refused else "chat")
         return responses if api == "responses" else chat_completions
 
-    async def complete(self, request: Request) -> Reply:
+    async def _complete(self, client: Any, request: Request) -> Reply:
         dialect = self._dialect
         request, of_files = self._shown(request)
         body, tried = dialect.body(request, self._model, self._effort, self._refused)
@@ -57,7 +58,9 @@ class OpenAI(Adapter):
         try:
             self._heard()
             # As plain JSON, since servers add fields and change types that the SDK knows.
-            opened = await self._post(dialect.PATH, body, request, stream=True, stream_cls=kind)
+            opened = await self._post(
+                client, dialect.PATH, body, request, stream=True, stream_cls=kind
+            )
             async with self._opened(opened) as stream:
                 async for event in self._events(stream):
                     events.append(event)
@@ -76,13 +79,16 @@ class OpenAI(Adapter):
             return None
         body, _ = responses.body(request, self._model, self._effort, self._refused)
         counted = {name: body[name] for name in responses.COUNTED if name in body}
-        return int((await self._post("/responses/input_tokens", counted, request))["input_tokens"])
+        reply = await self._post(self._client, "/responses/input_tokens", counted, request)
+        return int(reply["input_tokens"])
 
-    async def _post(self, path: str, body: dict[str, Any], request: Request, **how: Any) -> Any:
+    async def _post(
+        self, client: Any, path: str, body: dict[str, Any], request: Request, **how: Any
+    ) -> Any:
         body = merged(body, added_fields(request)) if how else body
         options = {"headers": dict(request.tuning.headers), "security": {"bearer_auth": True}}
         return await self._call(
-            lambda: self._client.post(path, body=body, cast_to=object, options=options, **how)
+            lambda: client.post(path, body=body, cast_to=object, options=options, **how)
         )
 
 

@@ -2,6 +2,8 @@ import asyncio
 import threading
 import time
 
+import pytest
+
 from agentrt import Agent
 from agentrt.history.observer import Observer
 from agentrt.testing import ScriptedModel
@@ -86,3 +88,16 @@ def test_a_large_gather_reports_its_progress():
 
     batch(30).run("go", model=ScriptedModel(["Yes."], latency=0.01), observer=(bar := Bar()))
     assert (bar.seen[-1], len(bar.seen) > 1) == (("only", 30, 30), True)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:local"])
+def test_many_requests_at_once_all_carry_the_key(provider, monkeypatch, model):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-1")
+    together = threading.Barrier(40, timeout=60)
+
+    def all_at_once(request):
+        together.wait()
+
+    provider.script, provider.fault = ["Yes."], all_at_once
+    run = batch(40).run("go", model=model, max_parallel=40, budget=100, **provider.options)
+    assert (run.output, len(provider.keys)) == (["Yes."] * 40, 1)

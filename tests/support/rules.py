@@ -79,11 +79,12 @@ def check(body, issued, paused):
     check_files(body)
     pending = []
     # Thinking may be left out of the turns that came before the user last spoke.
-    spoke = max(
+    said = (
         at
         for at, m in enumerate(messages)
         if m["role"] == "user" and m["content"][0]["type"] != "tool_result"
     )
+    spoke = max(said, default=0)
     for at, (message, signature) in enumerate(zip(messages, signatures(body), strict=False)):
         blocks = message["content"]
         require(
