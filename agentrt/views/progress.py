@@ -96,15 +96,16 @@ class Display(Lines):
 
     def __init__(self) -> None:
         from rich.console import Console
-        from rich.live import Live
         from rich.spinner import Spinner
+
+        from agentrt.views.live import LiveArea
 
         super().__init__()
         self._run: RunRecord | None = None
         self._flying: dict[str, CallRecord] = {}
         self._bar: tuple[str, int, int] | None = None
         self._spinner = Spinner("dots", style="cyan")
-        self._live = Live(
+        self._live = LiveArea(
             console=Console(stderr=True),
             get_renderable=self._render,
             transient=True,
@@ -114,7 +115,7 @@ class Display(Lines):
     def say(self, line: str) -> None:
         from rich.text import Text
 
-        self._live.console.print(Text.from_ansi(line))
+        self._live.print(Text.from_ansi(line))
 
     def begun(self, run: RunRecord) -> None:
         super().begun(run)

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.live import Live
 from rich.markdown import Markdown
 from rich.segment import Segment
 from rich.spinner import Spinner
@@ -13,6 +12,7 @@ from rich.text import Text
 from agentrt.core.files import replace_files
 from agentrt.core.text import one_line, printable
 from agentrt.history.events import Event, as_text
+from agentrt.views.live import LiveArea
 
 LONGEST_DRAFT = 8000  # characters that are drawn while it is written, which is more than a screen
 
@@ -37,9 +37,9 @@ class Replies:
         self._text: list[str] = []
         self._thinking, self._spinner = "", Spinner("dots", style="cyan")
         self._notes = Console(stderr=True)
-        self._live: Live | None = None
+        self._live: LiveArea | None = None
         if not quiet and (console := Console()).is_terminal:
-            self._live = Live(self, console=console, transient=True, refresh_per_second=15)
+            self._live = LiveArea(self, console=console, transient=True, refresh_per_second=15)
             self._live.start()
 
     def show(self, event: Event) -> None:
@@ -69,14 +69,15 @@ class Replies:
         if text and not self._quiet:
             self._said = text
             if self._live:
-                self._live.console.print(_markdown(printable(text)))
+                self._live.print(_markdown(printable(text)))
             else:
                 print_reply(text)
 
     def _note(self, text: str, style: str) -> None:
-        console = self._live.console if self._live else self._notes
         line = Text(printable(text[:2] + one_line(text[2:], 300)), style)
-        console.print(line, no_wrap=console.is_terminal, overflow="ellipsis")
+        if self._live:
+            line.truncate(self._live.console.width, overflow="ellipsis")
+        (self._live or self._notes).print(line)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         if text := "".join(self._text)[-LONGEST_DRAFT:]:
