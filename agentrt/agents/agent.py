@@ -15,7 +15,7 @@ from agentrt.agents.checks import run_check, verifier
 from agentrt.agents.conversation import Conversation, without_research
 from agentrt.agents.delegation import delegated
 from agentrt.agents.instructions import instructor
-from agentrt.agents.loop import ENDING, SETUP, Loop
+from agentrt.agents.loop import CHECKING, ENDING, SETUP, Loop
 from agentrt.agents.observations import as_text, canonical, read_more
 from agentrt.agents.settings import AgentSettings
 from agentrt.agents.threads import continued
@@ -25,6 +25,7 @@ from agentrt.core.definition import DONE, Origin
 from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
+from agentrt.core.stored import untagged
 from agentrt.core.structured import shape
 from agentrt.core.text import addresses_in
 from agentrt.core.tool import Tool, tool
@@ -151,7 +152,9 @@ class Agent(Machine[Conversation, Output]):
         return await loop.open(goal, ctx)
 
     def hear(self, state: Conversation, messages: Sequence[Any]) -> Conversation:
-        return replace(state, heard=(*state.heard, *filter(str.strip, map(as_text, messages))))
+        return replace(
+            state, heard=(*state.heard, *filter(str.strip, map(as_text, map(untagged, messages))))
+        )
 
     def result(self, state: Conversation) -> dict[str, Any]:
         return {"output": state.output, "cut_short": state.cut_short}
@@ -217,7 +220,7 @@ class Agent(Machine[Conversation, Output]):
         return continued(opened, earlier) if earlier else opened
 
     async def _verify_answer(self, answer: Any, ctx: Context) -> str:
-        ctx = ctx.task("Checking")
+        ctx = ctx.task(CHECKING)
         problem = await ctx.call(self._verify, answer=answer) if self._verify else ""
         if not problem and AgentSettings.of(ctx.settings).check:
             problem = await ctx.call(

@@ -37,7 +37,8 @@ def is_full(conversation: Conversation) -> bool:
         return False
     sizes = [len(file.base64) for message in conversation.messages for file in message.all_files]
     too_heavy = len(sizes) > MOST_FILES or sum(sizes) > MOST_BYTES
-    return too_heavy or conversation.tokens > FULL * window(conversation)
+    least = conversation.least_tokens
+    return too_heavy or conversation.tokens - least > FULL * (window(conversation) - least)
 
 
 async def compact(c: Conversation, ctx: Context, **options: Any) -> Conversation:

@@ -21,6 +21,7 @@ class Conversation:
     opening: int = 0  # which of them is the goal, after those of its thread's earlier runs
     turns: int = 0
     tokens: int = 0  # about how long the next request will be
+    least_tokens: int = 0  # what the goal takes with its files, which no summary can shorten
     window: int = 0
 
     openable: tuple[str, ...] = ()  # addresses and long results that the model was given

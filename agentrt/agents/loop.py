@@ -19,7 +19,7 @@ from agentrt.tools.mcp import McpTools
 
 STALE_TURNS = 3  # in a row that bring nothing new, before the loop is wound up
 ENDING = "When you have finished, stop calling tools."
-SETUP = "Setting up"  # a label, which keeps those calls out of a stream
+SETUP, CHECKING = "Setting up", "Checking"  # labels of calls that are no part of a conversation
 OUT_OF_BUDGET = "its share of the budget ran out"
 # Says what is wrong with an answer, or "" if nothing is.
 Verifier = Callable[[Any, Context], Awaitable[str]]
@@ -100,6 +100,8 @@ class Loop:
             if final:
                 raise
             return _wind_up(c, OUT_OF_BUDGET)
+        if len(c.messages) <= 2 and c.messages[c.opening].files:
+            c = replace(c, least_tokens=reply.usage.input_tokens)
         c = replace(
             c,
             messages=(*c.messages, reply.message),

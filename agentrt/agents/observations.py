@@ -69,6 +69,7 @@ class Observation:
     call: str = ""
     ran: bool = False  # so it may have had an effect, even if it failed
     files: tuple[File, ...] = ()
+    edited: str = ""  # the call's fingerprint with its approver's changes, if there were any
 
 
 async def observe(
@@ -94,6 +95,8 @@ async def observe(
     for use, key, one in zip(uses, keys, seen, strict=True):
         watch(one)
         c = _learn(c, use.name, one, key if one.failed or not tools[use.name].repeats else "")
+        if one.edited and not (one.failed or tools[use.name].repeats):
+            c = _learn(c, use.name, one, one.edited)
         results.append(
             ToolResult(use.id, one.text + _advice(c, use.name, one), one.failed, one.files)
         )
@@ -177,6 +180,9 @@ async def _run(
     files: list[File] = []
     shown = _shown(chosen, outcome, room, files)
     edit = outcome.edited and f"The user approved this with other arguments: {outcome.edited}\n"
+    if outcome.edited:
+        made = replace(use, arguments=json.dumps(arguments | json.loads(outcome.edited)))
+        facts["edited"] = fingerprint(made, chosen)
     return replace(shown, text=edit + shown.text, files=tuple(files), **facts)
 
 

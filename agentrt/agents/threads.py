@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from agentrt.agents.compaction import entries
 from agentrt.agents.conversation import Conversation, without_research
+from agentrt.agents.loop import CHECKING, SETUP
 from agentrt.agents.observations import as_text
 from agentrt.core.calls import Earlier
 from agentrt.core.messages import Message
@@ -63,12 +64,17 @@ def _without_calls(message: Message) -> Message:
 
 def _ending(run: Earlier, before: Conversation) -> list[Message]:
     """What its checkpoint lacks. A turn that was cut off is told in words, and never half kept."""
-    said = [] if before.messages else [Message("user", before.goal, files=before.files)]
-    said += (Message("user", text) for text in before.heard)
+    # Files that drew no reply are only named: a provider that refused them would do so for ever.
+    goal = Message("user", before.goal, files=before.files).with_files(repr)
+    said = [] if before.messages else [goal]
     if run.status == "done":
-        return said if before.messages else [*said, Message("assistant", as_text(run.output))]
+        return said if before.messages else [goal, Message("assistant", as_text(run.output))]
+    heard = filter(str.strip, (*before.heard, *map(as_text, run.unread)))
+    said += (Message("user", text) for text in heard)
     if before.finished:
         return said
-    calls = "".join(f"\n- {call}" for call in run.unfinished) or " No other call was made."
+    since = run.steps if before.messages else 0  # the conversation has the calls before that
+    told = (c for c in run.calls if c["step"] > since and not c["task"].endswith((SETUP, CHECKING)))
+    calls = "".join(f"\n- {call['text']}" for call in told) or " No other call was made."
     stopped = "[Your work on that was stopped before you had answered. Do not go on with it unless "
     return [*said, Message("user", f"{stopped}you are asked to.{calls}]")]

@@ -76,7 +76,9 @@ class _Chat:
             path = line.removeprefix("/file ").strip().strip("'\"").replace("\\ ", " ")
             self._files = list(files.load([*self._files, path]))
             tell(f"{self._files[-1]!r} goes with your next message.")
-        elif line.strip():
+        elif line.strip() in ("/file", "/help"):
+            tell(HELP)
+        elif line.strip() or self._files:
             attached, self._files = self._files, []
             self._show(self._runtime.stream(self._agent, line, files=attached, **self._given))
 

@@ -14,6 +14,7 @@ from agentrt.agents.settings import AssistantSettings
 from agentrt.core.errors import UsageError
 from agentrt.core.settings import Option, Settings
 from agentrt.history.snapshot import Snapshot
+from agentrt.store import threads
 from agentrt.store.factory import open_store
 from agentrt.views.wording import flag
 
@@ -114,13 +115,12 @@ thread = click.option("--thread", metavar="NAME|RUN", help="Go on with this conv
 
 def with_thread(chosen: dict[str, Any], default_agent: str) -> dict[str, Any]:
     """The options that were given, and for a thread whatever else its last run had."""
-    from agentrt.runtime.launcher import find_thread
     from agentrt.runtime.options import as_before
     from agentrt.runtime.runtime import default
 
     found = given(chosen)
     store = default.store(found.get("runs_dir")) if "thread" in found else None
-    if not (store and (record := find_thread(store, found["thread"])[1])):
+    if not (store and (record := threads.find(store, found["thread"])[1])):
         return given({"agent": os.environ.get("AGENTRT_AGENT") or default_agent}) | found
     last = Snapshot(store, record)
     if not (spec := found.get("agent") or last.settings.agent):

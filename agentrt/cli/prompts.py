@@ -2,6 +2,7 @@
 
 import json
 import sys
+import termios
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,7 @@ def answer(run: "Run") -> bool:
 
 
 def _ask(run: "Run", waiting: Waiting) -> bool:
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead is no answer to this
     show(terminal.question(waiting), err=True)
     if waiting.reason == "question":
         text = _text("Your answer (empty to answer later)")

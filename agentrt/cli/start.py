@@ -31,7 +31,8 @@ def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
     from agentrt.runtime.new_run import checked_goal
     from agentrt.runtime.runtime import default as runtime
 
-    checked_goal(goal)
+    if not chosen["files"]:
+        checked_goal(goal)
     given = options.with_thread(chosen, "research") | {"observer": progress()}
     machine = runtime.agents.get(str(given["agent"]))  # on the main thread, as a script would be
     _drive(runtime.arun(machine, goal, id=run_id, **given), given, as_json)

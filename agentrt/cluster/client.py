@@ -38,7 +38,8 @@ async def submit(run: Snapshot) -> None:
 async def wake(run: Snapshot) -> None:
     """Once it has stopped for good, that means the next run of its thread."""
     stopped = run.record.status not in ("running", "waiting")
-    later = stopped and threads.next_unfinished(run.store.query, run.record)
+    queued = threads.later(run.store.query, run.record) if stopped else []
+    later = next((one for one in queued if one.status in ("running", "waiting")), None)
     if not stopped or (later and later.queue == "temporal"):
         with suppress(AgentrtError):  # the workflow also looks for answers by itself
             await _signal(Snapshot(run.store, later) if later else run)

@@ -162,7 +162,9 @@ class Earlier:
     output: Any
     state: dict[str, Any]  # at its last checkpoint
     steps: int
-    unfinished: tuple[str, ...]  # what came of each tool call that it began after that checkpoint
+    # These are empty unless it was cancelled.
+    calls: list[dict[str, Any]]  # its latest, each with its `step`, `task` and a line of `text`
+    unread: list[Any]  # messages with no topic
 
 
 @dataclass(frozen=True)

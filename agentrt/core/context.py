@@ -45,7 +45,7 @@ from agentrt.core.settings import Settings
 from agentrt.core.stored import checked_topic
 from agentrt.core.structured import adapter, shape
 from agentrt.core.tool import Tool
-from agentrt.core.values import as_declared, rebuild
+from agentrt.core.values import as_declared, is_finite, rebuild
 
 T = TypeVar("T")
 Duration = float | timedelta  # a number is seconds
@@ -186,6 +186,8 @@ class Context:
             if tool.inline:
                 return Outcome(await self.call(tool, **arguments))
             validated = tool.validate(arguments)
+            if by_model and callable(tool.approval) and not is_finite(validated):
+                raise ToolError(f"Bad arguments for {tool.name}: a number is not finite.")
         except ToolError as error:
             return Outcome(error=str(error))
         asked = tool.asked(arguments, validated)
@@ -270,12 +272,11 @@ class Context:
 
     @must_be_awaited
     async def earlier(self) -> tuple[Earlier, ...]:
-        """The thread's last run that got as far as a checkpoint, and any that were cancelled before
-        they did since. Nothing, if this run begins its thread."""
+        """What its thread's runs left, from the last one that a machine like this finished."""
         if not self.follows:
             return ()
         found = (await Recall(task=self.label, by_model=True)).value
-        return tuple(Earlier(**one | {"unfinished": tuple(one["unfinished"])}) for one in found)
+        return tuple(Earlier(**one) for one in found)
 
     @must_be_awaited
     async def now(self) -> datetime:

@@ -202,6 +202,15 @@ def round_trip(value: Any, restore: Callable[[Any], Any], expected: Any) -> tupl
     return data, back
 
 
+def is_finite(value: Any) -> bool:
+    """Of every number in it. pydantic reads "NaN" as one, and no limit would stop that."""
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
+        value = _fields(value)
+    if isinstance(value, dict | list | tuple | set | frozenset | deque):
+        return all(map(is_finite, value.values() if isinstance(value, dict) else value))
+    return not isinstance(value, float) or math.isfinite(value)
+
+
 def alike(given: Any, back: Any) -> bool:
     """Equal, and the same in what `==` overlooks. A list may stand for a tuple."""
     return not _loss(given, back)

@@ -30,7 +30,7 @@ def _checked_edit(blocked: Blocked, arguments: Mapping[str, Any]) -> str:
     for name in changes.keys() - schema.get("properties", changes).keys():
         raise UsageError(f"{call.name} has no argument {name}: {', '.join(schema['properties'])}.")
     if problem := misfit(json.dumps(schema | {"required": []}), changes):
-        raise UsageError(f"{call.name} cannot take that: {problem}")
+        raise UsageError(f"{call.name} cannot take that: {problem.partition('. Give JSON')[0]}.")
     text = json.dumps(changes, ensure_ascii=False)
     if found := MARKER.search(text):
         raise UsageError(f"The arguments hold {found[0]}. Put the real value in its place.")
@@ -85,6 +85,7 @@ def _waiting_call(run: Snapshot, path: str | None, verb: str, reasons: tuple[str
         problem = "has several such calls; name one" if fitting else lacks
         late = [call.id for call in run.open_calls if _is_overdue(call)]
         why = f" The deadline of {', '.join(late[:20])} has passed." if late else ""
+        why += f" It is behind run {run.behind.id} in its thread." if run.behind else ""
         raise UsageError(f"Run {run.id} {problem}.{why} Waiting: {others or 'nothing'}.")
     return fitting[0]
 

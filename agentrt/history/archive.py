@@ -171,7 +171,7 @@ def _distrust(call: CallRecord) -> None:
     if (call.status, call.reason) == ("waiting", "approval") and not _matches_digest(call):
         call.transition("release")  # so that it is asked about afresh, as it really is
     call.returns = call.takes = ""
-    if not (call.attempts or call.finished):
+    if not call.finished:
         call.edited = ""
 
 

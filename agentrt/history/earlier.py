@@ -4,16 +4,20 @@ import json
 
 from agentrt.core.calls import Earlier
 from agentrt.core.files import replace_files
-from agentrt.core.secrets import masked
+from agentrt.core.secrets import each_text, masked
 from agentrt.core.stored import untagged
 from agentrt.core.text import one_line
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.records import CallRecord
 
+MOST_CALLS = 50  # from before its open step
+
 
 def left_by(run: Snapshot) -> Earlier:
-    record = run.record
-    calls = [call for call in run.store.calls(record, record.step + 1) if call.kind == "tool"]
+    record, cut_off = run.record, run.record.status != "done"
+    calls = [call for call in run.calls if call.kind in ("tool", "run")] if cut_off else []
+    closed = sum(call.step <= record.step for call in calls)
+    unread = run.store.messages(record, unread_after=0) if cut_off else []
     return Earlier(
         run.id,
         record.agent,
@@ -22,7 +26,11 @@ def left_by(run: Snapshot) -> Earlier:
         run.result.get("output"),
         run.state(),
         record.step,
-        tuple(_what_came_of(run, call) for call in calls),
+        [
+            {"step": call.step, "task": call.task, "text": _what_came_of(run, call)}
+            for call in calls[max(closed - MOST_CALLS, 0) :]
+        ],
+        [untagged(each_text(json.loads(one.value), masked)) for one in unread if not one.topic],
     )
 
 
@@ -36,6 +44,6 @@ def _what_came_of(run: Snapshot, call: CallRecord) -> str:
     if call.error is not None:
         ending = "was denied" if call.status == "denied" else "failed"
         return f"{asked} {ending}: {brief(masked(call.error))}"
-    if call.status == "started" or call.reason == "in_doubt":
+    if call.status == "started" or call.reason in ("in_doubt", "child"):
         return f"{asked} had begun, and may or may not have happened."
     return f"{asked} was not done."

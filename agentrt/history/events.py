@@ -136,7 +136,7 @@ class Reader:
     def end(self, run: Snapshot) -> Iterator[Event]:
         for call_id in list(self._held):
             yield from self._retract(call_id)
-        text = as_text(run.result.get("output")) if run.status == "done" else run.error or ""
+        text = readable(run.result.get("output")) if run.status == "done" else run.error or ""
         yield Event("end", self._cursor, text, status=run.status)
 
     @property
@@ -208,7 +208,7 @@ def _of_tool(run: Snapshot, call: CallRecord, is_first: bool) -> Event:
     event = Event("call", "", "", call.id, call.task, call.name)
     if is_first:
         return replace(event, arguments=run.values.unpack(call.request))
-    text = masked(call.error) if call.error else as_text(run.values.unpack(call.result))
+    text = masked(call.error) if call.error else readable(run.values.unpack(call.result))
     arguments = run.arguments_of(call)
     return replace(event, type="result", text=text, arguments=arguments, status=call.status)
 
@@ -221,7 +221,7 @@ def thoughts(message: dict[str, Any]) -> str:
     )
 
 
-def as_text(stored: Any) -> str:
+def readable(stored: Any) -> str:
     value = replace_files(untagged(stored))
     return (
         value

@@ -10,6 +10,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.stored import checked_tags
 from agentrt.core.text import valid
 from agentrt.history.snapshot import Snapshot
+from agentrt.store import threads
 from agentrt.store.base import Store
 from agentrt.store.records import RunRecord
 from agentrt.store.statements import select
@@ -52,7 +53,7 @@ def matching(store: Store, **filters: Unpack[Filters]) -> Iterator[Snapshot]:
         conditions.append(("key IN (SELECT run FROM tag WHERE name = ? AND value = ?)", [*tag]))
     if agent := filters.get("agent"):
         conditions.append(("agent = ?", [valid(agent)]))
-    if thread := valid(filters.get("thread") or ""):
+    if thread := threads.find(store, filters.get("thread") or None)[0]:
         of_thread = (
             "SELECT key FROM run WHERE thread != '' AND thread = ? UNION SELECT key FROM run"
         )

@@ -4,8 +4,9 @@ A goal is stored as it was given, since a resume needs it whole. What looks like
 is taken out of the copy, wherever it has spread to.
 """
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,8 +33,21 @@ def shareable(run: Snapshot) -> Shareable:
     texts = [step.state for step in steps] + [t for c in calls for t in (c.request, c.result)]
     run.values.load([record.result, *texts])
     copy = Shareable(record, steps, calls, list(run.answers.values()), run.values.rows)
-    found = {guess for guess in guesses(record.goal) if "[redacted" not in guess}
+    typed = "\n".join(_typed(run, calls))
+    found = {guess for guess in guesses(typed) if "[redacted" not in guess}
     return _without(found, copy, run) if found else copy
+
+
+def _typed(run: Snapshot, calls: list[CallRecord]) -> Iterator[str]:
+    """Its goal, and all else that the user has said to it or earlier in its thread."""
+    yield run.record.goal
+    yield from (str(json.loads(one.value)) for one in run.messages if not one.topic)
+    recalled = (call.result for call in calls if call.kind == "earlier")
+    for earlier in (one for packed in recalled for one in run.values.unpack(packed) or ()):
+        yield from (earlier["goal"], *map(str, earlier["unread"]))
+        for message in earlier["state"].get("messages") or ():
+            if isinstance(message, dict) and message.get("role") == "user":
+                yield str(message.get("text"))
 
 
 def _without(found: set[str], copy: Shareable, run: Snapshot) -> Shareable:

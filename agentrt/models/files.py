@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import replace
+from hashlib import sha256
 from pathlib import Path
 
 from agentrt.core.errors import UsageError
@@ -18,10 +19,11 @@ from agentrt.core.files import LARGEST_FILE, PDF, File
 from agentrt.core.messages import Request
 
 LONGEST_SIDE, LARGEST_PICTURE = 2000, 3_700_000  # pixels, and bytes: 5 MB in base64
-MOST_FILES, MOST_PAGES = 50, 100  # in a message, and in a PDF
+MOST_FILES, MOST_PAGES = 50, 100  # in a message
 # Claude bills a token for 784 pixels, and OpenAI up to one for 416. A page is a picture and text.
 PIXELS_A_TOKEN, LEAST_TOKENS, PAGE_TOKENS = 400, 300, 7000
 _COUNT_PAGES = "import sys, pypdfium2; print(len(pypdfium2.PdfDocument(sys.stdin.buffer.read())))"
+_pages: dict[bytes, int] = {}  # by digest, since each message of a thread sends its PDFs again
 Given = File | str | os.PathLike[str]
 
 
@@ -33,9 +35,13 @@ def load(given: Iterable[Given] | Given) -> tuple[File, ...]:
     files = tuple(item if isinstance(item, File) else _read(item) for item in items)
     if sum(len(file.base64) for file in files) > LARGEST_FILE * 4 / 3 + 4 * len(files):
         raise UsageError(f"A message's files may have {LARGEST_FILE // 10**6} MB in all.")
-    for file in files:
-        if isinstance(problem := _fitted(file), str):
-            raise UsageError(problem)
+    pages = 0
+    for sent in map(_fitted, files):
+        if isinstance(sent, str):
+            raise UsageError(sent)
+        pages += sent.tokens // PAGE_TOKENS if sent.media_type == PDF else 0
+    if pages > MOST_PAGES:
+        raise UsageError(f"A message's PDFs may have {MOST_PAGES} pages in all, not {pages}.")
     return files
 
 
@@ -43,6 +49,8 @@ def _read(path: object) -> File:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"`files=` takes paths and File objects, not {path!r:.60}.")
     try:
+        if Path(path).expanduser().is_fifo():
+            raise UsageError(f"{path} is a pipe. Save it to a file first.")
         with Path(path).expanduser().open("rb") as file:
             return File(file.read(LARGEST_FILE + 1), name=Path(path).name)
     except (OSError, ValueError) as error:
@@ -67,6 +75,14 @@ def _fitted(file: File) -> File | str:
 
 
 def _pdf(file: File) -> tuple[File, int]:
+    key = sha256(file.base64.encode()).digest()
+    pages = _pages[key] = _pages.get(key) or _count_pages(file)
+    if pages > MOST_PAGES:
+        raise ValueError(f"it has {pages:,} pages, and the limit is {MOST_PAGES}")
+    return file, pages * PAGE_TOKENS
+
+
+def _count_pages(file: File) -> int:
     """In a process of its own, since the library can crash, and cannot be used from threads."""
     try:
         counted = subprocess.run(
@@ -79,9 +95,7 @@ def _pdf(file: File) -> tuple[File, int]:
         )
     except subprocess.SubprocessError:
         raise ValueError("it is damaged, or needs a password") from None
-    if (pages := int(counted.stdout)) > MOST_PAGES:
-        raise ValueError(f"it has {pages:,} pages, and the limit is {MOST_PAGES}")
-    return file, pages * PAGE_TOKENS
+    return int(counted.stdout)
 
 
 def _picture(file: File) -> tuple[File, int]:

@@ -30,11 +30,8 @@ class Approvals:
         """Only a rule that plainly says no spares a person the question."""
         if not callable(rule := call.tool.approval):
             return rule
-        if record.attempts:  # the rule has let it pass before
-            return False
         try:
-            verdict = await self._invoker.invoke(rule, record, call)
-            return verdict is None or bool(verdict)
+            return await self._invoker.invoke(rule, record, call) is not False
         except Exception as error:
             why = f"Its approval rule failed, so a person is asked: {describe(error)}"
             self._journal.note("notice", why, record.id)
@@ -42,17 +39,17 @@ class Approvals:
 
     def edited(self, record: CallRecord, call: ToolCall, answer: AnswerRecord | None) -> ToolCall:
         """The call as it was approved. Raises `Wait` if the tool cannot take the changes."""
-        if not (changes := answer.edited if answer else record.edited):
+        record.edited = answer.edited if answer else ""
+        if not (answer and record.edited):
             return call
         try:
-            given = call.arguments | json.loads(self._journal.codec.reveal(changes))
+            given = call.arguments | json.loads(self._journal.codec.reveal(record.edited))
             call = replace(call, arguments=call.tool.validate(given))
         except ToolError as error:  # by a rule that its schema does not state
-            if record.attempts or not answer:
+            if record.attempts:
                 raise
             self._journal.void(answer, f"It needs approval again. {error}")
             raise Wait("approval") from None
-        record.edited = changes
         return call
 
     async def request(self, record: CallRecord, call: ToolCall, repeats: str) -> Wait:

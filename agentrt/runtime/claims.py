@@ -20,6 +20,7 @@ from agentrt.models.clients import Clients
 from agentrt.models.selection import Models
 from agentrt.runtime.new_run import NewRun
 from agentrt.runtime.notifier import Hook
+from agentrt.runtime.turns import Resume
 from agentrt.store.base import Store
 from agentrt.store.records import Queue, RunRecord
 from agentrt.store.statements import Connection
@@ -36,6 +37,7 @@ class Policy:
     observers: Sequence[Observer] = ()
     on_waiting: Hook | None = None
     queue: Queue = ""  # if a worker drives it, of which kind
+    resume: Resume | None = None  # for an earlier run of its thread that nothing else drives
 
     @property
     def owner(self) -> str:

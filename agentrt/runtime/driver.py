@@ -181,8 +181,8 @@ class Driver:
             checkpoints = Checkpoints(machine.state, journal.codec.packer)
             state = checkpoints.load(stored, machine.migrate)
             ctx = Context(journal.codec.reveal(run.goal), self._claim.settings, run.turn > 0)
-            if run.thread and not (run.step or recorded or await turns.has_turn(journal)):
-                return Stop("cancelled" if run.cancelling else "waiting")
+            if run.thread and not (run.step or recorded):
+                await self._wait_for_turn()
             while True:
                 if machine.listens and not recorded:
                     state = self._hear(state, checkpoints)
@@ -207,6 +207,16 @@ class Driver:
             return stop
         except Exception as error:
             return stop_for(error)
+
+    async def _wait_for_turn(self) -> None:
+        def check_stop() -> None:
+            self._scheduler.check_stop()
+            if self.run.cancelling:  # it has not begun, so it has nothing to clean up
+                raise Stop("cancelled")
+
+        if not await turns.has_turn(self.journal, self._claim.policy.resume, check_stop):
+            check_stop()
+            raise Stop("waiting")
 
     def _hear(self, state: Any, checkpoints: Checkpoints[Any]) -> Any:
         """Messages get a step of their own, so that they move no call's id."""

@@ -17,16 +17,23 @@ LOOK_SECONDS = 1  # for what is not in its row: an owner's death, or an earlier 
 def needs_someone(run: Snapshot) -> bool:
     """Whether it has ended, or will stay as it is until a person acts."""
     if run.status == "waiting":
-        ahead = run.behind
-        held_up = ahead is not None and ahead.status == "waiting" and needs_someone(ahead)
-        return held_up or any(waiting.needs_person for waiting in run.waiting)
+        return _held_up(run, needs_someone) or any(one.needs_person for one in run.waiting)
     return run.record.finished or run.status in ("failed", "interrupted")
 
 
 def would_return(run: Snapshot) -> bool:
     """Whether `run()` would have returned by now: it only sleeps through timers."""
-    reasons = {waiting.reason for waiting in run.waiting} if run.status == "waiting" else set()
-    return needs_someone(run) or reasons == {"message"}
+    if run.status != "waiting":
+        return needs_someone(run)
+    reasons = {waiting.reason for waiting in run.waiting}
+    return needs_someone(run) or _held_up(run, would_return) or reasons == {"message"}
+
+
+def _held_up(run: Snapshot, stopped: Callable[[Snapshot], bool]) -> bool:
+    """By an earlier run of its thread. One that has merely failed is about to be cancelled."""
+    ahead = run.behind
+    stays = ahead and (ahead.status == "waiting" or ahead.record.cancelling)
+    return bool(ahead and stays and not ahead.record.finished and stopped(ahead))
 
 
 async def until(

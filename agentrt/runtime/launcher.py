@@ -2,7 +2,6 @@
 
 import json
 import time
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +9,6 @@ from typing import Any
 from agentrt.core.definition import Definition
 from agentrt.core.errors import NotOwner, UsageError
 from agentrt.core.settings import Settings
-from agentrt.core.stored import checked_label
 from agentrt.history.snapshot import Snapshot
 from agentrt.models import files
 from agentrt.runtime import claims, following, registry
@@ -24,6 +22,7 @@ from agentrt.runtime.options import (
     Options,
     configure,
     inherited,
+    lacking,
     refuse_commands,
     to_json,
     unstored,
@@ -53,13 +52,15 @@ class Launcher:
         spec = options.get("agent") or registry.locate(machine)
         attached = await in_thread(files.load, options["files"]) if options.get("files") else ()
         while True:  # again only if another run has just taken its id, or its turn in the thread
-            thread, previous = find_thread(store, options.get("thread"))
+            thread, previous = threads.find(store, options.get("thread"))
             given = {**options, "agent": spec}
             given |= inherited(machine.settings, previous.settings, options) if previous else {}
             settings = configure(machine.settings, given)
             new = NewRun(machine, goal, id, options.get("tags"), attached, thread, previous)
             if id and store.get(id):
                 break
+            if id and not thread and threads.has_name(store.query, id):
+                raise UsageError(f"{id} is the name of a thread. Choose another `id=`.")
             self._remember(new.record, machine, options)
             start = self._submit if settings.temporal or options.get("detach") else self._start
             if record := await start(store, new, settings, options):
@@ -72,7 +73,7 @@ class Launcher:
         self, store: Store, new: NewRun, settings: Settings, options: Options
     ) -> RunRecord | None:
         """The run as it is left, or None if another process has just taken its id."""
-        claim = await self._create(store, new, settings, self._policy(store, options))
+        claim = await self._create(store, new, settings, self._policy(store, new.machine, options))
         return await self._drive(claim, options) if claim else None
 
     async def _submit(
@@ -82,7 +83,9 @@ class Launcher:
         if queue == "local" and ours and worker and new.machine in worker.agents:
             with ours.place() as has_place:
                 if has_place and store is worker.store:  # which spares a commit and a poll
-                    policy = replace(self._policy(store, options), queue=queue)
+                    policy = replace(
+                        self._policy(store, new.machine, options), queue=queue, resume=None
+                    )
                     if claim := await self._create(store, new, settings, policy):
                         ours.spawn(claim.run, worker.drive(claim))
                     return replace(claim.run) if claim else None
@@ -152,7 +155,7 @@ class Launcher:
             )
         settings = self.settings_for(run, machine, options)
         settings = await claims.prepare(machine, settings, run.record, self.deps)
-        policy = self._policy(run.store, options)
+        policy = self._policy(run.store, machine, options)
         return await claims.take_over(
             run.store, run.record, machine, settings, policy, stored=to_json(settings)
         )
@@ -166,36 +169,13 @@ class Launcher:
 
     async def _drive(self, claim: Claim, options: Options) -> RunRecord:
         await Driver(claim).drive()
-        if claim.run.status != "waiting" or not (claim.run.wake_at or claim.run.thread):
+        if not claim.run.is_ready(time.time()):
             return claim.run
-        run = Snapshot(claim.store, claim.run)
-        if run.behind:
-            await self._wait_for_turn(run, claim.machine, options)
-        if run.refresh().status == "running":  # a worker or a later message has taken it up
-            return await _follow(run, options)
-        if not run.record.is_ready(time.time()):
-            return run.record
-        try:  # its turn has come, or something came just as it stopped to wait
+        run = Snapshot(claim.store, claim.run).refresh()
+        try:  # something came just as it stopped to wait
             return (await self.continue_run(run, claim.machine, options))[0]
         except NotOwner:
             return await _follow(run, options)
-
-    async def _wait_for_turn(
-        self, run: Snapshot, machine: Definition[Any], options: Options
-    ) -> None:
-        """Wait for the earlier runs of its thread, and drive those that nothing else does."""
-        while (ahead := run.refresh().behind) and run.status == "waiting":
-            if ahead.alive or ahead.record.queue == "temporal":
-                await following.until(ahead, following.would_return)
-            elif ahead.status in ("waiting", "failed"):
-                return
-            else:
-                own = machine if machine.name == ahead.record.agent else None
-                kept = {**unstored(machine.settings, options), "observer": None}
-                with suppress(NotOwner):
-                    await self.continue_run(ahead, own, kept)
-            if ahead.refresh().status == "waiting" and not ahead.behind:
-                return
 
     async def _create(
         self, store: Store, new: NewRun, settings: Settings, policy: Policy
@@ -204,8 +184,16 @@ class Launcher:
         new.record.settings = to_json(settings)
         return await claims.create(store, new, settings, policy, partial(threads.join, new.record))
 
-    def _policy(self, store: Store, options: Options) -> Policy:
-        return Policy(claims.with_tracing(store, options.get("observer")), self.on_waiting)
+    def _policy(self, store: Store, machine: Definition[Any], options: Options) -> Policy:
+        async def resume(earlier: Snapshot) -> None:
+            """It may be another user's, so it is lent only the model, and never the deps."""
+            same = machine.name == earlier.record.agent and registry.may_resume(machine, earlier)
+            lent = lacking(earlier.settings, options)
+            needed = {k: v for k, v in lent.items() if getattr(earlier.settings, k)}
+            await self.continue_run(earlier, machine if same else None, needed)
+
+        observers = claims.with_tracing(store, options.get("observer"))
+        return Policy(observers, self.on_waiting, resume=resume)
 
     def _remember(self, run: RunRecord, machine: Definition[Any] | None, options: Options) -> None:
         if self.queue:
@@ -228,15 +216,6 @@ def _queue_for(store: Store, settings: Settings) -> Queue:
     if settings.temporal or store.shared:
         refuse_commands(settings)
     return "temporal" if settings.temporal and cluster() else "local"
-
-
-def find_thread(store: Store, name: str | None) -> tuple[str, RunRecord | None]:
-    """Its name, and its latest run if it has any."""
-    if name is None:
-        return "", None
-    if not checked_label("A thread's name", name):
-        raise UsageError("A thread's name cannot be empty.")
-    return name, threads.latest(store.query, store.find(name).id if name == "last" else name)
 
 
 async def _handed_over(run: Snapshot, options: Options) -> RunRecord:

@@ -49,6 +49,8 @@ class NewRun:
         previous: RunRecord | None = None,
     ) -> None:
         """`previous` is the latest run of the `thread`, if that has any."""
+        if files and isinstance(goal, str) and not goal.strip():
+            goal = " ".join(map(repr, files))
         self.machine, self._goal, self._files = machine, goal, files
         now, uid = time.time(), secrets.token_hex(8)
         family = previous.family if previous else uid

@@ -17,12 +17,12 @@ from itertools import chain
 from typing import Any, Literal
 
 from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
 
 from agentrt.core.calls import Call, Outcome, Question, Receive, Sleep
 from agentrt.core.errors import describe
 from agentrt.core.stored import place
 from agentrt.core.structured import problems
+from agentrt.core.values import is_finite
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.stops import Wait
 from agentrt.store.matching import Pending
@@ -63,6 +63,8 @@ class Waits:
     def park(self, record: CallRecord, call: Call, wait: Wait) -> None:
         note = record.note if wait.note is None else wait.note
         self._journal.transition(record, "wait", reason=wait.reason, note=note)
+        if wait.reason == "approval":  # an approval that was taken back takes its changes along
+            record.edited = ""
         self.parked[record.id] = record, call
         if wait.asleep:
             self._asleep.add(record.id)
@@ -212,17 +214,10 @@ class Waits:
 
 def _misfit(call: Receive, message: Any) -> str:
     try:
-        typed = to_jsonable_python(call.typed(message), fallback=str, bytes_mode="base64")
+        typed = call.typed(message)
     except Exception as error:  # a validator of the user's may raise anything
         return problems(error) if isinstance(error, ValidationError) else describe(error)
-    # pydantic reads "NaN" as a number, and no comparison with a limit would then stop it.
-    return "" if call.type is Any or _is_finite(typed) else "a number is not finite"
-
-
-def _is_finite(data: Any) -> bool:
-    if isinstance(data, list | dict):
-        return all(map(_is_finite, data.values() if isinstance(data, dict) else data))
-    return not isinstance(data, float) or math.isfinite(data)
+    return "" if call.type is Any or is_finite(typed) else "a number is not finite"
 
 
 def _too_late(call: Call) -> str:

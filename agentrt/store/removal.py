@@ -42,7 +42,7 @@ def _deletable(store: Store, db: Connection, run: RunRecord) -> RunRecord:
     if current.caller:
         (parent,) = select(through(db), RunRecord, "key = ?", [current.caller])
         raise UsageError(f"Run {run.id} is a child of {parent.id}, and goes when that is deleted.")
-    if later := threads.next_unfinished(through(db), current):
+    for later in threads.later(through(db), current):
         raise UsageError(f"Run {later.id} follows {run.id} in its thread, and has not finished.")
     return current
 

@@ -174,7 +174,7 @@ def wake_next(db: Connection, thread: str, turn: int) -> None:
     db.execute(
         "UPDATE run SET signals = signals + 1, wake_at = CASE WHEN status = 'waiting' THEN ? ELSE "
         "wake_at END WHERE key = (SELECT key FROM run WHERE thread != '' AND thread = ? "
-        "AND turn > ? AND status NOT IN ('done', 'cancelled') ORDER BY turn LIMIT 1)",
+        "AND turn > ? AND status IN ('running', 'waiting') ORDER BY turn LIMIT 1)",
         [time.time(), thread, turn],
     )
 

@@ -6,20 +6,31 @@ They are of one family, so what they have in common is stored once.
 from collections.abc import Iterator
 
 from agentrt.core.errors import UsageError
+from agentrt.core.stored import checked_label
+from agentrt.store.base import Store
 from agentrt.store.records import RunRecord
 from agentrt.store.statements import Connection, Query, select, through
 
 PAGE = 10
 
 
-def latest(query: Query, name: str) -> RunRecord | None:
-    """Of the thread with this name, or else of the one that has the run with this id."""
-    if run := next(_backwards(query, name, 2**62), None):
-        return run
-    named = select(query, RunRecord, "id = ?", [name])
-    if named and named[0].caller:
+def find(store: Store, name: str | None) -> tuple[str, RunRecord | None]:
+    """A thread's name and its latest run, by that name or else by the id of any of its runs."""
+    if name is None:
+        return "", None
+    if not checked_label("A thread's name", name):
+        raise UsageError("A thread's name cannot be empty.")
+    if name != "last" and has_name(store.query, name):
+        return name, next(_backwards(store.query, name, 2**62), None)
+    if not (run := store.find(name) if name == "last" else store.get(name)):
+        return name, None
+    if run.caller:
         raise UsageError(f"Run {name} is a child run, which has no thread.")
-    return next(_backwards(query, named[0].thread, 2**62), named[0]) if named else None
+    return run.thread or run.id, next(_backwards(store.query, run.thread or run.id, 2**62), run)
+
+
+def has_name(query: Query, name: str) -> bool:
+    return bool(query("SELECT 1 FROM run WHERE thread != '' AND thread = ? LIMIT 1", [name]))
 
 
 def earlier(query: Query, run: RunRecord) -> Iterator[RunRecord]:
@@ -40,13 +51,13 @@ def recent(query: Query, run: RunRecord) -> list[RunRecord]:
     return found[::-1]
 
 
-def next_unfinished(query: Query, run: RunRecord) -> RunRecord | None:
+def later(query: Query, run: RunRecord) -> list[RunRecord]:
+    """The runs after it that have not finished, in order."""
     where = (
         "thread != '' AND thread = ? AND turn > ? AND family = ? "
-        "AND status NOT IN ('done', 'cancelled') ORDER BY turn LIMIT 1"
+        "AND status NOT IN ('done', 'cancelled') ORDER BY turn"
     )
-    found = select(query, RunRecord, where, [run.thread or run.id, run.turn, run.family])
-    return found[0] if found else None
+    return select(query, RunRecord, where, [run.thread or run.id, run.turn, run.family])
 
 
 def join(run: RunRecord, db: Connection) -> None:

@@ -1,5 +1,6 @@
 """The tools that change files in the run's workspace."""
 
+import codecs
 import difflib
 import re
 import threading
@@ -14,6 +15,8 @@ from agentrt.core.text import count
 from agentrt.core.tool import ToolContext, tool
 from agentrt.sources import folders
 from agentrt.tools.files import inside, named_workspace, text_of, workspace
+
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 def _unmasked(file: Path, content: str) -> str:
@@ -42,10 +45,19 @@ def _encoded(file: Path, content: str) -> bytes:
 
     if folders.kind_of(file) in folders.BINARY or (file.exists() and not file.is_file()):
         raise ToolError(f"{file.name} is not a text file, so it cannot be written.")
+    if file.exists() and not file.stat().st_mode & 0o222:
+        raise ToolError(f"{file.name} is read-only.")
     content, old = _unmasked(file, content), file.read_bytes() if file.exists() else b""
     encoding = "utf-8" if old.isascii() and b"\0" not in old else encoding_of(old)
-    if "\r\n" in (before := old.decode(encoding, "replace")):
+    before = old.decode(encoding, "replace")
+    if "\r" in before:
         content = _with_line_ends(before, content)
+    for mark, big_endian in (
+        (codecs.BOM_UTF32_BE, "utf-32-be"),
+        (codecs.BOM_UTF16_BE, "utf-16-be"),
+    ):
+        if old.startswith(mark):  # Python would write this machine's byte order
+            content, encoding = f"\ufeff{content}", big_endian
     try:
         return content.encode(encoding)
     except UnicodeError:
@@ -55,11 +67,15 @@ def _encoded(file: Path, content: str) -> bytes:
 
 
 def _with_line_ends(before: str, content: str) -> str:
-    """The lines at either end that have not changed keep their own, and the others get CRLF."""
-    old, new = (re.split(r"(?<=\n)", text) for text in (before, content))
-    ends, shared = [re.sub(r"\r?\n", "\r\n", line) for line in new], min(len(old), len(new))
+    """The lines at either end that have not changed keep their own. Others get the usual."""
+    old, new = (re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text) for text in (before, content))
+    usual, shared = (
+        "\r\n" if "\r\n" in before else "\n" if "\n" in before else "\r",
+        min(len(old), len(new)),
+    )
+    ends = [_LINE_END.sub(usual, line) for line in new]
     for places in (range(shared), range(-1, -shared - 1, -1)):
-        for at in takewhile(lambda at: old[at].replace("\r\n", "\n") == new[at], places):
+        for at in takewhile(lambda at: _LINE_END.sub("\n", old[at]) == new[at], places):
             ends[at] = old[at]
     return "".join(ends)
 

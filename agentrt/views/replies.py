@@ -11,14 +11,14 @@ from rich.text import Text
 
 from agentrt.core.files import replace_files
 from agentrt.core.text import one_line, printable
-from agentrt.history.events import Event, as_text
+from agentrt.history.events import Event, readable
 from agentrt.views.live import LiveArea
 
 LONGEST_DRAFT = 8000  # characters that are drawn while it is written, which is more than a screen
 
 
 def print_reply(output: Any) -> None:
-    console, text = Console(), printable(as_text(output))
+    console, text = Console(), printable(readable(output))
     if console.is_terminal:
         console.print(_markdown(text))
     else:

@@ -206,7 +206,9 @@ def by_phase(views: list[StepView]) -> dict[str, Spend]:
 def commands(run: Snapshot, waiting: Waiting) -> list[str]:
     """What a person can type about a waiting call."""
     this = f"{run.id} {waiting.call}"
-    if waiting.reason in ("timer", "thread"):
+    if waiting.reason == "thread":
+        return [f"agentrt inspect {waiting.detail}"]
+    if waiting.reason == "timer":
         return []
     if waiting.reason == "message":
         holder = next(one.run.id for one in run.blocked if one.path == waiting.call)

@@ -122,3 +122,24 @@ def test_a_change_survives_a_crash_anywhere():
         effects=lambda: set(paid),
     )
     assert (report.problems, paid) == ([], [20])
+
+
+def test_a_change_goes_with_an_approval_that_is_taken_back():
+    balances = iter([1, 2, 2, 2])
+    pay = tool(
+        lambda amount: amount, name="pay", approval=True, preview=lambda amount: next(balances)
+    )
+    run = one_phase(lambda ctx: ctx.call(pay, amount=39)).run("go")
+    assert run.approve(arguments={"amount": 20}).resume().status == "failed"
+    assert run.resume().waiting[0].arguments == {"amount": 39}
+    assert (run.approve().resume().output, run.calls[0].edited) == (39, "")
+
+
+def test_neither_nan_nor_a_repeat_of_the_changed_call_gets_past_a_rule():
+    def pay(amount: float) -> str:
+        return shop.act("", f"pay {amount}")
+
+    turns = (use("pay", amount=amount) for amount in ("NaN", 39, 20))
+    agent = Agent([tool(pay, approval=lambda amount: amount > 25)], model=shop.scripted(*turns))
+    run = agent.run("go").approve(arguments={"amount": 20}).resume()
+    assert (run.waiting[0].detail[:12], shop.ledger()) == ("This repeats", ["pay 20.0"])

@@ -155,3 +155,18 @@ def test_the_assistant_sees_the_pictures_in_its_workspace():
         assistant.run("go", workspace="project", model=ScriptedModel(script)).output
         == "a.png a.pdf"
     )
+
+
+def test_a_long_pdf_is_not_summarised_at_every_turn(provider):
+    provider.script = [*(use("email", to=to) for to in "abcd"), "Read."]
+    run = shop.clerk.run("", files=[File(pdf(45))], **provider.options)
+    assert (run.output, len(provider.requests)) == ("Read.", 5)
+
+
+def test_a_file_that_was_refused_does_not_spoil_its_thread(provider):
+    refusal = 400, "invalid_request_error", "Could not process the request."
+    provider.script = lambda request: "Hello."
+    provider.fault = lambda _: refusal if list(rules.sources(provider.bodies[-1])) else None
+    options = {"thread": "t", **provider.options}
+    assert shop.clerk.run("Look.", files=[File(picture())], **options).status == "failed"
+    assert shop.clerk.run("Never mind.", **options).output == "Hello."

@@ -5,7 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from agentrt import Agent, AgentrtError, Runtime, import_run, list_runs, open_run, research, tool
+from agentrt import (
+    Agent,
+    AgentrtError,
+    Runtime,
+    ToolContext,
+    import_run,
+    list_runs,
+    open_run,
+    research,
+    tool,
+)
 from agentrt.core.errors import Outage
 from agentrt.database import close_all
 from agentrt.store.statements import Commit
@@ -159,13 +169,13 @@ def test_any_machine_can_be_followed_up_and_documents_keep_a_thread_off_the_web(
     second = research.run("And Vesk?", thread=first.id, model="none")
     assert (second.settings.docs, second.settings.web) == (first.settings.docs, False)
     assert "47 metres" in second.state()["earlier"]
-    quoter = Agent(model=ScriptedModel(lambda request: request.messages[1].text))
+    quoter = Agent(model=ScriptedModel(lambda request: request.messages[-2].text))
     assert quoter.run("Say it again.", thread=first.id).output == second.output
 
     async def ask(ctx):
-        return [run.goal for run in await ctx.earlier()]
+        return [run.goal for run in await ctx.earlier()][1:]
 
-    assert one_phase(ask).run("?", thread="last").output == ["Say it again."]
+    assert one_phase(ask).run("?", thread="last").output == ["And Vesk?", "Say it again."]
 
 
 def test_a_message_reaches_a_working_agent_at_its_next_turn(database):
@@ -208,3 +218,91 @@ def test_a_thread_survives_a_crash_anywhere():
     )
     report = crash_everywhere(agent, "go", thread="t", reset=sent.clear, effects=lambda: sent)
     assert (report.problems, report.crashes > 10) == ([], True)
+
+
+@tool
+async def whoami(context: ToolContext[str]) -> str:
+    await asyncio.sleep(0.05)
+    return context.deps
+
+
+@tool(approval=True)
+def sign(context: ToolContext[str]) -> str:
+    return shop.act("", f"signed as {context.deps}")
+
+
+def acting(request):
+    last = request.messages[-1]
+    return last.results[0].text if last.results else use(last.text)
+
+
+def test_no_run_gets_the_deps_of_another_message():
+    agent, users = Agent([whoami, sign], model=ScriptedModel(acting)), ["ann", "bo", "cy", "di"]
+
+    async def at_once():
+        return await asyncio.gather(*(agent.arun("whoami", thread="t", deps=n) for n in users))
+
+    assert [run.output for run in asyncio.run(at_once())] == users
+    anns = agent.run("sign", thread="t", deps="ann").approve()
+    boss = agent.run("whoami", thread="t", deps="boss")
+    assert (boss.waiting[0].detail, shop.ledger()) == (anns.id, [])
+    assert (anns.resume().output, boss.resume().output) == ("did signed as ann", "boss")
+
+
+def test_queued_messages_go_on_past_one_that_is_stopped_or_fails():
+    def script(request):
+        return Outage("Down.") if request.messages[-1].text == "b" else recite(request)
+
+    agent = Agent(shop.TOOLS, model=ScriptedModel(script, latency=0.3))
+
+    async def at_once():
+        tasks = []
+        for goal in ("email a", "b", "c"):
+            tasks.append(asyncio.create_task(agent.arun(goal, thread="t")))
+            while len(list_runs()) < len(tasks):
+                await asyncio.sleep(0)
+        tasks[0].cancel()
+        return (await asyncio.gather(*tasks[1:]))[-1]
+
+    assert asyncio.run(at_once()).output.endswith("/ c")
+    assert ([run.status for run in list_runs()], shop.ledger()) == (
+        ["done", *["cancelled"] * 2],
+        [],
+    )
+
+
+def test_a_worker_goes_on_past_a_queued_message_that_failed():
+    agent = reciter()
+    with Runtime([agent], deps=lambda tags: 1 / int(tags["n"])):
+        first, failed, last = (
+            agent.run(goal, thread="t", tags={"n": n}, detach=True)
+            for goal, n in (("refund 7", "1"), ("b", "0"), ("c", "1"))
+        )
+        until(lambda: failed.refresh().status == "failed" and last.refresh().status == "waiting")
+        first.wait_sync(60).approve()
+        until(lambda: last.refresh().status == "done")
+
+
+def test_the_history_outlives_other_machines_and_cancelled_messages():
+    agent = Agent(shop.TOOLS, lambda: "Staff only.", model=ScriptedModel(recite))
+    agent.run("I am Ann", thread="t")
+    paying = one_phase(lambda ctx: ctx.gather(ctx.call(shop.email, to="a"), ctx.receive("x")))
+    paying.run("pay", thread="t").cancel()
+    agent.run("b", thread="t", detach=True).send("refund 7").resume().send("unheard").cancel()
+    told = agent.run("c", thread="t").output
+    assert told.startswith("I am Ann / pay / [")
+    assert all(part in told for part in ('email {"to": "a"} was done', "b / refund 7 / unheard"))
+    assert "Staff" not in told
+
+
+def test_a_password_in_an_earlier_message_stays_out_of_a_later_export():
+    reciter().run("Open postgres://ann:made-up-pass-8812@db.example.org/x", thread="t")
+    for goal in "bc":
+        reciter().run(goal, thread="t").export("run.json")
+    assert "made-up-pass-8812" not in Path("run.json").read_text()
+
+
+def test_a_run_cannot_take_a_threads_name():
+    reciter().run("a", thread="ticket-7")
+    with pytest.raises(AgentrtError, match="name of a thread"):
+        reciter().run("b", id="ticket-7")

@@ -1,11 +1,12 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from agentrt import Agent, ToolError, assistant
 from agentrt.testing import ScriptedModel, flaky, use
-from agentrt.tools import compute, files
+from agentrt.tools import compute, files, writing
 from tests.support.processes import cli, cli_json
 from tests.support.shop import scripted
 
@@ -69,7 +70,11 @@ def test_search_save_and_read_back_through_the_cli_while_search_fails(provider, 
 def test_it_finishes_when_tools_fail_30_percent_of_the_time(seed):
     tools = [
         flaky(tool, 0.3, seed=seed)
-        for tool in (compute.calculate, files.write_scratch_file, files.read_file)
+        for tool in (
+            compute.calculate,
+            replace(writing.write_file, approval=False),
+            files.read_file,
+        )
     ]
     calls = [use("calculate", expression=f"{n} * 2") for n in range(8)] + [
         use("write_file", path="a", content="42"),

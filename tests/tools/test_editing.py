@@ -33,10 +33,11 @@ def test_two_edits_of_one_file_are_each_shown_and_both_made():
     assert data.decode() == LINES.replace("line 10\n", "ten\nmore\n").replace("line 90", "ninety")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_the_rest_of_a_file_keeps_its_bytes(encoding, ending):
     text = "Le café était déjà très chaud à côté.\nun\ndeux\ntrois".replace("\n", ending)
+    text = "\ufeff" * (encoding == "utf-16-be") + text
     _, _, data = run_on(text.encode(encoding), edit("un\ndeux", "one\ntwo"))
     assert data == text.replace(f"un{ending}deux", f"one{ending}two").encode(encoding)
 
