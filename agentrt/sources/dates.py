@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from agentrt.agents.research.citations import locales
+from agentrt.sources import locales
 
 MONTHS = (
     "January February March April May June July August September October November December".split()

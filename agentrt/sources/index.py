@@ -22,13 +22,12 @@ from agentrt.sources.limits import LARGEST_FILE
 from agentrt.sources.passages import Document, Passage, Reading
 from agentrt.sources.readers import read_document, stop_idle
 
-VERSION = 3  # raise it when reading or cutting changes, and every index is built afresh
+VERSION = 4  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _LAYOUT = Layout(writer=("synchronous=NORMAL",))
 _FILE = {"id": int, "path": bytes, "stamp": str, "problem": str}
-_PASSAGE = dict.fromkeys("id source title heading text anchor anchors".split(), str) | {
-    "rows_from": int
-}
+_TEXTS = "id source title heading text anchor anchors code date publisher"
+_PASSAGE = dict.fromkeys(_TEXTS.split(), str) | {"rows_from": int}
 _SELECT = f"SELECT {', '.join(_PASSAGE)} FROM passage"
 _OURS = re.compile(rb'name="generator" content="agentrt"|^{"format": "agentrt-run"')
 FILES_PER_COMMIT = 50  # a kill costs at most these
@@ -107,7 +106,8 @@ class Index:
             files.append({"id": file, "path": path, "stamp": stamp, "problem": problem})
             for one in document.passages:
                 last_passage += 1
-                passages.append({"number": last_passage, "file": file} | vars(one))
+                row = {name: getattr(one, name) for name in _PASSAGE}
+                passages.append({"number": last_passage, "file": file} | row)
                 searchable.append((last_passage, f"{name} {one.title}", one.heading, one.text))
         db.table("file").insert_all(files)
         db.table("passage").insert_all(passages)
@@ -135,14 +135,16 @@ class Index:
                 else:
                     others[path.suffix.lower() or "without an ending"] += 1
 
-    def search(self, question: str, limit: int) -> Reading:
+    def search(
+        self, question: str, limit: int, wanted: Callable[[Passage], bool] = lambda passage: True
+    ) -> Reading:
         def best(db: sqlite3.Connection) -> Reading:
             def passage(number: int) -> Passage:
                 return _passage(db.execute(f"{_SELECT} WHERE number = ?", [number]).fetchone())
 
             with db:
                 db.execute("SAVEPOINT snapshot")  # another process may be indexing
-                return ranking.found(db, question, limit, passage)
+                return ranking.found(db, question, limit, passage, wanted)
 
         return self._database().read(best)
 
@@ -184,7 +186,7 @@ def _drop_outdated(present: dict[bytes, str], connection: sqlite3.Connection) ->
 
 def _passage(row: Any) -> Passage:
     stored = dict(zip(_PASSAGE, row, strict=True))
-    return Passage.load(stored | {"anchors": json.loads(stored["anchors"] or "[]")})
+    return Passage.load(stored | {n: json.loads(stored[n] or "[]") for n in ("anchors", "code")})
 
 
 def _read_all(paths: list[bytes]) -> Iterator[tuple[bytes, Document]]:

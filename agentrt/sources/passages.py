@@ -8,7 +8,7 @@ from hashlib import sha256
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from agentrt.core.messages import Excerpt
 from agentrt.core.text import one_line, valid
@@ -41,19 +41,38 @@ class Passage:
     anchor: str = ""  # a fragment that leads to it: an element's id, page=4, L10 or row=2
     anchors: tuple[tuple[int, str], ...] = ()  # those of later lines, by their offset in `text`
     rows_from: int = 0  # in a table, the offset after its caption and header
+    code: tuple[tuple[int, int], ...] = ()  # the spans of `text` that are code
+    date: str = ""  # as its document states it: 2024-03-05, 2024-03 or 2024
+    publisher: str = ""
+    newer: str = ""  # the name and date of a later version of its document, if one was seen
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "Passage":
-        stored["anchors"] = tuple(map(tuple, stored.get("anchors", ())))
+        stored |= {name: tuple(map(tuple, stored.get(name, ()))) for name in ("anchors", "code")}
         return cls(**stored)
+
+    @property
+    def origin(self) -> str:
+        """The name of its site, or of its file."""
+        if "://" in self.source:
+            return urlsplit(self.source).hostname or ""
+        return PurePosixPath(self.source).name
+
+    @property
+    def trail(self) -> list[str]:
+        """Its document's title, and its headings."""
+        return list(dict.fromkeys(filter(None, [self.title, *self.heading.split(" › ")])))
+
+    @property
+    def position(self) -> tuple[str, str]:
+        """Such as ("page", "4"), or nothing twice."""
+        numbered = re.fullmatch(rf"({'|'.join(_PLACES)})(\d[\d:]*)", self.anchor)
+        return (_PLACES[numbered[1]], numbered[2]) if numbered else ("", "")
 
     @property
     def place(self) -> str:
         """Where it is, in words."""
-        numbered = re.fullmatch(rf"({'|'.join(_PLACES)})(\d[\d:]*)", self.anchor)
-        number = f"{_PLACES[numbered[1]]} {numbered[2]}" if numbered else ""
-        parts = [self.title, *self.heading.split(" › "), number]
-        return " › ".join(dict.fromkeys(filter(None, parts)))
+        return " › ".join(filter(None, [*self.trail, " ".join(self.position).strip()]))
 
     @property
     def context(self) -> str:
@@ -104,6 +123,7 @@ class Block(NamedTuple):
     text: str
     anchor: str = ""
     header: str = ""  # of a row: its table's caption and header, which every passage repeats
+    code: bool = False
 
 
 @dataclass(frozen=True)
@@ -156,19 +176,28 @@ class Reading(Excerpt):
 def show(passages: Iterable[Passage]) -> str:
     """Passages as a model sees them. No text can close its own tag and pose as another."""
     return "\n".join(
-        f'<passage id="{p.id}" source="{_inert(p.source)}">\n{_inert(p.place)}\n'
+        f'<passage id="{p.id}" source="{_inert(p.source)}">\n{_inert(p.place + _about(p))}\n'
         f"{_inert(p.text)}\n</passage>"
         for p in passages
     )
+
+
+def _about(passage: Passage) -> str:
+    facts = {"by": passage.publisher, "dated": passage.date, "a newer version is": passage.newer}
+    stated = "; ".join(f"{label} {value}" for label, value in facts.items() if value)
+    return stated and f" ({stated})"
 
 
 def _inert(text: str) -> str:
     return re.sub(r"(?i)<(?=/?passage)", "&lt;", text)
 
 
-def cut(source: str, title: str, blocks: Iterable[Block]) -> Document:
+def cut(
+    source: str, title: str, blocks: Iterable[Block], date: str = "", publisher: str = ""
+) -> Document:
     """Join short blocks and split long ones. No passage crosses a heading, a page or a table."""
     source, title = valid(source), one_line(_as_seen(title), 200)
+    publisher = one_line(_as_seen(publisher), 80)
     passages: dict[str, Passage] = {}
     for (headings, header, _), section in groupby(
         blocks,
@@ -176,10 +205,11 @@ def cut(source: str, title: str, blocks: Iterable[Block]) -> Document:
     ):
         heading = " › ".join(one_line(_as_seen(text), 160) for text in headings[-3:])
         header = header and _as_seen(header) + "\n"
-        for text, ((_, anchor), *later) in _joined(section, header):
+        for text, ((_, anchor), *later), code in _joined(section, header):
             name = "p" + sha256(f"{source}\n{heading}\n{text}".encode()).hexdigest()[:8]
+            layout = anchor, tuple(later), len(header), tuple(code)
             passages.setdefault(
-                name, Passage(name, source, title, heading, text, anchor, tuple(later), len(header))
+                name, Passage(name, source, title, heading, text, *layout, date, publisher)
             )
     return Document(source, title, tuple(passages.values()))
 
@@ -190,23 +220,29 @@ def _as_seen(text: str) -> str:
     return valid(text)
 
 
-def _joined(blocks: Iterable[Block], header: str) -> Iterator[tuple[str, list[tuple[int, str]]]]:
-    """Each passage's text, and its anchors by offset."""
+def _joined(
+    blocks: Iterable[Block], header: str
+) -> Iterator[tuple[str, list[tuple[int, str]], list[tuple[int, int]]]]:
+    """Each passage's text, its anchors by offset, and its spans of code."""
     room = max(PASSAGE, len(header) + PASSAGE * 2 // 3)
     text = ""
     anchors: list[tuple[int, str]] = []
+    code: list[tuple[int, int]] = []
     for block in blocks:
         whole = _as_seen(block.text).strip("\n").rstrip()
         for piece in _pieces(whole, LONGEST_ROW if header or " | " in whole else PASSAGE):
             if text and len(text) + len(piece) >= room:
-                yield text, anchors
-                text, anchors = "", []
+                yield text, anchors, code
+                text, anchors, code = "", [], []
             text = f"{text}\n" if text else header
             if not anchors or anchors[-1][1] != block.anchor:
                 anchors.append((len(text), valid(block.anchor)))
+            if block.code:
+                follows_code = code and code[-1][1] == len(text) - 1
+                code.append((code.pop()[0] if follows_code else len(text), len(text) + len(piece)))
             text += piece
     if text:
-        yield text, anchors
+        yield text, anchors, code
 
 
 def _pieces(text: str, whole_up_to: int) -> Iterator[str]:

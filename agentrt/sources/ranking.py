@@ -16,6 +16,7 @@ from functools import lru_cache
 from itertools import islice, pairwise
 
 from agentrt.database import in_memory
+from agentrt.sources import versions
 from agentrt.sources.passages import Passage, Reading
 from agentrt.sources.words import STOP_WORDS, tokens, words
 
@@ -32,7 +33,6 @@ COVERED_WEIGHT, LEAST_WEIGHT = 0.7, 1 / 3
 SAME_PAGE_WEIGHT = 0.5
 LEAST_COVERAGE = 0.25  # of a short question's words; with less, a passage is about something else
 ENOUGH_TERMS = 3  # for a long question, which no passage can cover
-ALIKE = 0.85  # of their words, for two passages with the same figures to count as one
 
 
 def _searchable(text: str) -> str:
@@ -133,27 +133,35 @@ class Query:
 
 
 def found(
-    db: sqlite3.Connection, question: str, limit: int, passage: Callable[[int], Passage]
+    db: sqlite3.Connection,
+    question: str,
+    limit: int,
+    passage: Callable[[int], Passage],
+    wanted: Callable[[Passage], bool] = lambda passage: True,
 ) -> Reading:
     def page_of(number: int) -> object:
         one = passage(number)
         return (one.source, one.anchor) if one.anchor.startswith("page=") else number
 
     query = Query(db, question)
-    distinct = _distinct(map(passage, query.ranked(page_of=page_of)))
-    return Reading(passages=tuple(islice(distinct, limit)), absent=query.absent)
+    best = _distinct(filter(wanted, map(passage, query.ranked(page_of=page_of))), limit)
+    if not any(one.date[:4] in question for one in best if one.date):  # or it asks for that year's
+        best = versions.newest_first(best)
+    return Reading(passages=versions.with_newer(best), absent=query.absent)
 
 
-def _distinct(passages: Iterable[Passage]) -> Iterator[Passage]:
-    """Folders hold copies and drafts of a document. Those whose figures differ are no copies."""
-    seen: dict[tuple[str, ...], list[set[tuple[str, str]]]] = {}
+def _distinct(passages: Iterable[Passage], limit: int) -> list[Passage]:
+    """Folders hold copies and drafts of a document. Of copies, the latest is kept."""
+    kept: list[Passage] = []
     for passage in passages:
-        parts = tokens(passage.text)
-        pairs = set(pairwise(["", *parts]))
-        alike = seen.setdefault(tuple(filter(str.isdigit, parts)), [])
-        if not any(len(pairs & other) >= ALIKE * len(pairs | other) for other in alike):
-            alike.append(pairs)
-            yield passage
+        twin = next((at for at, one in enumerate(kept) if versions.is_copy(one, passage)), None)
+        if twin is None and len(kept) == limit:
+            break
+        if twin is None:
+            kept.append(passage)
+        elif versions.is_later(passage, kept[twin]):
+            kept[twin] = passage
+    return kept
 
 
 @contextmanager

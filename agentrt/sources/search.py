@@ -12,6 +12,7 @@ class WebSearch(Protocol):
     """Return no links if there is nothing to find, and raise if the search could not be made.
 
     It may also have `seconds_apart`, the least time between two searches (by default 1).
+    If `search` takes `within=`, it is given "day", "week", "month" or "year" to limit the age.
     """
 
     def search(self, query: str, limit: int) -> Sequence[Link]: ...
@@ -25,7 +26,7 @@ class Ddgs:
     def __init__(self, backend: str = "", proxy: str = "") -> None:
         self._backend, self._proxy = backend, proxy
 
-    def search(self, query: str, limit: int) -> Sequence[Link]:
+    def search(self, query: str, limit: int, within: str = "") -> Sequence[Link]:
         from ddgs import DDGS
         from ddgs.engines import ENGINES
         from ddgs.exceptions import DDGSException
@@ -35,7 +36,7 @@ class Ddgs:
         backend = self._backend or ",".join(random.sample(engines, len(engines)))
         try:
             hits = DDGS(self._proxy or None, timeout=10).text(
-                query, max_results=limit, backend=backend
+                query, max_results=limit, backend=backend, timelimit=within[:1] or None
             )
         except DDGSException as error:
             if "No results" in str(error):  # also its word for HTTP 403, 429 and 500
@@ -58,13 +59,14 @@ class Searxng:
     def __init__(self, url: str) -> None:
         self._url = url
 
-    def search(self, query: str, limit: int) -> Sequence[Link]:
+    def search(self, query: str, limit: int, within: str = "") -> Sequence[Link]:
         import httpx2
 
         url = httpx2.URL(self._url)
         url = url.copy_with(path=url.path.rstrip("/").removesuffix("/search") + "/search")
+        asked = {"q": query, "format": "json"} | ({"time_range": within} if within else {})
         try:
-            response = httpx2.get(url.copy_merge_params({"q": query, "format": "json"}), timeout=20)
+            response = httpx2.get(url.copy_merge_params(asked), timeout=20)
         except httpx2.HTTPError as error:
             raise ToolError(f"SearXNG could not be reached: {describe(error)}") from None
         if response.status_code == 403:

@@ -1,16 +1,19 @@
 """Tools that search and read the user's documents and the web."""
 
+import inspect
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from agentrt.core.errors import ToolError
 from agentrt.core.text import one_line
 from agentrt.core.tool import ToolContext, tool
-from agentrt.sources import memory, ranking, readers
+from agentrt.sources import filters, memory, ranking, readers
 from agentrt.sources.index import Index, Indexed
 from agentrt.sources.pacing import take_turn
-from agentrt.sources.passages import PART, Document, Link, Reading, parts
+from agentrt.sources.passages import PART, Document, Link, Passage, Reading, parts
 from agentrt.sources.search import Ddgs, Searxng
 from agentrt.threads import in_thread
 from agentrt.tools.settings import SourceSettings
@@ -44,10 +47,14 @@ def search_documents(query: str, context: ToolContext) -> Reading:
 
     Matching is on words, not meaning, so use the terms that the text itself is likely to use.
     """
-    found = _index(context)[0].search(query, _room(context))
+    found = _index(context)[0].search(query, _room(context), lambda p: not _is_too_old(p, context))
     return replace(
         found, note="" if found.passages else "Nothing matches. Try fewer or different words."
     )
+
+
+def _is_too_old(passage: Passage, context: ToolContext) -> bool:
+    return filters.is_too_old(passage, SourceSettings.of(context.settings).max_age, context.started)
 
 
 def _room(context: ToolContext) -> int:
@@ -63,21 +70,35 @@ def read_document(source: str, context: ToolContext, part: int = 1, about: str =
     source: exactly as a search result gave it.
     about: keywords; if given, you get the document's best passages on them instead of a part.
     """
-    return _reading(_index(context)[0].document(source), part, about, _room(context))
+    return _reading(_index(context)[0].document(source), part, about, context)
 
 
 @tool(idempotent=True, repeats=False, reads=True, retries=2, timeout=90)
-async def search_web(query: str, context: ToolContext) -> Reading:
-    """Search the web. The snippets are only leads: read a page before you rely on it."""
+async def search_web(query: str, context: ToolContext, site: str = "", days: int = 0) -> Reading:
+    """Search the web. The snippets are only leads: read a page before you rely on it.
+
+    site: a host such as example.org, to search only there.
+    days: to find only what is at most about so many days old.
+    """
     settings = SourceSettings.of(context.settings)
+    try:
+        sites = [filters.host_of(site)] if site.strip() else settings.sites
+    except ValueError as error:
+        raise ToolError(f"`site` {error}.") from None
     backend = settings.search or (
         Searxng(settings.searxng) if settings.searxng else Ddgs(proxy=settings.proxy)
     )
+    within = filters.period(min((age for age in (days, settings.max_age) if age > 0), default=0))
+    search: Callable[..., Sequence[Link]] = backend.search
+    if within and "within" in inspect.signature(search).parameters:
+        search = partial(search, within=within)
     await take_turn(type(backend).__name__, getattr(backend, "seconds_apart", 1.0))
     links = tuple(
         Link(hit.url, one_line(hit.label, 150), one_line(hit.snippet, 300))
-        for hit in await in_thread(backend.search, query, RESULTS)
+        for hit in await in_thread(search, filters.on_sites(query, sites), RESULTS)
         if hit.url.startswith(("http://", "https://"))
+        and filters.is_on(hit.url, sites)
+        and filters.is_on(hit.url, settings.sites)
     )
     return Reading(
         "" if links else "Nothing was found. Try fewer or different words.", links=links[:RESULTS]
@@ -92,6 +113,7 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
     about: keywords; if given, you get the page's best passages on them instead of a part.
     """
     settings, runs_dir = SourceSettings.of(context.settings), context.runs_dir
+    _require_on_sites(url, settings)
     # A page from an allowed private host must not reach a run that does not allow it.
     key = json.dumps([url.partition("#")[0], sorted(settings.allow_hosts), bool(settings.proxy)])
     cached = await in_thread(
@@ -107,14 +129,22 @@ async def read_page(url: str, context: ToolContext, part: int = 1, about: str = 
             context.cleanup.push_async_callback(context.resources[Fetcher].aclose)
         document = await context.resources[Fetcher].read(url)
         await in_thread(memory.cache_page, runs_dir, context.run_id, key, readers.to_json(document))
-    return await in_thread(_reading, document, part, about, _room(context))
+    _require_on_sites(document.source, settings)  # it may have been redirected
+    return await in_thread(_reading, document, part, about, context)
 
 
-def _reading(document: Document, part: int, about: str, most: int) -> Reading:
+def _require_on_sites(url: str, settings: SourceSettings) -> None:
+    if settings.sites and not filters.is_on(url, settings.sites):
+        raise ToolError(f"{url} is not on {' or '.join(settings.sites)}, as the user requires.")
+
+
+def _reading(document: Document, part: int, about: str, context: ToolContext) -> Reading:
+    if document.passages and _is_too_old(first := document.passages[0], context):
+        raise ToolError(f"It is dated {first.date}, which is older than the user allows.")
     total = parts(len(document.passages))
     absent: tuple[str, ...] = ()
     if about.strip():
-        found = ranking.best(document.passages, about, most)
+        found = ranking.best(document.passages, about, _room(context))
         passages, absent = found.passages, found.absent
         note = (
             f"{'The best passages' if passages else 'No passage'} on those words. The "

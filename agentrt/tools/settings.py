@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from agentrt.core.settings import Settings, http_address, setting
+from agentrt.sources.filters import host_of
 
 
 def _check_hosts(hosts: tuple[str, ...]) -> None:
@@ -51,6 +52,19 @@ class SourceSettings(Settings):
         item="allow_host",
         separator=",",
         check=_check_hosts,
+    )
+    sites: tuple[str, ...] = setting(
+        (),
+        "Search and read only this site of the web, with its subdomains.",
+        "HOST",
+        item="site",
+        separator=",",
+        check=lambda sites: list(map(host_of, sites)),
+        on_import="keep",
+        follows=True,
+    )
+    max_age: int = setting(
+        0, "Leave out sources that state an older date.", "DAYS", on_import="keep", follows=True
     )
     fresh: bool = setting(False, "Do not use cached pages.")
     search: Any = setting(None, "A `WebSearch` to use in place of the usual one.", live=True)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from urllib.parse import urldefrag, urljoin
 
 from agentrt.core.text import addresses_in, count, one_line
+from agentrt.sources.formats import dating
 from agentrt.sources.formats.tables import Table
 from agentrt.sources.passages import Block, Document, Link, cut
 
@@ -19,6 +20,8 @@ _SCALE_BELOW = re.compile(
 class Builder:
     def __init__(self, source: str) -> None:
         self.source, self.title = source, ""
+        self.date = self.publisher = ""  # from the format's own fields for them
+        self.is_collection = False  # of documents that each have their own date
         self._on_web = source.startswith(("http://", "https://"))
         self.blocks: list[Block] = []
         self.links: dict[str, Link] = {}
@@ -49,10 +52,13 @@ class Builder:
             self.blocks.append(self._bare[1])
         self._bare = None
 
-    def text(self, text: str, anchor: str = "", header: str = "", note: str = "") -> None:
+    def text(
+        self, text: str, anchor: str = "", header: str = "", note: str = "", *, code: bool = False
+    ) -> None:
         """A `note` applies to this text alone, and is shown as a last heading."""
         if text.strip():
-            self.blocks.append(Block(self._headings + (note,) * bool(note), text, anchor, header))
+            headings = self._headings + (note,) * bool(note)
+            self.blocks.append(Block(headings, text, anchor, header, code))
             self._bare = None
         if self._on_web and "://" in text:  # as in JSON and plain text, which have no other links
             for written in re.findall(r"https?://[^\s<>\"`]+", text):
@@ -126,8 +132,9 @@ class Builder:
         self._attach_scale_below()
         self._keep_bare()
         unread = ", ".join(count(number, kind) for kind, number in self.unread.items() if number)
+        date = "" if self.is_collection else self.date or dating.of_text(self.blocks, name)
         return replace(
-            cut(self.source, self.title.strip() or name, self.blocks),
+            cut(self.source, self.title.strip() or name, self.blocks, date, self.publisher),
             links=tuple(self.links.values()),
             warning="; ".join(filter(None, [*self.warnings, unread and f"{unread} in it"])),
         )

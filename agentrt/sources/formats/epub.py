@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from lxml import etree
 
 from agentrt.core.errors import ToolError
+from agentrt.sources.formats import dating
 from agentrt.sources.formats.builder import Builder
 from agentrt.sources.formats.html import read_html
 from agentrt.sources.formats.text import decode
@@ -33,3 +34,5 @@ def read_epub(data: bytes, out: Builder) -> None:
             read_html(f"{decode(archive.read(name))}<style>{styles}</style>", chapter)
             out.include(chapter)
         out.title = package.findtext(".//{*}title") or ""
+        out.date = dating.iso(package.findtext(".//{*}date") or "")
+        out.publisher = package.findtext(".//{*}publisher") or ""

@@ -14,7 +14,7 @@ BOLD_LINE, TERM = 7, 8  # as levels of headings
 
 
 def read_html(text: str, out: Builder, article: markup.Article | None = None) -> None:
-    root, title = markup.parse(text)
+    root, title, (out.date, out.publisher) = markup.parse(text)
     _Reader(out, article).read(root)
     out.title = title or out.first_heading()
     for link in root.iterfind(".//a[@href]"):
@@ -111,7 +111,7 @@ class _Reader:
         elif tag == "hr":
             self._out.heading(BOLD_LINE, "")
         elif tag == "pre":
-            self._block(text_of(element, preformatted=True))
+            self._block(text_of(element, preformatted=True), code=True)
             return True
         elif tag == "table" and _holds_data(element):
             self._table(element)
@@ -173,9 +173,9 @@ class _Reader:
             self._block(text if self._linked < MOSTLY_LINKS * len(text) else "")
             self._text, self._linked = [], 0
 
-    def _block(self, text: str) -> None:
+    def _block(self, text: str, *, code: bool = False) -> None:
         if text and (not self._article or self._article.has(text)):
-            self._out.text(text, self._anchor())
+            self._out.text(text, self._anchor(), code=code)
         self._anchors.follow(kept=bool(text))
 
 

@@ -9,7 +9,7 @@ from typing import cast
 
 from agentrt.core.errors import ToolError, describe
 from agentrt.sources.folders import CREDENTIALS, kind_of
-from agentrt.sources.formats import read_into
+from agentrt.sources.formats import dating, read_into
 from agentrt.sources.formats.builder import Builder
 
 
@@ -18,6 +18,7 @@ def read_mail(data: bytes, out: Builder) -> None:
         data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default
     )
     out.title = str(message["Subject"] or "")
+    out.date, out.publisher = dating.iso(str(message["Date"] or "")), str(message["From"] or "")
     _message(message, out)
 
 
@@ -27,6 +28,7 @@ def read_mbox(data: bytes, out: Builder) -> None:
             inner = Builder(out.source)
             read_mail(re.sub(rb"(?m)^>(?=>*From )", b"", one), inner)
             out.include(inner, inner.title or "No subject")
+    out.is_collection = True
 
 
 def _message(message: EmailMessage, out: Builder) -> None:

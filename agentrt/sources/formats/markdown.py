@@ -27,7 +27,7 @@ def read_notebook(text: str, out: Builder) -> None:
         if cell["cell_type"] == "markdown":
             _read(source, out, anchor)
         else:
-            out.text(source, anchor)
+            out.text(source, anchor, code=True)
         for output in cell.get("outputs", ()):
             forms = {kind: "".join(map(str, form)) for kind, form in output.get("data", {}).items()}
             if any(kind.startswith("image/") for kind in forms):
@@ -64,7 +64,7 @@ def _read(text: str, out: Builder, fixed_anchor: str = "") -> None:
         elif token.type == "html_block" and "<table" in words:
             read_fragment(words, out, anchor)
         else:
-            out.text(words, anchor)
+            out.text(words, anchor, code=token.type in ("fence", "code_block"))
         for at, child in enumerate(token.children or ()):
             if child.type == "link_open" and token.children:
                 out.link(str(child.attrs["href"]), token.children[at + 1].content)

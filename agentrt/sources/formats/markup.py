@@ -6,6 +6,7 @@ from typing import Any
 
 from lxml import etree
 
+from agentrt.sources.formats import dating
 from agentrt.sources.formats.maths import formula
 
 HEADINGS = {f"h{level}": level for level in range(1, 7)}
@@ -22,15 +23,15 @@ _LAID_OUT = re.compile(r"(?i)display\s*:\s*(inline-)?(flex|grid)")
 _HIDDEN = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden|font-size\s*:\s*0(?![.\d])")
 
 
-def parse(html: str) -> tuple[Any, str]:
-    """The tree, and the page's title."""
+def parse(html: str) -> tuple[Any, str, tuple[str, str]]:
+    """The tree, the page's title, and its date and publisher."""
     parser = etree.HTMLParser(
         encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
     )
     root = etree.fromstring(html.encode(errors="replace"), parser) if html.strip() else None
     if root is None:
-        return etree.Element("html"), ""
-    title = (root.findtext(".//title") or "").strip()
+        return etree.Element("html"), "", ("", "")
+    title, stated = (root.findtext(".//title") or "").strip(), dating.of_page(root)
     for maths in list(root.iter("math", "mml:math", "m:math")):
         _flatten(maths)
     for element in root.xpath("//body//*[@hidden or @style or @role]"):
@@ -49,7 +50,7 @@ def parse(html: str) -> tuple[Any, str]:
         _set_text(
             element, ("^" if element.tag == "sup" else "_" * after_digit) + (element.text or "")
         )
-    return root, title
+    return root, title, stated
 
 
 def _mark_raised(root: Any) -> None:

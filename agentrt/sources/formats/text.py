@@ -53,7 +53,7 @@ def read_code(text: str, out: Builder) -> None:
     for number, line in enumerate(text.split("\n"), 1):
         if _DEFINITION.match(line):
             out.heading(1, line.rstrip("{: "))
-        out.text(line, f"L{number}")
+        out.text(line, f"L{number}", code=True)
 
 
 def read_json(text: str, out: Builder) -> None:
@@ -66,7 +66,7 @@ def read_json(text: str, out: Builder) -> None:
         return string[0]
 
     for number, line in enumerate(text.split("\n"), 1):
-        out.text(re.sub(r'"(?:[^"\\]++|\\.)*+"?', decoded, line), f"L{number}")
+        out.text(re.sub(r'"(?:[^"\\]++|\\.)*+"?', decoded, line), f"L{number}", code=True)
 
 
 def read_subtitles(text: str, out: Builder) -> None:

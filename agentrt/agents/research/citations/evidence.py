@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 
-from agentrt.agents.research.citations import dates, locales
 from agentrt.agents.research.citations.numbers import (
     Number,
     currencies,
@@ -16,6 +15,7 @@ from agentrt.agents.research.citations.numbers import (
     without_zeros,
 )
 from agentrt.agents.research.citations.scales import Scope, scoped
+from agentrt.sources import dates, locales
 
 _ORDINALS = (
     "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth "
@@ -86,7 +86,7 @@ class _Passage:
         self.implied.update(*(date.years for date in self.dates), *(t.parts for t in self.times))
 
 
-_read = lru_cache(256)(_Passage)  # each is checked against many claims
+_read = lru_cache(1024)(_Passage)  # each is checked against many claims
 
 
 def _implied(text: str) -> Iterator[str]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentrt.agents.research.citations.locales import LETTER, UNSPACED
 from agentrt.agents.research.citations.numbers import CURRENCY, scale_at_start
+from agentrt.sources.locales import LETTER, UNSPACED
 from agentrt.sources.passages import UNSURE
 
 _SHORT = re.compile(  # $m, kEUR, TEUR, £'000, 000s

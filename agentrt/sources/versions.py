@@ -1,0 +1,88 @@
+"""Passages that are copies of one text, or versions of it from different dates."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import pairwise
+
+from agentrt.sources.dates import MONTHS
+from agentrt.sources.passages import Passage
+from agentrt.sources.words import tokens
+
+COPY = 0.85  # of their pairs of words, for two passages with the same figures to count as one
+VERSION = 0.6  # the same share, with the figures left out
+LEAST_SHARED = 12  # pairs of words: two writers may state a fact in the same few
+_EDITION = re.compile(  # what the titles and file names of one document's versions differ in
+    r"(?i)\.[a-z]{2,5}$|\(\d+\)|(?:19|20)\d\d(?:-\d\d){0,2}|\b(?:v|version|rev|revision)\.? ?[\d.]+"
+    rf"|\b(?:old|new|final|draft|copy|revised|updated|current|edition|{'|'.join(MONTHS)})\b"
+)
+
+
+@lru_cache(2048)
+def _shape(text: str) -> tuple[list[str], set[tuple[str, str]], set[tuple[str, str]]]:
+    """Its figures, and its pairs of words with and without them."""
+    parts = tokens(text)
+    wording = [part for part in parts if not part.isdigit()]
+    figures = [part for part in parts if part.isdigit()]
+    return figures, set(pairwise(["", *parts])), set(pairwise(["", *wording]))
+
+
+def _share(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> float:
+    return len(one & other) / max(len(one | other), 1)
+
+
+def is_copy(one: Passage, other: Passage) -> bool:
+    ours, theirs = _shape(one.text), _shape(other.text)
+    return ours[0] == theirs[0] and _share(ours[1], theirs[1]) >= COPY
+
+
+def is_reprint(one: Passage, other: Passage) -> bool:
+    """Sites cut a text that they share at different places, so most of the shorter must do."""
+    ours, theirs = _shape(one.text)[1], _shape(other.text)[1]
+    return len(ours & theirs) >= max(VERSION * min(len(ours), len(theirs)), LEAST_SHARED)
+
+
+def is_later(one: Passage, other: Passage) -> bool:
+    """2024-03 is not known to be later than 2024."""
+    known = min(len(one.date), len(other.date))
+    return one.date[:known] > other.date[:known]
+
+
+def supersedes(one: Passage, other: Passage) -> bool:
+    """Two customers' contracts are worded alike too, so the titles must also agree."""
+    return (
+        is_later(one, other)
+        and _subject(one.title) == _subject(other.title)
+        and _share(_shape(one.text)[2], _shape(other.text)[2]) >= VERSION
+    )
+
+
+@lru_cache(2048)
+def _subject(title: str) -> list[str]:
+    return tokens(_EDITION.sub(" ", title.replace("_", " ")))
+
+
+def with_newer(passages: Sequence[Passage], among: Sequence[Passage] = ()) -> tuple[Passage, ...]:
+    """Each one that a later version words differently is marked with that version's name."""
+    dated = sorted(
+        (one for one in among or passages if one.date), key=lambda one: one.date, reverse=True
+    )
+
+    def marked(passage: Passage) -> Passage:
+        newer = next((one for one in dated if supersedes(one, passage)), None)
+        if not newer or newer.text == passage.text:
+            return passage
+        return replace(passage, newer=f"{newer.origin}, {newer.date}")
+
+    return tuple(map(marked, passages))
+
+
+def newest_first(passages: Sequence[Passage]) -> list[Passage]:
+    """In their order, except that a later version takes the place of an earlier one."""
+    ordered = list(passages)
+    for early in range(len(ordered)):
+        for late in range(early + 1, len(ordered)):
+            if supersedes(ordered[late], ordered[early]):
+                ordered[early], ordered[late] = ordered[late], ordered[early]
+    return ordered
