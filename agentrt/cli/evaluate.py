@@ -4,7 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -54,6 +54,11 @@ from agentrt.core.errors import UsageError
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also write the result as JSON.",
 )
+@click.option(
+    "--submission",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the answers in DeepResearch Bench's format, and score nothing.",
+)
 @options.runs_dir
 @options.as_json
 def evaluate(
@@ -64,6 +69,7 @@ def evaluate(
     compare: Path | None,
     threshold: float | None,
     output: Path | None,
+    submission: Path | None,
     as_json: bool,
     **chosen: Any,
 ) -> None:
@@ -77,9 +83,13 @@ def evaluate(
     from agentrt.runtime.runtime import default as runtime
     from agentrt.store.ids import new_id
 
-    if output and not output.parent.is_dir():
-        raise UsageError(f"--output: there is no folder {output.parent}.")
-    loaded, earlier = reading.load(cases), scoring.load_result(compare) if compare else None
+    for option, path in {"--output": output, "--submission": submission}.items():
+        if path and not path.parent.is_dir():
+            raise UsageError(f"{option}: there is no folder {path.parent}.")
+    if submission and (compare or output or threshold is not None):
+        raise UsageError("--submission scores nothing: drop --compare, --threshold and --output.")
+    loaded = reading.load(cases, scored=not submission)
+    earlier = scoring.load_result(compare) if compare else None
     given = options.given(
         chosen | {"agent": chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"}
     )
@@ -96,6 +106,10 @@ def evaluate(
             runs = runtime.loop.run(work, EXITING)
     except SystemExit:
         sys.exit(INTERRUPTED)
+    if submission:
+        from agentrt.evaluation.submission import write
+
+        _report_submission(submission, write(submission, name, loaded, runs), as_json)
     result = scoring.score(name, loaded, runs, earlier)
     if as_json:
         show_json(result)
@@ -106,3 +120,12 @@ def evaluate(
     if threshold is not None and result["accuracy"] < threshold:
         tell(f"Accuracy {result['accuracy']:.2f} is below the threshold of {threshold:g}.")
         sys.exit(1)
+
+
+def _report_submission(path: Path, result: dict[str, Any], as_json: bool) -> NoReturn:
+    if as_json:
+        show_json(result)
+    for one in result["unfinished"]:
+        tell(f"Question {one['id']} is {one['status']}. See: agentrt inspect {one['run_id']}")
+    tell(f"Wrote {result['written']} of {result['total']} articles to {path}.")
+    sys.exit(1 if result["unfinished"] else 0)
