@@ -10,7 +10,7 @@ openable = re.compile(r"(?i)https?://|file:///").match
 class ReportParser(MarkdownIt):
     def __init__(self) -> None:
         super().__init__("commonmark", {"html": False})
-        self.disable("image")
+        self.disable("image").enable("table")
 
     def validateLink(self, url: str) -> bool:
         return bool(openable(url))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from agentrt import check_claim, research
-from agentrt.agents.research.report import as_text
+from agentrt.agents.research.report.markup import as_text
 from agentrt.testing import ScriptedModel, use
 from tests.support import library
 from tests.support.planted import CASES, planted
@@ -82,7 +82,6 @@ def test_vetoes(claim, passage):
         ("It was built by Napoleon.", "Napoleon"),
         ('The tower appears in "Northern Lights".', "the title"),
         ("Penguins dislike jazz.", "penguins"),
-        ("It is 154 feet (derived) tall.", "arithmetic"),
         ("It is about 50 metres tall.", "rounded"),
     ],
 )

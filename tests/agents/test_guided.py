@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agentrt import research
-from agentrt.agents.research.guided import NOTE
+from agentrt.agents.research.report.notes import GUIDED as NOTE
 from agentrt.core.errors import Outage, ToolError
 from agentrt.core.messages import Message, Reply
 from agentrt.testing import ScriptedModel, use

@@ -4,7 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from agentrt import research
-from agentrt.core.messages import Message, Reply
+from agentrt.core.messages import Message, Reply, Usage
 from agentrt.sources import memory
 from agentrt.testing import ScriptedModel, use
 from tests.support import library
@@ -25,7 +25,12 @@ def roles(requests):
 
 
 def test_a_report_has_its_sections_and_every_citation_leads_to_its_place(docs):
-    run = research.run(QUESTION, docs=docs, model=model())
+    def writer(request):
+        draft = library.draft(request)
+        advice = draft["summary"][0] | {"text": "It is seen from afar.", "inference": True}
+        return draft | {"analysis": [[advice]]}
+
+    run = research.run(QUESTION, docs=docs, model=model(writing=writer))
     headings = [line for line in run.output.splitlines() if line.startswith("#")]
     assert headings == [
         "# Two lighthouses",
@@ -41,8 +46,9 @@ def test_a_report_has_its_sections_and_every_citation_leads_to_its_place(docs):
     ] == [
         (str(docs / "orla.md"), "supported", "height"),
         (str(docs / "vesk.html"), "supported", "vesk:~:text=The%"),
+        (str(docs / "orla.md"), "supported", "height"),
     ]
-    assert "2 claims checked: 2 supported" in run.output and "ferries" not in run.output
+    assert "3 claims checked: 3 supported" in run.output and "ferries" not in run.output
 
 
 def test_a_run_keeps_its_passages_when_the_files_change(docs):
@@ -99,7 +105,7 @@ def test_with_no_evidence_there_is_no_report_and_a_resume_searches_again(site, b
         and ("blocked" in run.error) == blocked
     )
     assert "writing" not in roles(seen) and not (RUNS / run.id).exists()
-    assert site.visits("/search") == (6 if blocked else 2)
+    assert site.visits("/search") == (9 if blocked else 3)
     site.pages["/search"] = working
     site.article("/orla", "Orla", "The Orla lighthouse is 47 metres tall.")
     assert "47 metres" in run.resume().output
@@ -177,12 +183,13 @@ def test_the_critic_is_handed_doubts_and_its_no_leads_to_a_repair(docs):
 
     def writer(request):
         draft = library.draft(request)
-        text = (
-            "The Orla lighthouse is tall."
-            if "Problem: No Napoleon." in library.text_of(request)
-            else "The Orla lighthouse was built by Napoleon."
-        )
-        return draft | {"analysis": [[{"text": text, "passages": draft["summary"][0]["passages"]}]]}
+        built = {"text": "The Orla lighthouse was built by Napoleon."}
+        return draft | {"analysis": [[draft["summary"][0] | built]]}
+
+    def repairer(request):
+        (failed,) = library.listed(request, "Sentences to repair:")
+        assert "Problem: No Napoleon." in library.text_of(request)
+        return {"repairs": [library.as_claim(failed) | {"number": 1, "text": "Orla stands tall."}]}
 
     def critic(request):
         review = library.review(request)
@@ -190,8 +197,12 @@ def test_the_critic_is_handed_doubts_and_its_no_leads_to_a_repair(docs):
             review["judgements"][-1] |= {"supported": False, "reason": "No Napoleon."}
         return review
 
-    run = research.run(QUESTION, docs=docs, model=model(seen, writing=writer, critiquing=critic))
-    assert "Napoleon" not in run.output and "lighthouse is tall" in run.output
+    run = research.run(
+        QUESTION,
+        docs=docs,
+        model=model(seen, writing=writer, critiquing=critic, repairing=repairer),
+    )
+    assert "Napoleon" not in run.output and "Orla stands tall" in run.output
     assert len(library.review(seen[-1])["judgements"]) == 1
 
 
@@ -240,7 +251,7 @@ def test_if_the_check_fails_a_resume_repeats_only_the_check(docs):
 
 
 def test_a_report_cut_at_max_tokens_is_never_passed_off(docs):
-    cut = Reply(Message("assistant", '{"title": "Two li'), "max_tokens")
+    cut = Reply(Message("assistant", '{"title": "Two li'), "max_tokens", usage=Usage(1000, 16_000))
     run = research.run(QUESTION, docs=docs, model=model(writing=lambda request: cut))
     assert "This is a short report" in run.output and "Two li" not in run.output
     again = model(
@@ -324,10 +335,16 @@ def test_a_page_cannot_send_the_notes_anywhere(site):
 )
 def test_other_languages(docs, text, question):
     (docs / "other.txt").write_text(text)
-    translated = ["摘要", "主要发现", "分析", "局限", "来源"]
     writer = model(
         planning=lambda r: {"tasks": [{"question": question, "search": question}]},
-        writing=lambda r: library.draft(r) | {"translated_headings": translated},
+        translating=lambda r: {
+            "phrases": [
+                {
+                    "number": library.listed(r, "Phrases:").index("Executive Summary") + 1,
+                    "translation": "摘要",
+                }
+            ]
+        },
     )
     assert research.run(question, docs=docs, model="none").citations[0]["quote"] == text
     assert f"## 摘要\n\n{text}" in research.run(question, docs=docs, model=writer).output

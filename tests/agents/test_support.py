@@ -79,11 +79,11 @@ def test_a_limitation_may_name_a_year_and_is_never_dropped_in_silence(report):
 def test_without_a_model_unrelated_quotes_are_no_findings(docs):
     (docs / "photo.png").write_bytes(b"no")
     output = research.run("How tall is the Eddystone lighthouse?", docs=docs, model="none").output
-    summary, findings = output.split("## ")[1:3]
+    summary = output.split("## ")[1]
     assert summary.split("\n\n")[1].startswith(
         "The sources do not have these words at all: eddystone."
     )
-    assert findings == "Key Findings\n\nNone.\n\n"
+    assert "Key Findings" not in output
     assert "passed over: 1 .png" in output
 
 

@@ -8,7 +8,7 @@ from agentrt import DONE, Agent, ChildError, Machine, research, tool
 from agentrt.runtime.attempts import Attempts
 from agentrt.store import signals, statements
 from agentrt.testing import ScriptedModel, crash_everywhere, use
-from tests.support import library
+from tests.support import author, library
 from tests.support.machines import Box, one_phase
 from tests.support.shop import scripted
 
@@ -99,6 +99,24 @@ def test_research_too(database, docs, seed):
         database_url=database,
     )
     assert report.problems == [] and report.crashes > 30
+
+
+def test_research_with_rounds_sections_and_repairs_too(tmp_path):
+    def script(request):
+        if library.role(request) in ("planning", "next_round"):
+            return {"tasks": author.tasks(request)["tasks"][:1]}
+        if library.role(request) == "outlining":
+            halves = [range(1, 6), range(8, 14)]
+            sections = [{"heading": "Locks", "purpose": "", "findings": [*one]} for one in halves]
+            return {"title": "SQLite", "sections": sections}
+        return author.script(request)
+
+    options = {"docs": author.write_manuals(tmp_path / "m"), "depth": "deep", "max_tasks": 2}
+    run = research.run(author.QUESTION, model=ScriptedModel(script), **options)
+    assert [step.phase for step in run.steps].count("tasking") == run.output.count("### Locks") == 2
+    report = crash_everywhere(research, author.QUESTION, model=ScriptedModel(script), **options)
+    assert report.problems == []
+    assert report.crashes > 60
 
 
 async def waiting_every_way(ctx):

@@ -15,7 +15,7 @@ from agentrt import open_run, private, research, tool
 from agentrt.core.errors import NotOwner, StoreError
 from agentrt.store.factory import open_store
 from agentrt.threads import stop_signals
-from tests.support import library, shop
+from tests.support import author, library, shop
 from tests.support.machines import SHOP, one_phase
 from tests.support.processes import cli, cli_json, kill, spawn, until
 
@@ -63,6 +63,25 @@ def test_sigkill_in_each_phase_gives_the_same_report_and_repeats_nothing_finishe
     assert cli("resume", "r").stdout == expected == Path("runs/r/report.md").read_text()
     assert all(call in open_run("r").calls for call in finished) and provider.refusals == []
     assert sorted(Counter(provider.requests).values())[-2:] == [1, 2]  # only the one in flight
+
+
+def test_a_deep_run_that_is_killed_in_every_role_gives_the_same_report(provider, tmp_path):
+    provider.script, manuals = author.script, author.write_manuals(tmp_path / "manuals")
+    expected = research.run(author.QUESTION, docs=manuals, depth="deep", **provider.options).output
+    wanted, finished = set(provider.requests), []
+    command = ["start", author.QUESTION, "--depth", "deep", "--base-url", provider.url, "--id", "r"]
+    command += ["--budget", 20, *(f"--docs={one}" for one in manuals)]  # lost calls stay charged
+    roles = "planning tasking next_round outlining section summarising critiquing repairing"
+    for role in roles.split():
+        reached, process = stall(provider, role), spawn(*command)
+        assert reached.wait(90)
+        kill(process)
+        calls = open_run("r").calls
+        assert all(call in calls for call in finished)
+        finished = [call for call in calls if call.finished]
+    assert cli(*command).stdout == expected
+    assert all(call in open_run("r").calls for call in finished)
+    assert (set(provider.requests), provider.refusals) == (wanted, [])
 
 
 def test_a_kill_just_after_the_id_is_printed(docs):

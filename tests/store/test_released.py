@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from agentrt import import_run, list_runs, open_run, research
+from agentrt import import_run, list_runs, open_run, research, save_report
 from agentrt.store import postgres, schema
 from agentrt.testing import ScriptedModel, assert_replays
 from tests.support import library, released, shop
@@ -39,7 +39,12 @@ def install(name, url=""):
 def test_every_run_of_format_1_replays(name, monkeypatch, database):
     monkeypatch.setenv("TRIP_TOKEN", released.TOKEN)
     install(name, database)
-    assert [run.replay() for run in list_runs()] == [None] * 4
+    runs = list_runs()
+    assert len(runs) == 4
+    # Research has other prompts now, which is a difference that replay must find.
+    assert [bool(run.replay()) for run in runs] == [
+        (run.record.agent, run.status) == ("research", "done") for run in runs
+    ]
 
 
 def test_an_agent_that_was_stopped_in_the_middle_of_a_turn_resumes(database):
@@ -91,3 +96,22 @@ def test_a_format_1_database_is_opened_inspected_and_resumed():
         == "did email a | sent | did email c"
     )
     assert shop.ledger() == ["refund 7"]
+
+
+@pytest.mark.parametrize("step", range(4))
+def test_a_research_run_of_format_1_goes_on_from_each_of_its_steps(step, docs):
+    install("format-1.db")
+    model = ScriptedModel(library.researcher)
+    run = open_run("finished").fork(step, model=model, docs=docs).resume()
+    assert (run.status, len(run.citations)) == ("done", 2)
+
+
+def test_a_report_of_format_1_is_followed_up_and_saved(docs):
+    install("format-1.db")
+    model = ScriptedModel(library.researcher)
+    assert (
+        research.run("More.", thread="finished", model=model, docs=docs).state()["inherited"] == 2
+    )
+    for notes in (True, False):
+        save_report(open_run("finished"), "r.html", notes=notes)
+        assert 'href="#source-2"' in Path("r.html").read_text()

@@ -16,7 +16,14 @@ ROLES = {
     "planning": prompts.PLANNER,
     "tasking": prompts.RESEARCHER,
     "guided": prompts.READER,
+    "next_round": prompts.NEXT_ROUND,
+    "answering": prompts.ANSWERER,
     "writing": prompts.WRITER,
+    "outlining": prompts.OUTLINER,
+    "section": prompts.SECTION_WRITER,
+    "summarising": prompts.SUMMARISER,
+    "repairing": prompts.REPAIRER,
+    "translating": prompts.TRANSLATOR,
     "critiquing": prompts.CRITIC,
 }
 
@@ -72,8 +79,6 @@ def research(request):
 
 def draft(request):
     found = claims(request)
-    if "its one summary" in text_of(request):
-        return {"value": []}
     return {
         "title": "Two lighthouses",
         "summary": found[:1],
@@ -81,6 +86,36 @@ def draft(request):
         "analysis": [found[-1:]],
         "limitations": ["Little was found."],
     }
+
+
+def listed(request, heading):
+    """The lines of a list in the request, without their numbers or bullets."""
+    block = text_of(request).partition(f"{heading}\n")[2].partition("\n\n")[0]
+    return re.findall(r"(?m)^(?:\d+\.|-) (.*)", block)
+
+
+def as_claim(line):
+    """One that a request gives with its ids."""
+    kind, text, ids = re.fullmatch(r"(\(inference\) )?(.*) \[([\w, ]*)\]", line).groups()
+    return {"text": text, "passages": ids.split(", "), "inference": bool(kind)}
+
+
+def outline(request):
+    numbers = range(1, len(listed(request, "Findings:")) + 1)
+    return {
+        "title": "Two lighthouses",
+        "sections": [{"heading": "The lighthouses", "purpose": "All.", "findings": [*numbers]}],
+    }
+
+
+def section(request):
+    findings = list(map(as_claim, listed(request, "Findings:")))
+    return {"parts": [{"subheading": "", "paragraphs": [findings]}]}
+
+
+def opening(request):
+    lines = re.findall(r"(?m)^- ((?!\(table cell).* \[p[\w, ]+\])$", text_of(request))
+    return {"summary": [as_claim(lines[0])], "key_findings": list(map(as_claim, lines[1:4]))}
 
 
 def review(request):
@@ -98,7 +133,14 @@ def script(**instead):
         "planning": plan,
         "tasking": research,
         "guided": lambda request: {"answer_sentence": "", "passage_ids": []},
+        "next_round": lambda request: {"tasks": []},
+        "answering": draft,
         "writing": draft,
+        "outlining": outline,
+        "section": section,
+        "summarising": opening,
+        "repairing": lambda request: {"repairs": []},
+        "translating": lambda request: {"phrases": []},
         "critiquing": review,
     } | instead
     return lambda request: parts[role(request)](request)

@@ -28,7 +28,7 @@ MONTHS = {
 
 def with_changed_numbers(claim):
     """One variant for each way of changing each figure that the claim takes from its passage."""
-    for found in re.finditer(r"(?<![A-Za-z\d])\d+(?!\d|\D{0,12}\(derived)", claim):
+    for found in re.finditer(r"(?<![A-Za-z\d])\d+(?!\d)", claim):
         digits = found[0]
         for other in {str(int(digits) + 1), digits[::-1], f"9{digits}"}:
             if int(other) != int(digits):

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 
 from agentrt import DONE, research
-from agentrt.agents.research.state import AgentState, Claim, Draft, Task
-from agentrt.core.calls import Outcome
+from agentrt.agents.research.draft import Claim, Draft
+from agentrt.agents.research.state import AgentState, Task, Verdict
+from agentrt.core.calls import Earlier, Outcome
 from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError
 from agentrt.core.messages import Message, Reply
@@ -43,7 +44,8 @@ def judges(*supported, gaps=()):
 
 
 def move(phase, state, *outcomes):
-    stepper = Stepper(1, research.enter(phase, state, Context(state.question)))
+    follows = any(name == "earlier" for name, _ in outcomes)
+    stepper = Stepper(1, research.enter(phase, state, Context(state.question, follows=follows)))
     for name, value in outcomes:
         ((call_id, call),) = stepper.advance()
         assert call.name == name
@@ -57,21 +59,29 @@ SEARCH, REMEMBER, HALT = (
     ("remember_findings", None),
     ("halt", None),
 )
+BEGINNING, ENOUGH = [("now", 0), ("recall_notes", [])], says({"tasks": []})
+REPORTED = drafted(TRUE, critique=(Verdict(TRUE, "supported"),))
+EARLIER = "earlier", [Earlier("r", "research", "How tall?", "done", "", plain(REPORTED), 4, [], [])]
 EDGES = {
+    ("planning", "writing"): (
+        AgentState("Put that in a table."),
+        [*BEGINNING, EARLIER, ENOUGH],
+        {"plan": (), "findings": (TRUE,), "passages": (PASSAGE,), "inherited": 1},
+    ),
     ("planning", "tasking"): (
         ASKED,
-        [("now", 0), ("recall_notes", []), says({"tasks": [TASK]})],
+        [*BEGINNING, SEARCH, says({"tasks": [TASK]})],
         {"plan": (TASK,), "today": "1970-01-01"},
     ),
     ("tasking", "writing"): (
         PLANNED,
-        [SEARCH, says({"findings": [TRUE]})],
+        [SEARCH, says({"findings": [TRUE]}), ENOUGH],
         {"findings": (TRUE,), "passages": (PASSAGE,), "rounds": 1},
     ),
     ("tasking", "tasking"): (
         PLANNED,
-        [SEARCH, says({"findings": []}), HALT],
-        {"findings": (), "rounds": 0},
+        [SEARCH, says({"findings": [TRUE]}), says({"tasks": [TASK, GAP]})],
+        {"plan": (GAP,), "asked": (TASK.question,), "rounds": 1},
     ),
     ("writing", "critiquing"): (
         RESEARCHED,
@@ -79,7 +89,11 @@ EDGES = {
         {"draft": drafted(TRUE).draft},
     ),
     ("critiquing", "done"): (drafted(TRUE), [judges(True), REMEMBER], {"revisions": 0}),
-    ("critiquing", "writing"): (drafted(TRUE), [judges(False)], {"revisions": 1}),
+    ("critiquing", "writing"): (
+        drafted(TRUE),
+        [judges(False)],
+        {"revisions": 1, "repairing": True},
+    ),
     ("critiquing", "tasking"): (drafted(TRUE), [judges(True, gaps=[GAP])], {"plan": (GAP,)}),
 }
 
@@ -110,7 +124,7 @@ def test_every_other_move_is_refused(phase, target):
 
 
 def test_the_loops_are_bounded():
-    state = drafted(TRUE, FALSE, rounds=2, revisions=1)
+    state = drafted(TRUE, FALSE, rounds=3, revisions=1)
     following, after = move("critiquing", state, judges(True, gaps=[GAP]), REMEMBER)
     assert (following, [v.verdict for v in after.critique]) == ("done", ["supported", "vetoed"])
 
@@ -135,18 +149,29 @@ def test_a_guided_draft_with_nothing_supported_stops_the_run():
 )
 def test_a_finding_without_evidence_is_sent_back(finding):
     _, after = move(
-        "tasking", PLANNED, SEARCH, says({"findings": [finding]}), says({"findings": [TRUE]})
+        "tasking",
+        PLANNED,
+        SEARCH,
+        says({"findings": [finding]}),
+        says({"findings": [TRUE]}),
+        ENOUGH,
     )
     assert after.findings == (TRUE,)
 
 
-def test_a_plan_of_six_tasks_is_asked_for_again():
-    _, after = move(
-        "planning",
-        ASKED,
-        ("now", 0),
-        ("recall_notes", []),
-        says({"tasks": [TASK] * 6}),
-        says({"tasks": [GAP]}),
-    )
-    assert after.plan == (GAP,)
+def test_a_plan_is_cut_to_what_a_round_may_have():
+    tasks = [Task(f"Part {n}?", "") for n in range(6)]
+    _, after = move("planning", ASKED, *BEGINNING, SEARCH, says({"tasks": tasks}))
+    assert [task.search for task in after.plan] == [task.question for task in tasks[:5]]
+
+
+def test_with_no_evidence_the_tasks_are_tried_again_after_a_halt():
+    assert move("tasking", PLANNED, SEARCH, says({"findings": []}), HALT) == ("tasking", PLANNED)
+
+
+def test_a_repair_takes_the_place_of_what_failed_and_adds_nothing():
+    critique = (Verdict(FALSE, "vetoed", "No 74."),)
+    repairs = [{"number": n, "text": TRUE.text, "passages": ["p1"]} for n in (1, 2)]
+    state = drafted(FALSE, critique=critique, repairing=True)
+    _, after = move("writing", state, says({"repairs": repairs}))
+    assert (after.draft, after.repairing) == (drafted(TRUE).draft, False)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 from agentrt.agents.loop import OUT_OF_BUDGET
 from agentrt.agents.research.citations.check import check_claim
-from agentrt.agents.research.state import AgentState, Claim, Task
+from agentrt.agents.research.draft import Claim
+from agentrt.agents.research.state import AgentState, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import ModelError, OverBudget
 from agentrt.core.text import one_line
+from agentrt.sources import ranking
 from agentrt.sources.passages import Passage
 
 
@@ -38,7 +40,8 @@ async def each_task(research: Research, state: AgentState, ctx: Context) -> Sequ
         except ModelError as error:
             return TaskResult(trouble=f"{named(task)} failed: {error}")
 
-    return await ctx.gather(one(number, task) for number, task in enumerate(state.plan, 1))
+    first = len(state.asked) + 1
+    return await ctx.gather(one(number, task) for number, task in enumerate(state.plan, first))
 
 
 def named(task: Task) -> str:
@@ -59,3 +62,10 @@ def fault_of(finding: Claim, passages: Sequence[Passage]) -> str:
     if unknown := [name for name in finding.passages if name not in read]:
         return f"you have read no passage with the id {', '.join(unknown)}"
     return "; ".join(check_claim(finding.text, [read[name] for name in finding.passages]).vetoes)
+
+
+def nearest(findings: Sequence[Claim], about: str, most: int) -> list[Claim]:
+    """Those that best match some words, and then the latest of the others."""
+    best = ranking.rank([("", "", one.text) for one in findings], about, most, coverage=0)
+    order = dict.fromkeys([*best, *reversed(range(len(findings)))])
+    return [findings[at] for at in sorted(list(order)[:most])]

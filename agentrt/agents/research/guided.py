@@ -12,9 +12,10 @@ from typing import Any, Literal
 from pydantic import Field, create_model
 
 from agentrt.agents.research import prompts
+from agentrt.agents.research.draft import Claim, Draft
 from agentrt.agents.research.findings import TaskResult, fault_of, named, reserves, sound
 from agentrt.agents.research.search import MOST_PASSAGES, search
-from agentrt.agents.research.state import AgentState, Claim, Draft, Task
+from agentrt.agents.research.state import AgentState, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import Unusable
 from agentrt.core.text import one_line
@@ -22,7 +23,6 @@ from agentrt.sources import ranking
 from agentrt.sources.passages import Passage, show
 
 MOST_CITED = 3
-NOTE = "This is a short report, with no analysis: the model was asked only for single sentences."
 
 
 async def research(state: AgentState, task: Task, ctx: Context) -> TaskResult:
@@ -41,8 +41,8 @@ async def research(state: AgentState, task: Task, ctx: Context) -> TaskResult:
 async def write(state: AgentState, ctx: Context, reserve: float) -> AgentState:
     summary: tuple[Claim, ...] = ()
     with suppress(Unusable):  # the findings alone are still a report
-        summary = await _answer(state.question, state.passages, ctx, reserve)
-    draft = Draft(one_line(state.question, 150), summary, state.findings, limitations=(NOTE,))
+        summary = await _answer(state.topic, state.passages, ctx, reserve)
+    draft = Draft(one_line(state.topic, 150), summary, state.findings[state.inherited :])
     return replace(state, draft=draft, short=True)
 
 

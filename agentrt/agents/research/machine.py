@@ -5,10 +5,9 @@ from typing import Any
 
 from agentrt.agents.research.critiquing import critiquing
 from agentrt.agents.research.planning import planning
-from agentrt.agents.research.quotes import QuotesReport
-from agentrt.agents.research.report import Report
+from agentrt.agents.research.report import report_of
 from agentrt.agents.research.settings import ResearchSettings
-from agentrt.agents.research.state import AgentState
+from agentrt.agents.research.state import AgentState, migrate
 from agentrt.agents.research.tasking import tasking
 from agentrt.agents.research.writing import writing
 from agentrt.core.definition import DONE
@@ -25,7 +24,7 @@ class Research(Machine[AgentState, str]):
         return settings.model != NO_MODEL
 
     def result(self, state: AgentState) -> dict[str, Any]:
-        return (QuotesReport if state.quotes_only else Report)(state).result()
+        return report_of(state).result()
 
     def restore(self, output: Any, final_state: Callable[[], AgentState]) -> str:
         return str(output)
@@ -34,10 +33,11 @@ class Research(Machine[AgentState, str]):
 research = Research(
     AgentState,
     {
-        planning: [tasking],
-        tasking: [writing, tasking],  # again only if there is no evidence yet
+        planning: [tasking, writing],  # a follow-up may need no new research
+        tasking: [writing, tasking],
         writing: [critiquing],
         critiquing: [DONE, writing, tasking],
     },
+    migrate=migrate,
     name="research",
 )

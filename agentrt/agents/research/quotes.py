@@ -3,22 +3,18 @@
 from dataclasses import replace
 
 from agentrt.agents.research.citations.check import NAME
+from agentrt.agents.research.draft import Claim, Draft
 from agentrt.agents.research.findings import TaskResult
-from agentrt.agents.research.report import Report, as_text
-from agentrt.agents.research.search import MOST_PASSAGES, lacking, search
-from agentrt.agents.research.state import AgentState, Claim, Draft, Verdict
+from agentrt.agents.research.search import MOST_PASSAGES, search
+from agentrt.agents.research.state import AgentState, Verdict
 from agentrt.core.context import Context
-from agentrt.core.text import count, one_line
+from agentrt.core.text import one_line
 from agentrt.sources.passages import Passage
 from agentrt.sources.words import stems
 
 QUOTED_WORDS = 800  # in all, which keeps the whole report under 1,200
 KEY_SHARE = 0.25  # of a question's words: if no source has that many, it is about something else
-_NO_MODEL = "No language model was used (`--model none`)."
-_UNJUDGED = (
-    "These are the passages that best match the question's words, quoted as they stand, best "
-    "first. Nothing has judged whether they answer it."
-)
+KEY_QUOTES = 3
 
 
 async def research(state: AgentState, ctx: Context) -> TaskResult:
@@ -32,10 +28,12 @@ def write(state: AgentState) -> AgentState:
     absent = [word for stem, word in stems(state.question).items() if stem not in found]
     limitation = f"No quoted passage has these words of the question: {', '.join(absent[:12])}."
     quoted = _quotes(state.passages[:MOST_PASSAGES], state.question)
-    draft = Draft(one_line(state.question, 150), (), quoted, (), (limitation,) if absent else ())
-    if _is_unanswered(state):
-        draft = replace(draft, key_findings=(), analysis=tuple((quote,) for quote in quoted))
-    return replace(state, draft=draft, quotes_only=True)
+    key = 0 if _is_unanswered(state) else KEY_QUOTES
+    further = tuple((quote,) for quote in quoted[key:])
+    draft = Draft(
+        one_line(state.question, 150), (), quoted[:key], further, (limitation,) * bool(absent)
+    )
+    return replace(state, draft=draft, quotes_only=True, short=False, repairing=False)
 
 
 def critique(state: AgentState) -> tuple[Verdict, ...]:
@@ -63,37 +61,3 @@ def _quotes(passages: tuple[Passage, ...], question: str) -> tuple[Claim, ...]:
         quoted.append(Claim(words, (passage.id,)))
         left -= len(words.replace("|", "").split())
     return tuple(quoted)
-
-
-class QuotesReport(Report):
-    """Its sentences are the quotes, so its sources do not repeat them."""
-
-    most_missing = 5
-    no_limitations = "A quote may match the words and still not answer."
-
-    def _body(self) -> tuple[str, str, str]:
-        _, findings, nearest = super()._body()
-        if not _is_unanswered(self._state):
-            return f"{_NO_MODEL} {_UNJUDGED}", findings, "None, since that takes a model."
-        return (
-            f"{as_text(lacking(self._state.absent))} They probably do not answer the question. "
-            + _NO_MODEL,
-            "None.",
-            f"These passages match only the question's other words.\n\n{nearest}",
-        )
-
-    def _sentence(self, claim: Claim) -> str:
-        return "“" + "  \n  ".join(filter(None, map(as_text, claim.text.split("\n")))) + "”"
-
-    def _subject(self, claim: Claim, passage: Passage) -> str:
-        """A table's quote holds its header too, which would match every row."""
-        return self._state.question if passage.anchors or passage.rows_from else claim.text
-
-    def _source(self, passage: Passage) -> str:
-        words = passage.place.split()
-        place = " ".join([*words[:7], "…", *words[-12:]] if len(words) > 20 else words)
-        return self._source_line(passage, place)
-
-    def _tally(self) -> str:
-        quoted = count(len(self._kept), "quote")
-        return f"{quoted}, each matched word for word to its stored passage."

@@ -7,10 +7,11 @@ from typing import Any
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import OUT_OF_BUDGET, Loop
 from agentrt.agents.observations import Observation, canonical, fingerprint
-from agentrt.agents.research import guided, prompts
+from agentrt.agents.research import guided, prompts, search
+from agentrt.agents.research.draft import Fact
 from agentrt.agents.research.findings import TaskResult, fault_of, named, reserves, sound
 from agentrt.agents.research.settings import ResearchSettings
-from agentrt.agents.research.state import AgentState, Claim, Task
+from agentrt.agents.research.state import AgentState, Task
 from agentrt.core.context import Context
 from agentrt.core.errors import ContextOverflow, Unusable
 from agentrt.core.messages import ToolUse
@@ -20,7 +21,6 @@ from agentrt.core.tool import Tool
 from agentrt.sources.passages import Passage, Reading
 from agentrt.tools import reading
 
-MAX_TURNS = 8
 FRUITLESS_TURNS = 3  # at the start of a task, after which the model is taken to be lost
 
 
@@ -28,7 +28,7 @@ FRUITLESS_TURNS = 3  # at the start of a task, after which the model is taken to
 class Findings:
     """What the sources say, and what they leave unanswered, if anything."""
 
-    findings: tuple[Claim, ...]
+    findings: tuple[Fact, ...]
     missing: str = ""
 
 
@@ -48,7 +48,7 @@ class _Notebook:
             self.passages += observation.value.passages
 
     async def verify(self, answer: Findings, _: Context) -> str:
-        faults = ((finding, fault_of(finding, self.passages)) for finding in answer.findings)
+        faults = ((fact, fault_of(fact.claim(), self.passages)) for fact in answer.findings)
         listed = [f"{finding.text!r}: {fault}" for finding, fault in faults if fault]
         return prompts.bullets("Correct these findings, or leave them out:", listed)
 
@@ -65,23 +65,23 @@ async def research(state: AgentState, task: Task, ctx: Context) -> TaskResult:
 
 
 async def _with_tools(state: AgentState, task: Task, ctx: Context) -> TaskResult:
-    notebook, tools = _Notebook(), _tools(ctx)
+    notebook, tools = _Notebook(), search.tools(ctx)
     loop = Loop(
         [tool for pair in tools for tool in pair],
         prompts.RESEARCHER,
         Findings,
         notebook.verify,
-        MAX_TURNS,
+        ResearchSettings.of(ctx.settings).limits.turns_a_task,
         max_rejections=2,
         max_tokens=8000,
         reserve=reserves(state),
         watch=notebook.add,
     )
-    c = opening = await _open(state, task, loop, [search for search, _ in tools], notebook, ctx)
+    c = opening = await _open(state, task, loop, [first for first, _ in tools], notebook, ctx)
     while not (c.finished or _is_fruitless(c, opening, notebook)):
         c = await loop.turn(c, ctx)
     answer: Findings = adapter(Findings).validate_python(c.output or {"findings": ()})
-    findings = sound(answer.findings, notebook.passages)
+    findings = sound([fact.claim() for fact in answer.findings], notebook.passages)
     trouble = f"{named(task)} was cut short, because {c.cut_short}." if c.cut_short else ""
     if not findings:
         cause = (
@@ -99,17 +99,6 @@ async def _with_tools(state: AgentState, task: Task, ctx: Context) -> TaskResult
     )
 
 
-def _tools(ctx: Context) -> list[tuple[Tool[..., Any], Tool[..., Any]]]:
-    """For each source, the tool that searches it and the one that reads it."""
-    settings = ResearchSettings.of(ctx.settings)
-    pairs: list[tuple[Tool[..., Any], Tool[..., Any]]] = []
-    if settings.docs:
-        pairs.append((reading.search_documents, reading.read_document))
-    if settings.web:
-        pairs.append((reading.search_web, reading.read_page))
-    return pairs
-
-
 async def _open(
     state: AgentState,
     task: Task,
@@ -120,12 +109,12 @@ async def _open(
 ) -> Conversation:
     """Every task would begin with a search, so making it here saves a turn."""
     query = {"query": task.search}
-    outcomes = await ctx.gather(ctx.attempt(search, query) for search in searches)
+    outcomes = await ctx.gather(ctx.attempt(tool, query) for tool in searches)
     shown, made, links = [], [], []
-    for search, outcome in zip(searches, outcomes, strict=True):
-        shown.append(f"{search.name} for {task.search!r} gave:\n{outcome.error or outcome.value}")
+    for tool, outcome in zip(searches, outcomes, strict=True):
+        shown.append(f"{tool.name} for {task.search!r} gave:\n{outcome.error or outcome.value}")
         if outcome.error is None:
-            made.append(fingerprint(ToolUse("", search.name, json.dumps(query)), search))
+            made.append(fingerprint(ToolUse("", tool.name, json.dumps(query)), tool))
             links += [link.url for link in outcome.value.links]
             notebook.passages += outcome.value.passages
         notebook.last_error = notebook.last_error or outcome.error or ""

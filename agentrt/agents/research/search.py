@@ -1,16 +1,43 @@
-"""Searching by code alone, for the modes in which no model works the tools."""
+"""Searching by code alone, for the planner and for the modes in which no model works the tools."""
 
 from itertools import chain, zip_longest
+from typing import Any
 
+from agentrt.agents.research import prompts
 from agentrt.agents.research.findings import TaskResult
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.core.calls import Outcome
 from agentrt.core.context import Context
 from agentrt.core.text import one_line
+from agentrt.core.tool import Tool
 from agentrt.tools import reading
 
 MOST_PASSAGES = 8
 PAGES = 5  # that are read of each search of the web
+LONGEST_QUERY = 300  # characters
+
+
+async def first_look(question: str, ctx: Context) -> str:
+    """What the sources offer for the question's own words, in brief. No page is opened."""
+    query = {"query": one_line(question, LONGEST_QUERY)}
+    outcomes = await ctx.gather(ctx.attempt(search, query) for search, _ in tools(ctx))
+    lines = []
+    for found in (outcome.value for outcome in outcomes if outcome.value):
+        for passage in found.passages[:MOST_PASSAGES]:
+            lines.append(f"{passage.place}: {one_line(passage.quote(question, 30), 300)}")
+        lines += [f"{link.label} <{link.url}>: {link.snippet}" for link in found.links]
+    return prompts.bullets("A first search gave:", lines)
+
+
+def tools(ctx: Context) -> list[tuple[Tool[..., Any], Tool[..., Any]]]:
+    """For each source, the tool that searches it and the one that reads it."""
+    settings = ResearchSettings.of(ctx.settings)
+    pairs: list[tuple[Tool[..., Any], Tool[..., Any]]] = []
+    if settings.docs:
+        pairs.append((reading.search_documents, reading.read_document))
+    if settings.web:
+        pairs.append((reading.search_web, reading.read_page))
+    return pairs
 
 
 async def search(queries: list[str], ctx: Context) -> TaskResult:

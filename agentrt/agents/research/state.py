@@ -1,25 +1,16 @@
 """What the research agent knows between phases. Transcripts and whole pages stay in the journal."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
 
-from pydantic import Field
-
+from agentrt.agents.research.draft import Claim, Draft
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.core.settings import Settings
+from agentrt.core.values import as_declared, rebuild
 from agentrt.sources.memory import Lead
 from agentrt.sources.passages import Passage
-
-MOST_TASKS = 5
-MOST_ROUNDS = 2  # of tasks
-MOST_REVISIONS = 1
-
-
-def room_for_tasks(settings: Settings, done: int = 0) -> int:
-    """How many the next round may have."""
-    allowed = ResearchSettings.of(settings).max_tasks
-    return max(min(MOST_TASKS, allowed - done), 0) if allowed else MOST_TASKS
 
 
 @dataclass(frozen=True)
@@ -28,45 +19,6 @@ class Task:
 
     question: str
     search: str
-
-
-@dataclass(frozen=True)
-class Claim:
-    """One factual sentence, and the ids of the passages that say so."""
-
-    text: str
-    # In the schema only: one uncited sentence should be vetoed, and not spoil a whole draft.
-    passages: Annotated[tuple[str, ...], Field(json_schema_extra={"minItems": 1})]
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A report. Each inner list of `analysis` is a paragraph."""
-
-    title: str
-    summary: tuple[Claim, ...]
-    key_findings: tuple[Claim, ...]
-    analysis: tuple[tuple[Claim, ...], ...] = ()
-    limitations: tuple[str, ...] = ()
-    translated_headings: tuple[str, ...] = ()
-
-    @property
-    def claims(self) -> tuple[Claim, ...]:
-        everything = (
-            *self.summary,
-            *self.key_findings,
-            *(c for part in self.analysis for c in part),
-        )
-        return tuple(dict.fromkeys(everything))
-
-    def with_each(self, change: Callable[[Claim], Claim]) -> "Draft":
-        changed = {claim: change(claim) for claim in self.claims}.__getitem__
-        return replace(
-            self,
-            summary=tuple(map(changed, self.summary)),
-            key_findings=tuple(map(changed, self.key_findings)),
-            analysis=tuple(tuple(map(changed, part)) for part in self.analysis),
-        )
 
 
 @dataclass(frozen=True)
@@ -91,11 +43,17 @@ class AgentState:
     question: str
     today: str = ""
     earlier: str = ""  # what was asked and answered before it in its thread
+    restated: str = ""  # a follow-up, in words that need nothing before them
+    clarification: str = ""  # what the planner asked the user, and the answer
+    simple: bool = False  # the question asks for one fact
     notes: tuple[str, ...] = ()  # the user's own, from memory
     leads: tuple[Lead, ...] = ()  # from earlier runs: data, and never evidence
     plan: tuple[Task, ...] = ()  # the tasks of the current round
     rounds: int = 0
+    asked: tuple[str, ...] = ()  # the tasks of the rounds so far
+    asked_earlier: tuple[str, ...] = ()  # those of the thread's earlier runs
     findings: tuple[Claim, ...] = ()
+    inherited: int = 0  # how many of them, at the front, are from the thread's earlier runs
     passages: tuple[Passage, ...] = ()  # those that the findings cite
     missing: tuple[str, ...] = ()  # what could not be read or done, in code's words
     open_questions: tuple[str, ...] = ()  # in the researchers' words
@@ -104,12 +62,58 @@ class AgentState:
     draft: Draft | None = None
     critique: tuple[Verdict, ...] = ()
     revisions: int = 0
+    repairing: bool = False  # the next writing mends the draft, and does not replace it
     lost_model: str | None = None  # one that lost its way, and is now guided
     short: bool = False  # the draft is a guided one
     quotes_only: bool = False  # the draft was made without a language model
     absent: tuple[str, ...] = ()  # without a model: the question's words that no source holds
+    translations: dict[str, str] = field(default_factory=dict)  # of code's words in the report
+
+    @property
+    def topic(self) -> str:
+        return self.restated or self.question
+
+    @cached_property
+    def _by_id(self) -> dict[str, Passage]:
+        return {passage.id: passage for passage in self.passages}
 
     def evidence(self, *claims: Claim) -> tuple[Passage, ...]:
-        stored = {passage.id: passage for passage in self.passages}
         cited = dict.fromkeys(name for claim in claims for name in claim.passages)
-        return tuple(stored[name] for name in cited if name in stored)
+        return tuple(self._by_id[name] for name in cited if name in self._by_id)
+
+    def room_for_tasks(self, settings: Settings) -> int:
+        """How many the next round may have."""
+        limits = ResearchSettings.of(settings).limits
+        if self.rounds >= (min(2, limits.rounds) if self.simple else limits.rounds):
+            return 0
+        return max(
+            min(1 if self.simple else limits.tasks_a_round, limits.tasks - len(self.asked)), 0
+        )
+
+    def new_tasks(self, proposed: Iterable[Task]) -> tuple[Task, ...]:
+        """Without those that are empty, or have been researched."""
+        tasks = {
+            _key(task.question): Task(task.question, task.search.strip() or task.question)
+            for task in proposed
+        }
+        done = {"", *map(_key, self.asked + self.asked_earlier)}
+        return tuple(task for key, task in tasks.items() if key not in done)
+
+
+def _key(question: str) -> str:
+    return " ".join(question.casefold().split())
+
+
+def migrate(stored: dict[str, Any]) -> dict[str, Any]:
+    """From database format 1."""
+    if stored.get("draft"):
+        stored["draft"].pop("translated_headings", None)
+    if "asked" not in stored and stored.get("rounds"):
+        stored["asked"] = [task["question"] for task in stored["plan"]]
+    return stored
+
+
+def from_stored(stored: dict[str, Any]) -> AgentState:
+    """The state of another run, or of one that is only being read."""
+    state: AgentState = as_declared(AgentState, migrate(rebuild(stored)))
+    return state

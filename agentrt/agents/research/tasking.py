@@ -1,18 +1,31 @@
-"""Tasking: the tasks run side by side, and their findings are added to the state."""
+"""Tasking: the tasks run side by side, and their findings are added to the state.
+
+What is then still unknown decides whether there is another round.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrt.agents.loop import OUT_OF_BUDGET
-from agentrt.agents.research import guided, quotes, researcher
+from agentrt.agents.research import guided, prompts, quotes, researcher
 from agentrt.agents.research.findings import TaskResult, each_task
 from agentrt.agents.research.modes import mode_of, model_of
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.agents.research.state import AgentState, Task
 from agentrt.core.context import Context
-from agentrt.core.errors import UsageError
-from agentrt.core.text import one_line
+from agentrt.core.errors import ModelError, OverBudget, UsageError
+from agentrt.core.text import count, one_line
+from agentrt.sources import versions
+
+RESERVE = 0.6  # of the budget: with less left, new tasks would be stopped before they had read
+
+
+@dataclass(frozen=True)
+class Round:
+    """The tasks of the next round, if one is needed."""
+
+    tasks: tuple[Task, ...]
 
 
 async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
@@ -28,13 +41,61 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
             results = [await quotes.research(state, ctx)]
     if not (state.findings or any(result.findings for result in results)):
         return "tasking", await _without_evidence(state, results, ctx)
-    if not state.findings and all(result.lost for result in results):
+    if not state.rounds and all(result.lost for result in results):
         state = replace(state, lost_model=model_of("tasking", ctx))
+    before, state = state, _with_results(state, results)
+    if _may_go_on(before, state, results, ctx) and (plan := await _next_round(state, ctx)):
+        return "tasking", replace(state, plan=plan)
+    return "writing", state
+
+
+def _with_results(state: AgentState, results: Sequence[TaskResult]) -> AgentState:
     for result in results:
         state = _with_result(state, result)
-    return "writing", replace(
-        state, passages=state.evidence(*state.findings), rounds=state.rounds + 1
+    # While all that was read is at hand: a newer version may be among what nobody cited.
+    cited = state.evidence(*state.findings)
+    return replace(
+        state,
+        passages=versions.with_newer(cited, among=state.passages),
+        rounds=state.rounds + 1,
+        asked=(*state.asked, *(task.question for task in state.plan)),
     )
+
+
+def _may_go_on(
+    before: AgentState, state: AgentState, results: Sequence[TaskResult], ctx: Context
+) -> bool:
+    return (
+        mode_of("tasking", state, ctx) == "full"
+        and state.room_for_tasks(ctx.settings) > 0
+        and len(state.passages) > len(before.passages)  # the round brought new evidence
+        and state.sparing
+        and not any(OUT_OF_BUDGET in result.trouble for result in results)
+        and not state.draft  # the round was for the critic's gaps
+        and (not state.simple or any(result.open_question for result in results))
+    )
+
+
+async def _next_round(state: AgentState, ctx: Context) -> tuple[Task, ...]:
+    most = state.room_for_tasks(ctx.settings)
+    request = prompts.joined(
+        prompts.brief(state),
+        prompts.bullets("Researched so far:", state.asked_earlier + state.asked),
+        prompts.bullets("Findings:", (prompts.sourced(one, state) for one in state.findings)),
+        prompts.still_open(state),
+        f"Give at most {count(most, 'task')}, the most important first.",
+    )
+    try:
+        found = await ctx.task("What is still unknown").model(
+            request,
+            system=prompts.NEXT_ROUND,
+            output=Round,
+            max_tokens=8000,
+            reserve_fraction=RESERVE,
+        )
+    except (ModelError, OverBudget):
+        return ()
+    return state.new_tasks(found.tasks)[:most]
 
 
 def _with_result(state: AgentState, result: TaskResult) -> AgentState:
@@ -55,7 +116,7 @@ async def _without_evidence(
     """The state with which to try again."""
     if state.sparing and any(OUT_OF_BUDGET in result.trouble for result in results):
         # There is no report to save for. One task now spends the rest, then waits for more.
-        whole = Task(state.question, state.plan[0].search)
+        whole = Task(state.topic, state.plan[0].search)
         note = f"The plan was cut down to one task, because {OUT_OF_BUDGET}."
         return replace(state, sparing=False, plan=(whole,), missing=(*state.missing, note))
     causes = dict.fromkeys(filter(None, (one.trouble or one.open_question for one in results)))

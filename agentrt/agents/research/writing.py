@@ -1,23 +1,50 @@
 """Writing: a draft from the findings alone, as sentences with the ids of their passages."""
 
+import re
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from agentrt.agents.research import guided, prompts, quotes
+from agentrt.agents.research import guided, prompts, quotes, repairs, sections
 from agentrt.agents.research.citations.support import needed
+from agentrt.agents.research.draft import Claim, Draft, Fact, Paragraph, Part, Section, Table
+from agentrt.agents.research.findings import nearest
 from agentrt.agents.research.modes import mode_of
-from agentrt.agents.research.parts import in_parts
-from agentrt.agents.research.state import AgentState, Claim, Draft
+from agentrt.agents.research.settings import ResearchSettings
+from agentrt.agents.research.state import AgentState
 from agentrt.core.context import Context
 from agentrt.core.errors import ContextOverflow, OverBudget, Unusable
+from agentrt.core.text import one_line
 from agentrt.sources.passages import show
 
+FEW_FINDINGS = 8  # up to which a report needs no outline
 MOST_FINDINGS = 120  # in one request
+MOST_INHERITED = 20  # of an earlier report's findings, beside new ones, in a short report
 # Of the budget. With any reserve, a call that does not fit is skipped; without, the run waits.
 RESERVE = 0.05
+_IDS = re.compile(r" ?[\[(](?:p[0-9a-f]{8}[,; ]*)+[\])]")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The answer to a question about one fact."""
+
+    summary: tuple[Fact, ...]
+    key_findings: tuple[Fact, ...] = ()
+    limitations: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ShortReport:
+    """Its title names the subject."""
+
+    title: str
+    summary: Paragraph
+    key_findings: tuple[Claim, ...]
+    analysis: tuple[Paragraph, ...] = ()
+    table: Table | None = None
+    limitations: tuple[str, ...] = ()
 
 
 async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
@@ -25,93 +52,71 @@ async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     if mode == "quotes":
         return "critiquing", quotes.write(state)
     is_rewrite = state.draft and not state.quotes_only
+    write = repairs.write if state.repairing else guided.write if mode == "guided" else _write
+    state = replace(state, repairing=False)
     try:
-        write = guided.write if mode == "guided" else _write
         state = await write(state, ctx, RESERVE if is_rewrite else 0.0)
     except OverBudget:
         note = "The budget did not allow the draft to be rewritten."
         return "critiquing", replace(state, missing=(*state.missing, note))
     assert state.draft
-    draft = state.draft.with_each(partial(_with_needed_passages, state))
+    draft = state.draft.with_each(partial(_tidied, state))
     return "critiquing", replace(state, draft=draft, quotes_only=False)
 
 
-def _with_needed_passages(state: AgentState, claim: Claim) -> Claim:
-    evidence = state.evidence(claim)
-    if len(evidence) < len(set(claim.passages)):  # an invented id is for the check to veto
-        return claim
-    return Claim(
-        claim.text, tuple(passage.id for passage in needed(claim.text, state.question, evidence))
-    )
-
-
 async def _write(state: AgentState, ctx: Context, reserve: float) -> AgentState:
-    async def write(findings: Sequence[Claim]) -> Draft:
-        return await ctx.model(
-            _request(state, findings), system=prompts.WRITER, output=Draft, reserve_fraction=reserve
-        )
-
+    has_outline = (
+        not state.simple
+        and ResearchSettings.of(ctx.settings).limits.sections
+        and len(state.findings) > FEW_FINDINGS
+    )
+    draft = await sections.write(state, ctx) if has_outline else None
     try:
-        drafts = await in_parts(state.findings, write, MOST_FINDINGS, ctx)
+        draft = draft or await _short(state, ctx, reserve)
+    except ContextOverflow:  # an outline is also the way to write in parts
+        if not (draft := None if has_outline else await sections.write(state, ctx)):
+            raise
     except Unusable:
         if not all(verdict.failed for verdict in state.critique):  # an earlier draft had support
             raise
         return await guided.write(state, ctx, reserve)
-    draft = drafts[0] if len(drafts) == 1 else await _merge(state, drafts, ctx)
     return replace(state, draft=draft, short=False)
 
 
-def _request(state: AgentState, findings: Sequence[Claim]) -> str:
-    passages = state.evidence(*findings)
-    whole = len(findings) == len(state.findings)
-    ids = {passage.id for passage in passages}
-    earlier = [
-        verdict for verdict in state.critique if whole or ids.intersection(verdict.claim.passages)
-    ]
-    return prompts.joined(
-        prompts.brief(state),
-        show(passages),
-        prompts.bullets(
-            "Findings:"
-            if whole
-            else "Some of the findings (others are being written up separately):",
-            map(prompts.cited, findings),
-        ),
-        prompts.bullets("What the researchers could not establish:", state.open_questions),
-        prompts.bullets(
-            "These sentences of your earlier draft were checked, and can be kept word for word:",
-            (prompts.cited(v.claim) for v in earlier if not v.needs_repair),
-        ),
-        prompts.bullets(
-            "These failed the check. Repair them, or leave them out:",
-            (f"{prompts.cited(v.claim)} Problem: {v.reason}" for v in earlier if v.needs_repair),
-        ),
-        "Write the report.",
-    )
-
-
-async def _merge(state: AgentState, drafts: list[Draft], ctx: Context) -> Draft:
-    summary = tuple(claim for draft in drafts for claim in draft.summary)
+async def _short(state: AgentState, ctx: Context, reserve: float) -> Draft:
+    findings = _for_short_report(state)
     request = prompts.joined(
+        prompts.earlier(state),
         prompts.brief(state),
-        prompts.bullets(
-            "The report was written in parts, with these summaries:", map(prompts.cited, summary)
-        ),
-        "Write only its one summary, from those sentences and with their passage ids.",
+        show(state.evidence(*findings)),
+        prompts.bullets("Findings:", map(prompts.cited, findings)),
+        prompts.still_open(state),
     )
-    with suppress(ContextOverflow, OverBudget):  # then the parts' summaries, in a row, will do
-        summary = (
-            await ctx.model(
-                request, system=prompts.WRITER, output=tuple[Claim, ...], reserve_fraction=RESERVE
-            )
-            or summary
+    if state.simple:
+        answer = await ctx.model(
+            request, system=prompts.ANSWERER, output=Answer, reserve_fraction=reserve
         )
-    return replace(
-        drafts[0],
-        summary=summary,
-        key_findings=tuple(
-            dict.fromkeys(claim for draft in drafts for claim in draft.key_findings)
-        ),
-        analysis=tuple(paragraph for draft in drafts for paragraph in draft.analysis),
-        limitations=tuple(dict.fromkeys(line for draft in drafts for line in draft.limitations)),
+        summary, more = (tuple(map(Fact.claim, f)) for f in (answer.summary, answer.key_findings))
+        return Draft(one_line(state.topic, 150), summary, more, limitations=answer.limitations)
+    it = await ctx.model(
+        request, system=prompts.WRITER, output=ShortReport, reserve_fraction=reserve
     )
+    table = (Section("", (Part("", (), it.table).placed(),)),) if it.table else ()
+    return Draft(it.title, it.summary, it.key_findings, it.analysis, it.limitations, table)
+
+
+def _for_short_report(state: AgentState) -> Sequence[Claim]:
+    earlier, own = state.findings[: state.inherited], state.findings[state.inherited :]
+    return [*nearest(earlier, state.topic, MOST_INHERITED if own else MOST_FINDINGS), *own]
+
+
+def _tidied(state: AgentState, claim: Claim) -> Claim | None:
+    """Without ids in its text, and without the citations that it does not need."""
+    if not (text := _IDS.sub("", claim.text).strip()):
+        return None
+    claim, evidence = replace(claim, text=text), state.evidence(claim)
+    # An inference needs all of its premises, and an invented id is for the check to veto.
+    if claim.inference or len(evidence) < len(set(claim.passages)):
+        return claim
+    kept = needed(claim.statement, state.topic, evidence)
+    return replace(claim, passages=tuple(passage.id for passage in kept))

@@ -10,9 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from agentrt.agents.research.citations import dates, figures, locales
+from agentrt.agents.research.citations import figures, formulas
 from agentrt.agents.research.citations.evidence import Evidence
 from agentrt.agents.research.citations.figures import Fault
+from agentrt.sources import dates, locales
 from agentrt.sources.passages import Passage
 from agentrt.sources.words import STOP_WORDS, plain_years, stems
 
@@ -70,13 +71,19 @@ def faults(claim: str, passages: Sequence[Passage | str]) -> Iterator[Fault]:
     fiscal = set(re.findall(r"\d{4}", " ".join(map(_years, _FISCAL.findall(claim)))))
     own = translated or len(evidence.languages) > 1  # a short claim is the easier to mistake
     language = locales.language(claim) if own else min(evidence.languages)
-    yield from figures.faults(_years(claim), language, evidence, fiscal)
+
+    def of_figures(text: str) -> list[Fault]:
+        return list(figures.faults(_years(text), language, evidence, fiscal))
+
+    stated, of_formulas = formulas.split(claim, language, of_figures)
+    yield from (*of_formulas, *of_figures(stated))
 
 
 def _headings(passage: Passage) -> str:
     """A file's name often gives the only year that its tables do not."""
     name = "" if "://" in passage.source else PurePosixPath(passage.source).stem
-    return f"{passage.title}\n{name.replace('_', ' ')}\n{passage.heading}"
+    about = f"{passage.publisher}\n{passage.date}"
+    return f"{about}\n{passage.title}\n{name.replace('_', ' ')}\n{passage.heading}"
 
 
 def is_translation(claim: str, text: str) -> bool:

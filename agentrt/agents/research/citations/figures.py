@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
-from agentrt.agents.research.citations import dates
 from agentrt.agents.research.citations.evidence import Evidence, Figure
-from agentrt.agents.research.citations.locales import ENGLISH
 from agentrt.agents.research.citations.numbers import MONEY, Number, numbers, plain, times
 from agentrt.agents.research.citations.scales import stated_scales
+from agentrt.sources import dates
+from agentrt.sources.locales import ENGLISH
 
 LARGEST_WORD = 12  # a number up to this may be in a foreign text as a form of a word that we lack
 _SCALE_NAMES = {3: "thousands", 6: "millions", 9: "billions"}
@@ -94,8 +94,6 @@ class _Comparison:
         ]
         if None in conflicts or (not conflicts and self._is_implied()):
             return None
-        if number.derived:
-            return Fault(False, f"{written} is marked as derived, so check the arithmetic")
         if conflicts:
             return min(filter(None, conflicts))  # a doubt before a veto
         doubt = self._unknown_scale() or self._unknown_word() or self._rounding()

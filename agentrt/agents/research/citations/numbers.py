@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from agentrt.agents.research.citations import locales
-from agentrt.agents.research.citations.locales import ENGLISH
+from agentrt.sources import locales
+from agentrt.sources.locales import ENGLISH
 from agentrt.sources.words import stems
 
 _SMALL = (
@@ -60,7 +60,6 @@ _HEDGE = re.compile(
     r"(?i)(about|around|roughly|approximately|nearly|almost|over|under|than|some|~) ?[$€£]?$"
 )
 _NAME_BEFORE = re.compile(r"[A-Za-z_]$(?<!\b[vV])")
-_DERIVED = re.compile(r"(?i)[^\d(（]{0,30}[(（]derived[)）]")
 _VERSION_BEFORE = re.compile(
     r"(\b(v|[Vv]ersion|[Rr]elease|in|since|until|before|after)|\w [A-Z]\w+) ?$"
 )
@@ -77,7 +76,6 @@ class Number:
     in_name: bool  # as in FTS5
     unsure: bool  # it may be a word or a name, like "3M", or Chinese 一
     hedged: bool
-    derived: bool
     may_be_version: bool
     after: str  # the text that follows it
 
@@ -101,18 +99,17 @@ def currencies(text: str) -> set[str]:
 
 
 def numbers(text: str, language: str = ENGLISH) -> Iterator[Number]:
+    return (number for _, _, number in located(text, language))
+
+
+def located(text: str, language: str) -> Iterator[tuple[int, int, Number]]:
     found = [(*match.span(), _digits(match)) for match in _NUMBER.finditer(text)]
     if language != ENGLISH:
         spelled = locales.number_words(language).found_in(re.sub("[\u3400-\u9fff]", " ", text))
         found += [(start, end, set(map(str, values))) for start, end, values in spelled]
     for start, end, digits in found:
-        yield _number(
-            text[max(0, start - 20) : start],
-            text[start:end],
-            text[end : end + 80],
-            digits,
-            language,
-        )
+        before, after = text[max(0, start - 20) : start], text[end : end + 80]
+        yield start, end, _number(before, text[start:end], after, digits, language)
 
 
 def _number(before: str, written: str, after: str, digits: set[str], language: str) -> Number:
@@ -141,7 +138,6 @@ def _number(before: str, written: str, after: str, digits: set[str], language: s
         in_name=written[0].isdigit() and not money and bool(_NAME_BEFORE.search(before)),
         unsure=unsure,
         hedged=bool(_HEDGE.search(before)),
-        derived=bool(_DERIVED.match(after)),
         may_be_version=not (unit or powers) and bool(_VERSION_BEFORE.search(before)),
         after=after[:30],
     )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from agentrt.agents.research.citations.check import NAME, faults, is_translation
-from agentrt.agents.research.citations.dates import MONTHS
+from agentrt.sources.dates import MONTHS
 from agentrt.sources.passages import Passage
 from agentrt.sources.words import STOP_WORDS, stem, stems, tokens, words
 
@@ -15,7 +15,7 @@ LEAST_SHARE = 0.2  # of a sentence's words, which a passage must add if it adds 
 
 
 def needed(claim: str, question: str, passages: Sequence[Passage]) -> list[Passage]:
-    """Without those that add nothing to the others, in their order."""
+    """In their order, without those that neither add to the others nor confirm them."""
     own = stems(claim).keys()
     names = stems(" ".join(NAME.findall(claim))).keys()
     shared = {passage: own & stems(passage.context).keys() for passage in passages}
@@ -28,11 +28,21 @@ def needed(claim: str, question: str, passages: Sequence[Passage]) -> list[Passa
             and not adds & names
             and len(adds) < max(2, LEAST_SHARE * len(own))
             and not is_translation(claim, passage.text)
+            and not _confirms(claim, question, passage, others)
             and _unnamed(claim, question, others) == _unnamed(claim, question, kept)
             and _missing(claim, others) <= _missing(claim, kept)
         ):
             kept = others
     return kept
+
+
+def _confirms(claim: str, question: str, passage: Passage, others: Sequence[Passage]) -> bool:
+    """It is from another source, and has the whole claim by itself."""
+    return (
+        all(other.source != passage.source for other in others)
+        and not any(faults(claim, [passage]))
+        and not _unnamed(claim, question, [passage])
+    )
 
 
 def _missing(claim: str, passages: Sequence[Passage]) -> set[str]:
@@ -57,7 +67,9 @@ def unconfirmed(claim: str, question: str, passages: Sequence[Passage]) -> str:
 
 
 def _unnamed(claim: str, question: str, passages: Sequence[Passage]) -> str:
-    text = " ".join(f"{passage.source} {passage.context}" for passage in passages)
+    text = " ".join(
+        f"{passage.source} {passage.publisher} {passage.context}" for passage in passages
+    )
     found, asked = f" {' '.join(tokens(text))} ", f" {' '.join(tokens(question))} "
     squeezed = re.sub(r"[\W_]", "", text.casefold())
 

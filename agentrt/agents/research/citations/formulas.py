@@ -1,0 +1,144 @@
+"""Figures that a writer worked out, as in "26 metres [= 47 - 21]". Code does the arithmetic."""
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any
+
+from agentrt.agents.research.citations.figures import Fault
+from agentrt.agents.research.citations.numbers import Number, located, plain
+
+# Only arithmetic, so that SQL's `parameter [= value]` stays text.
+FORMULA = re.compile(r" ?\[=((?=[^\]]*\d)[\d\s.,+\-−–*/×÷^()%$€£¥]{1,200})\]")
+REACH = 40  # characters between a figure and its formula
+# What a formula may multiply or divide by without a source: counts, and conversions of units.
+CONSTANTS = {*range(1, 13), 24, 52, 60, 100, 365, 3600, 86_400} | {
+    base**power for base in (1000, 1024) for power in (1, 2, 3, 4)
+}
+_PYTHON = str.maketrans(
+    {"−": "-", "–": "-", "×": "*", "÷": "/", "^": "**"} | dict.fromkeys("%$€£¥")
+)
+_OPERATORS: dict[type, Callable[..., Decimal]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
+    ast.Div: operator.truediv, ast.Pow: operator.pow, ast.USub: operator.neg,
+}  # fmt: skip
+Check = Callable[[str], list[Fault]]  # of a text's figures, against the evidence
+
+
+def split(claim: str, language: str, check: Check) -> tuple[str, list[Fault]]:
+    """The claim without its derived figures, and what is wrong with those."""
+    faults: list[Fault] = []
+    rest, *pieces = FORMULA.split(claim)
+    done = ""
+    for formula, following in zip(pieces[::2], pieces[1::2], strict=True):
+        figures = [one for one in located(rest, language) if len(rest) - one[1] <= REACH]
+        if figures:
+            found = [(_faults(formula, rest, *one, check), one) for one in reversed(figures)]
+            # Words may come between, with a year in them: "26 metres in 2023 [= 47 - 21]".
+            own, (start, end, _) = next((pair for pair in found if not pair[0]), found[0])
+            faults += own
+            rest = f"{rest[:start]} ; {rest[end:]}"
+        else:
+            faults.append(Fault(True, f"the formula {formula.strip()} follows no figure"))
+        done, rest = f"{done}{rest} ; ", following
+    return done + rest if pieces else claim, faults
+
+
+def _faults(
+    formula: str, text: str, start: int, end: int, figure: Number, check: Check
+) -> list[Fault]:
+    formula = " ".join(formula.split())
+    source = re.sub(r"(?<=\d),(?=\d{3}(?!\d))|(?<![\d.,])0+(?=\d)", "", formula).translate(_PYTHON)
+    try:
+        tree = ast.parse(source, mode="eval").body
+        result = abs(_value(tree))
+    except (SyntaxError, ArithmeticError, LookupError, MemoryError):
+        return [Fault(True, f"the formula {formula} cannot be worked out")]
+    as_percentage = {result * 100} if figure.unit == "%" and _is_ratio(tree) else set()
+    as_written = any(_is_rounding(figure, one) for one in {result, *as_percentage})
+    scales = {
+        Decimal(v) / Decimal(d) for v in figure.values for d in figure.digits if _is_size(v, d)
+    }
+    if not (as_written or any(_is_rounding(figure, result / scale) for scale in scales)):
+        gives = plain(Decimal(f"{result:.6g}")) if abs(result.adjusted()) < 20 else f"{result:.6g}"
+        return [Fault(True, f"{formula} is {gives}, not {figure.written}")]
+    # The terms of a sum have the unit and the scale of its result, so they are checked in them.
+    before = re.search(r"\S* ?$", text[:start])
+    dress = (re.sub(r"\d", "", before[0] if before else ""), re.split(r"\d", text[end:])[0])
+    faults, sourced = [], False
+    for number, is_term, may_be_constant in _operands(tree, is_term=as_written):
+        own = check(plain(number).join(dress) if is_term else plain(number))
+        is_constant = may_be_constant and number in CONSTANTS
+        sourced |= not any(fault.vetoes for fault in own)
+        faults += [] if is_constant else own
+    return faults or ([] if sourced else [Fault(True, f"{formula} has no figure of its evidence")])
+
+
+def _is_size(*values: str) -> bool:
+    """As opposed to a version such as 3.35.1, or nothing."""
+    return all(value.count(".") < 2 and Decimal(value) for value in values)
+
+
+def _value(node: Any) -> Decimal:
+    if isinstance(node, ast.Constant):
+        return Decimal(str(node.value))
+    if isinstance(node, ast.UnaryOp):
+        return _OPERATORS[type(node.op)](_value(node.operand))
+    if isinstance(node, ast.BinOp):
+        return _OPERATORS[type(node.op)](_value(node.left), _value(node.right))
+    raise LookupError
+
+
+def _is_ratio(node: Any) -> bool:
+    """One that is not a percentage yet. A difference or a mean of percentages is one."""
+    parts = list(ast.walk(node))
+    is_percentage = _is_mean(node) or any(getattr(part, "value", 0) == 100 for part in parts)
+    return any(isinstance(part, ast.Div) for part in parts) and not is_percentage
+
+
+def _is_mean(node: Any) -> bool:
+    if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)):
+        return False
+    signs = [type(inner.op) for inner in ast.walk(node.left) if isinstance(inner, ast.BinOp)]
+    return set(signs) == {ast.Add} and getattr(node.right, "value", 0) == len(signs) + 1
+
+
+def _operands(
+    node: Any, *, is_term: bool, is_factor: bool = False
+) -> Iterator[tuple[Decimal, bool, bool]]:
+    """Each number, whether it is a term of the result, and whether it may be a constant."""
+    if isinstance(node, ast.Constant):
+        yield _value(node), is_term, is_factor or node.value == 1
+    elif isinstance(node, ast.UnaryOp):
+        yield from _operands(node.operand, is_term=is_term, is_factor=is_factor)
+    elif _is_mean(node):
+        yield from _operands(node.left, is_term=is_term)
+    else:
+        adds = isinstance(node.op, ast.Add | ast.Sub)
+        for side in (node.left, node.right):
+            yield from _operands(side, is_term=is_term and adds, is_factor=not adds)
+
+
+def _is_rounding(figure: Number, exact: Decimal) -> bool:
+    """To the last digit that is written, or after "about" to the last that is not a zero."""
+    fraction = re.search(r"[.,](\d+)$", figure.written)
+    for digits in (Decimal(one) for one in figure.digits if one.count(".") < 2):
+        is_whole = not fraction or (digits == int(digits) and int(fraction[1]) != 0)
+        places = 0 if is_whole or not fraction else len(fraction[1])
+        if figure.hedged and digits:
+            places = -int(digits.normalize().as_tuple().exponent)
+        if abs(exact - digits) <= min(Decimal(1).scaleb(-places) / 2, digits / 5):
+            return True
+    return False
+
+
+def shown(claim: str) -> str:
+    """As a reader sees it."""
+
+    def readable(found: re.Match[str]) -> str:
+        formula = " ".join(found[1].replace("**", "^").split())
+        return f" (`= {formula.translate(str.maketrans('*/-', '×÷−'))}`)"
+
+    return FORMULA.sub(readable, claim)

@@ -1,0 +1,49 @@
+"""What a follow-up starts from: the conversation so far, and the last report's evidence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from agentrt.agents.research import prompts
+from agentrt.agents.research.report.standing import standing
+from agentrt.agents.research.state import AgentState, from_stored
+from agentrt.core.calls import Earlier
+from agentrt.core.text import clip
+
+LONGEST_EARLIER = 12_000  # characters
+MOST_INHERITED = 400  # findings, and tasks: the latest
+
+
+def with_earlier(state: AgentState, runs: Sequence[Earlier], *, evidence: bool) -> AgentState:
+    told = []
+    for run in runs:
+        answer = str(run.output or "(nothing)")
+        if run.status == "done" and {"question", "findings", "draft"} <= run.state.keys():
+            before = from_stored(run.state)
+            told, answer = [clip(before.earlier, LONGEST_EARLIER // 3)], _gist(before)
+            state = _with_evidence(state, before) if evidence else state
+        told.append(f"Asked: {run.goal}\nAnswered: {answer}")
+    return replace(state, earlier=clip(prompts.joined(*told), LONGEST_EARLIER))
+
+
+def _with_evidence(state: AgentState, before: AgentState) -> AgentState:
+    findings = () if before.quotes_only else before.findings[-MOST_INHERITED:]
+    asked = () if before.quotes_only else before.asked_earlier + before.asked
+    return replace(
+        state,
+        findings=findings,
+        inherited=len(findings),
+        passages=before.evidence(*findings),
+        asked_earlier=asked[-MOST_INHERITED:],
+    )
+
+
+def _gist(before: AgentState) -> str:
+    """Numbered as a reader would count them, who may ask about "point 2"."""
+    draft = standing(before)
+    return prompts.joined(
+        draft.title,
+        " ".join(claim.text for claim in draft.summary),
+        prompts.numbered("Its key findings:", (claim.text for claim in draft.key_findings)),
+        prompts.numbered("Its sections:", filter(None, (one.heading for one in draft.sections))),
+        prompts.bullets("Its limitations:", draft.limitations),
+    )
