@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from agentrt.agents.assistant import assistant as assistant
     from agentrt.agents.research.citations.check import check_claim as check_claim
     from agentrt.agents.research.machine import research as research
+    from agentrt.agents.research.report.files import save_report as save_report
     from agentrt.core.context import Context as Context
     from agentrt.core.definition import DONE as DONE
     from agentrt.core.errors import AgentrtError as AgentrtError
@@ -42,6 +43,7 @@ _HOMES = {
     "agents.assistant": "assistant",
     "agents.research.machine": "research",
     "agents.research.citations.check": "check_claim",
+    "agents.research.report.files": "save_report",
     "core.context": "Context",
     "core.errors": "AgentrtError Cancelled ChildError Denied InDoubt ModelError ToolError",
     "core.definition": "DONE",

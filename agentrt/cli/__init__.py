@@ -72,6 +72,7 @@ for command in (
     export.replay,
     start.fork,
     inspect.diff,
+    export.report,
     export.export,
     export.import_,
     evaluate.evaluate,

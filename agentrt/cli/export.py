@@ -1,4 +1,4 @@
-"""replay, export and import."""
+"""replay, report, export and import."""
 
 import sys
 from pathlib import Path
@@ -56,6 +56,33 @@ def export(run: str, output: str, runs_dir: str | None) -> None:
         raise UsageError("-o takes the name of a file.")
     options.find_run(run, runs_dir).export(output)
     tell(f"Wrote {output}. It holds everything that the run read and said.")
+
+
+@click.command()
+@click.argument("run")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    required=True,
+    help="The file to write: .md, .html, .docx or .pdf.",
+)
+@click.option(
+    "--notes/--no-notes",
+    default=True,
+    help="Whether to keep code's remarks on the run, such as the tally of the check.",
+)
+@options.runs_dir
+@options.as_json
+def report(run: str, output: str, notes: bool, runs_dir: str | None, as_json: bool) -> None:
+    """Write a research report to a file that can be handed on."""
+    from agentrt.agents.research.report.files import save_report
+
+    found = options.find_run(run, runs_dir)
+    save_report(found, output, notes=notes)
+    if as_json:
+        show_json({"run_id": found.id, "file": output})
+    tell(f"Wrote {output}.")
 
 
 @click.command("import")
