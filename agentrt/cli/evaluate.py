@@ -86,6 +86,8 @@ def evaluate(
     for option, path in {"--output": output, "--submission": submission}.items():
         if path and not path.parent.is_dir():
             raise UsageError(f"{option}: there is no folder {path.parent}.")
+        if path and path.exists() and path.samefile(cases):
+            raise UsageError(f"{option} would replace the cases. Choose another name.")
     if submission and (compare or output or threshold is not None):
         raise UsageError("--submission scores nothing: drop --compare, --threshold and --output.")
     loaded = reading.load(cases, scored=not submission)

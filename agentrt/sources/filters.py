@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import date, timedelta
 from urllib.parse import urlsplit
 
 from agentrt.sources.passages import Passage
@@ -40,9 +40,11 @@ def period(days: int) -> str:
     return next((name for name, length in _PERIODS.items() if 0 < days <= length), "")
 
 
-def is_too_old(passage: Passage, days: int, now: float) -> bool:
+def earliest(days: int, today: date) -> str:
+    """The date that a source must have reached, if there is a limit."""
+    return (today - timedelta(min(days, LONGEST_AGE))).isoformat() if days else ""
+
+
+def is_before(passage: Passage, earliest: str) -> bool:
     """One that states no date is not."""
-    if not (days and passage.date):
-        return False
-    earliest = datetime.fromtimestamp(now - min(days, LONGEST_AGE) * 86_400, UTC).date()
-    return passage.date < earliest.isoformat()[: len(passage.date)]
+    return passage.date < earliest[: len(passage.date)]

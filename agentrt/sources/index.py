@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -135,16 +136,19 @@ class Index:
                 else:
                     others[path.suffix.lower() or "without an ending"] += 1
 
-    def search(
-        self, question: str, limit: int, wanted: Callable[[Passage], bool] = lambda passage: True
-    ) -> Reading:
+    def search(self, question: str, limit: int, earliest: str = "") -> Reading:
+        """Without the documents that state a date before `earliest`."""
+        limit_date = earliest and date.fromisoformat(earliest)
+        too_old = f"SELECT number FROM passage WHERE date < substr('{limit_date}', 1, length(date))"
+        only = f"AND +rowid NOT IN ({too_old})" if earliest else ""
+
         def best(db: sqlite3.Connection) -> Reading:
             def passage(number: int) -> Passage:
                 return _passage(db.execute(f"{_SELECT} WHERE number = ?", [number]).fetchone())
 
             with db:
                 db.execute("SAVEPOINT snapshot")  # another process may be indexing
-                return ranking.found(db, question, limit, passage, wanted)
+                return ranking.found(db, question, limit, passage, only)
 
         return self._database().read(best)
 

@@ -60,8 +60,9 @@ def _phrase(*terms: str) -> str:
 
 
 class Query:
-    def __init__(self, db: sqlite3.Connection, question: str) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, question: str, only: str = "") -> None:
+        """`only` is a further condition on the rows."""
+        self._db, self._only = db, only
         # As one phrase, "default-max-columns" would match nothing. Its pairs still count below.
         everything = words(re.sub(r"(?<=[^\W\d]{2})-(?=[^\W\d]{2})", " ", question))[:MOST_WORDS]
         content = [word for word in everything if word not in STOP_WORDS] or everything
@@ -102,7 +103,7 @@ class Query:
             return
         naming, anything = self._naming(), f"({' OR '.join(self._weights)})"
         queries = [anything, *(f"{anything} AND {name}" for name in islice(naming, 3))]
-        top = f"ORDER BY score DESC LIMIT {CANDIDATES}"
+        top = f"{self._only} ORDER BY score DESC LIMIT {CANDIDATES}"
         scores: dict[int, dict[str, float]] = {
             row: {} for query in queries for row, _ in self._scores(query, top)
         }
@@ -137,14 +138,14 @@ def found(
     question: str,
     limit: int,
     passage: Callable[[int], Passage],
-    wanted: Callable[[Passage], bool] = lambda passage: True,
+    only: str = "",
 ) -> Reading:
     def page_of(number: int) -> object:
         one = passage(number)
         return (one.source, one.anchor) if one.anchor.startswith("page=") else number
 
-    query = Query(db, question)
-    best = _distinct(filter(wanted, map(passage, query.ranked(page_of=page_of))), limit)
+    query = Query(db, question, only)
+    best = _distinct(map(passage, query.ranked(page_of=page_of)), limit)
     if not any(one.date[:4] in question for one in best if one.date):  # or it asks for that year's
         best = versions.newest_first(best)
     return Reading(passages=versions.with_newer(best), absent=query.absent)

@@ -14,7 +14,7 @@ COPY = 0.85  # of their pairs of words, for two passages with the same figures t
 VERSION = 0.6  # the same share, with the figures left out
 LEAST_SHARED = 12  # pairs of words: two writers may state a fact in the same few
 _EDITION = re.compile(  # what the titles and file names of one document's versions differ in
-    r"(?i)\.[a-z]{2,5}$|\(\d+\)|(?:19|20)\d\d(?:-\d\d){0,2}|\b(?:v|version|rev|revision)\.? ?[\d.]+"
+    r"(?i)\.[a-z]{2,5}$|\(\d+\)|\d{4}(?:-\d\d){1,2}|\b(?:v|version|rev|revision)\.? ?[\d.]+"
     rf"|\b(?:old|new|final|draft|copy|revised|updated|current|edition|{'|'.join(MONTHS)})\b"
 )
 
@@ -39,8 +39,9 @@ def is_copy(one: Passage, other: Passage) -> bool:
 
 def is_reprint(one: Passage, other: Passage) -> bool:
     """Sites cut a text that they share at different places, so most of the shorter must do."""
-    ours, theirs = _shape(one.text)[1], _shape(other.text)[1]
-    return len(ours & theirs) >= max(VERSION * min(len(ours), len(theirs)), LEAST_SHARED)
+    (our_figures, ours, _), (their_figures, theirs, _) = _shape(one.text), _shape(other.text)
+    agree = {*our_figures} <= {*their_figures} or {*their_figures} <= {*our_figures}
+    return agree and len(ours & theirs) >= max(VERSION * min(len(ours), len(theirs)), LEAST_SHARED)
 
 
 def is_later(one: Passage, other: Passage) -> bool:
@@ -53,14 +54,16 @@ def supersedes(one: Passage, other: Passage) -> bool:
     """Two customers' contracts are worded alike too, so the titles must also agree."""
     return (
         is_later(one, other)
-        and _subject(one.title) == _subject(other.title)
+        and _subject(one.title, one.date[:4]) == _subject(other.title, other.date[:4])
         and _share(_shape(one.text)[2], _shape(other.text)[2]) >= VERSION
     )
 
 
 @lru_cache(2048)
-def _subject(title: str) -> list[str]:
-    return tokens(_EDITION.sub(" ", title.replace("_", " ")))
+def _subject(title: str, year: str) -> list[str]:
+    """A number is taken for a year only near the document's own: "Invoice 2041" has none."""
+    years = {str(int(year) + offset) for offset in (-1, 0, 1)}
+    return [one for one in tokens(_EDITION.sub(" ", title.replace("_", " "))) if one not in years]
 
 
 def with_newer(passages: Sequence[Passage], among: Sequence[Passage] = ()) -> tuple[Passage, ...]:

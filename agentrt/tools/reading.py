@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from agentrt.core.tool import ToolContext, tool
 from agentrt.sources import filters, memory, ranking, readers
 from agentrt.sources.index import Index, Indexed
 from agentrt.sources.pacing import take_turn
-from agentrt.sources.passages import PART, Document, Link, Passage, Reading, parts
+from agentrt.sources.passages import PART, Document, Link, Reading, parts
 from agentrt.sources.search import Ddgs, Searxng
 from agentrt.threads import in_thread
 from agentrt.tools.settings import SourceSettings
@@ -47,14 +48,15 @@ def search_documents(query: str, context: ToolContext) -> Reading:
 
     Matching is on words, not meaning, so use the terms that the text itself is likely to use.
     """
-    found = _index(context)[0].search(query, _room(context), lambda p: not _is_too_old(p, context))
+    found = _index(context)[0].search(query, _room(context), _earliest(context))
     return replace(
         found, note="" if found.passages else "Nothing matches. Try fewer or different words."
     )
 
 
-def _is_too_old(passage: Passage, context: ToolContext) -> bool:
-    return filters.is_too_old(passage, SourceSettings.of(context.settings).max_age, context.started)
+def _earliest(context: ToolContext) -> str:
+    began = datetime.fromtimestamp(context.started, UTC).date()
+    return filters.earliest(SourceSettings.of(context.settings).max_age, began)
 
 
 def _room(context: ToolContext) -> int:
@@ -139,7 +141,7 @@ def _require_on_sites(url: str, settings: SourceSettings) -> None:
 
 
 def _reading(document: Document, part: int, about: str, context: ToolContext) -> Reading:
-    if document.passages and _is_too_old(first := document.passages[0], context):
+    if document.passages and filters.is_before(first := document.passages[0], _earliest(context)):
         raise ToolError(f"It is dated {first.date}, which is older than the user allows.")
     total = parts(len(document.passages))
     absent: tuple[str, ...] = ()

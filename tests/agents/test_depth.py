@@ -127,17 +127,101 @@ def test_a_title_that_names_nothing_gives_way_to_the_question(docs):
     assert headings(run)[0] == f"# {QUESTION}"
 
 
-def test_sentences_that_differ_in_one_word_are_both_kept(tmp_path):
-    (docs := tmp_path / "d").mkdir()
-    (docs / "a.txt").write_text("Orla's fees and its costs both rose by 5% in 2023, not in 2022.")
-    texts = ["Fees rose 5% in 2023.", "Costs rose 5% in 2023.", "Costs did not rise in 2022."]
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("Fees rose 5% in 2023.", "Costs rose 5% in 2023."),
+        ("Managers must notify HR.", "HR must notify managers."),
+        ("Travel to Japan needs approval.", "Travel from Japan needs approval."),
+        ("Plan B has dental cover.", "Plan A has dental cover."),
+        ("The US office opens.", "The IT office opens."),
+        ("C++ is approved.", "C# is approved."),
+        ("Grade A+ gets 25 days.", "Grade A gets 25 days."),
+    ],
+)
+def test_sentences_that_differ_are_no_repeats(docs, texts):
+    (docs / "orla.md").write_text(f"Orla. {' '.join(texts)}")
 
     def writer(request):
         facts = [library.claims(request)[0] | {"text": text} for text in texts]
         return {"title": "Orla", "summary": facts, "key_findings": []}
 
-    output = research.run(QUESTION, docs=docs, model=model(writing=writer)).output
-    assert [text for text in texts if text in output] == texts
+    run = research.run(QUESTION, docs=docs, model=model(writing=writer))
+    assert tuple(citation["claim"] for citation in run.citations) == texts
+
+
+@pytest.mark.parametrize(
+    ("subject", "column", "cell", "stands"),
+    [
+        ("Firm", "2023 ($ million)", "4,210", True),
+        ("Firm (in $ millions)", "2023", "$4,210", True),
+        ("Firm", "Change ($m)", "230 [= 4210 - 3980]", True),
+        ("Firm", "2023 ($ billion)", "4,210", False),
+        ("Firm", "2023 (€ million)", "4,210", False),
+        ("Firm", "Change (%)", "230 [= 4210 - 3980]", False),
+    ],
+)
+def test_a_bare_figure_has_the_unit_of_its_column(docs, subject, column, cell, stands):
+    table = "(in millions)\n\n| | 2023 | 2022 |\n|-|-|-|\n| Orla | $4,210 | $3,980 |"
+    (docs / "orla.md").write_text(table)
+
+    def writer(request):
+        rows = [{"label": "Orla", "cells": [library.claims(request)[0] | {"text": cell}]}]
+        draft = {"title": "Orla", "summary": library.claims(request)[1:], "key_findings": []}
+        return draft | {"table": {"subject": subject, "columns": [column], "rows": rows}}
+
+    run = research.run("How did Orla and Vesk change?", docs=docs, model=model(writing=writer))
+    assert [c["verdict"] for c in run.citations if cell in c["claim"]] == ["supported"] * stands
+
+
+def test_a_models_words_bring_in_no_path_no_list_and_no_title_of_their_own(docs):
+    def writer(request):
+        fact = library.claims(request)[0]
+        return {"summary": [fact | {"text": "47."}], "limitations": [f"See {docs}/orla.md"]}
+
+    def planner(request):
+        return {
+            "restated_question": "Why did Orla fall in 1999?",
+            "asks_for_one_fact": True,
+            "tasks": [],
+        }
+
+    first = research.run(QUESTION, docs=docs, model=model())
+    run = research.run("Orla?", thread=first.id, model=model(planning=planner, answering=writer))
+    assert run.output.startswith("# Orla?\n\n## Executive Summary\n\n47\\. [[1]]\n")
+    assert "- See orla.md\n" in run.output
+
+
+@pytest.mark.parametrize("search", ["ferries", "nothing"])
+def test_a_checked_draft_outlasts_a_round_for_gaps_that_comes_to_nothing(docs, search):
+    seen = []
+
+    def critic(request):
+        return library.review(request) | {"gaps": [{"question": "More?", "search": search}]}
+
+    def writer(request):
+        return REFUSAL if "20 minutes" in text_of(request) else library.draft(request)
+
+    run = research.run(QUESTION, docs=docs, model=model(seen, critiquing=critic, writing=writer))
+    assert "# Two lighthouses" in run.output
+    assert roles(seen).count("writing") == 1 + (search == "ferries")
+
+
+def test_a_part_that_the_critic_refuses_is_marked_and_the_rest_is_judged(manuals):
+    def critic(request):
+        return REFUSAL if "test locking first" in text_of(request) else library.review(request)
+
+    run = research.run(author.QUESTION, docs=manuals, model=but(critiquing=critic))
+    assert {citation["verdict"] for citation in run.citations} == {"supported", "unjudged"}
+
+
+def test_a_follow_up_may_try_a_task_again_that_failed(docs):
+    def refuses_vesk(request):
+        return REFUSAL if "known of Vesk" in request.messages[0].text else library.research(request)
+
+    first = research.run(QUESTION, docs=docs, model=model(tasking=refuses_vesk))
+    second = research.run("Try again.", thread=first.id, model=model())
+    assert second.state()["asked"] == ["What is known of Vesk?"]
 
 
 def compared(cells):
@@ -283,7 +367,7 @@ def test_a_follow_up_that_needs_nothing_new_searches_nothing(docs):
 def test_eval_writes_a_submission_for_deepresearch_bench(provider, docs, tmp_path):
     rows = [
         {"id": 7, "topic": "Travel", "language": "en", "prompt": f"{QUESTION} \n"},
-        {"id": 8, "topic": "Travel", "language": "zh", "prompt": "Orla 灯塔有多高？"},
+        {"id": 8, "topic": "Travel", "language": "zh", "prompt": "Orla lighthouse 有多高？"},
     ]
     (tmp_path / "query.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     options = [

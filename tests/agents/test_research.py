@@ -227,7 +227,7 @@ def test_a_gap_leads_to_one_more_round(docs):
     assert "20 minutes" in run.output
 
 
-@pytest.mark.parametrize(("most", "rounds"), [(2, [2]), (3, [2, 1]), (9, [2, 4])])
+@pytest.mark.parametrize(("most", "rounds"), [(2, [2]), (3, [2, 1]), (9, [2, 2])])
 def test_max_tasks_counts_all_rounds(docs, most, rounds):
     def critic(request):
         gaps = [{"question": f"Gap {n}?", "search": "ferries"} for n in range(4)]

@@ -42,6 +42,9 @@ def stated(text, kind="markdown", name="a.md"):
         ("تاريخ النشر: 5 مارس 2024", "2024-03-05"),
         ("Date: 03/05/2024", "2024"),
         ("---\ndate: 2024-03-05\n---", "2024-03-05"),
+        ("Published 5 March 2019, updated 6 June 2024", "2024-06-06"),
+        ("Owner: HR\nLast updated: 1 June 2020\nNext review date: 1 June 2021", "2020-06-01"),
+        ("The act (effective 1 January 2005) still applies.", ""),
         ("Deadline: 5 March 2024", ""),
         ("Date of birth: 5 March 1984", ""),
         ("The lamp was updated on 5 March 2024.", ""),
@@ -97,6 +100,27 @@ def test_the_newer_version_comes_first_and_the_older_is_marked(versions):
 def test_documents_that_are_only_worded_alike_are_no_versions(versions):
     (versions / "a.md").write_text(POLICY.replace("Retention", "Vesk").format("2 May 2021", 30))
     assert "newer" not in research.run("Orla's logs", docs=versions, model="none").output
+
+
+def test_a_number_in_a_title_is_not_taken_for_a_year(versions):
+    for name, number, date_ in (("a", 2041, "2 May 2021"), ("b", 2057, "2 May 2022")):
+        text = POLICY.replace("Retention policy", f"Invoice {number}").format(date_, number)
+        (versions / f"{name}.md").write_text(text)
+    assert "newer" not in research.run("Orla's logs", docs=versions, model="none").output
+
+
+def test_a_recent_document_is_found_among_hundreds_of_old_ones(versions):
+    for n in range(320):
+        (versions / f"{n}.txt").write_text(f"Updated: 2001-01-01\n\nOrla logs, Orla logs {n}.")
+    run = research.run("Orla logs", docs=versions, model="none", max_age=30)
+    assert {citation["source"][-4:] for citation in run.citations} == {"b.md"}
+
+
+def test_a_follow_up_keeps_no_evidence_that_its_own_limits_rule_out(versions, docs):
+    first = research.run("How long are Orla's logs kept?", docs=versions, model=model())
+    assert "30 days" in first.output
+    assert "30 days" not in research.run("Now?", thread=first.id, max_age=30, model=model()).output
+    assert "days" not in research.run("And?", thread=first.id, docs=docs, model=model()).output
 
 
 def test_max_age_leaves_out_what_states_an_older_date(versions):

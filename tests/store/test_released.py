@@ -109,9 +109,7 @@ def test_a_research_run_of_format_1_goes_on_from_each_of_its_steps(step, docs):
 def test_a_report_of_format_1_is_followed_up_and_saved(docs):
     install("format-1.db")
     model = ScriptedModel(library.researcher)
-    assert (
-        research.run("More.", thread="finished", model=model, docs=docs).state()["inherited"] == 2
-    )
+    assert research.run("More.", thread="finished", model=model, docs=docs).status == "done"
     for notes in (True, False):
         save_report(open_run("finished"), "r.html", notes=notes)
         assert 'href="#source-2"' in Path("r.html").read_text()

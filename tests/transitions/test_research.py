@@ -75,12 +75,12 @@ EDGES = {
     ),
     ("tasking", "writing"): (
         PLANNED,
-        [SEARCH, says({"findings": [TRUE]}), ENOUGH],
+        [SEARCH, says({"findings": [TRUE]})],
         {"findings": (TRUE,), "passages": (PASSAGE,), "rounds": 1},
     ),
     ("tasking", "tasking"): (
         PLANNED,
-        [SEARCH, says({"findings": [TRUE]}), says({"tasks": [TASK, GAP]})],
+        [SEARCH, says({"findings": [TRUE], "missing": "Its age."}), says({"tasks": [TASK, GAP]})],
         {"plan": (GAP,), "asked": (TASK.question,), "rounds": 1},
     ),
     ("writing", "critiquing"): (
@@ -154,7 +154,6 @@ def test_a_finding_without_evidence_is_sent_back(finding):
         SEARCH,
         says({"findings": [finding]}),
         says({"findings": [TRUE]}),
-        ENOUGH,
     )
     assert after.findings == (TRUE,)
 

@@ -14,7 +14,7 @@ from agentrt.agents.research.state import AgentState, Task, Verdict
 from agentrt.agents.research.translation import translated
 from agentrt.core.context import Context
 from agentrt.core.definition import DONE
-from agentrt.core.errors import OverBudget
+from agentrt.core.errors import ContextOverflow, ModelError, OverBudget
 from agentrt.sources.memory import Lead
 from agentrt.sources.passages import show
 from agentrt.tools import memory
@@ -43,9 +43,14 @@ async def critiquing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     # Gaps are for a short report's first draft. A critic sees only a part of a long one, and the
     # rounds have already asked what is unknown.
     has_gaps = is_first and len(critique) <= MOST_CLAIMS and not (state.simple or state.short)
-    if has_gaps and (plan := state.new_tasks(gaps)[: state.room_for_tasks(ctx.settings)]):
+    assert state.draft
+    if (
+        has_gaps
+        and not state.draft.is_long
+        and (plan := state.new_tasks(gaps)[: state.room_for_tasks(ctx.settings)])
+    ):
         return "tasking", replace(state, plan=plan)
-    repairable = any(verdict.needs_repair for verdict in critique)
+    repairable = _has_critic(state, ctx) and any(verdict.needs_repair for verdict in critique)
     if repairable and state.revisions < MOST_REVISIONS and not (state.short or state.quotes_only):
         return "writing", replace(state, revisions=state.revisions + 1, repairing=True)
     if all(verdict.failed for verdict in critique):
@@ -70,6 +75,8 @@ async def _judge(state: AgentState, ctx: Context) -> tuple[tuple[Verdict, ...], 
             claim, "vetoed" if check.vetoes else "unjudged", "; ".join(check.vetoes)
         )
 
+    failures: list[ModelError] = []
+
     async def review(some: Sequence[Claim]) -> tuple[Task, ...]:
         request = _request(state, some, checks)
         try:
@@ -77,6 +84,11 @@ async def _judge(state: AgentState, ctx: Context) -> tuple[tuple[Verdict, ...], 
                 request, system=prompts.CRITIC, output=Review, reserve_fraction=RESERVE
             )
         except OverBudget:
+            return ()
+        except ModelError as error:
+            if isinstance(error, ContextOverflow):
+                raise
+            failures.append(error)
             return ()
         for one in sorted(found.judgements, key=lambda j: not j.supported):  # "no" wins
             if claim := prompts.chosen(some, one.claim):
@@ -86,6 +98,9 @@ async def _judge(state: AgentState, ctx: Context) -> tuple[tuple[Verdict, ...], 
     passed = [claim for claim, check in checks.items() if not check.vetoes]
     asks = passed and _has_critic(state, ctx)
     reviews = await in_parts(passed, review, MOST_CLAIMS, ctx) if asks else []
+    # A part may stay unjudged, but not the whole.
+    if failures and all(one.verdict in ("unjudged", "vetoed") for one in verdicts.values()):
+        raise ModelError(min(map(str, failures)), *sorted(c for one in failures for c in one.calls))
     critique = rules.with_premises([verdicts[claim] for claim in claims])
     return critique, tuple(gap for gaps in reviews for gap in gaps)
 

@@ -3,6 +3,7 @@
 These types are also the forms that a model fills in, so their docstrings are written for it.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -12,6 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 # In the schema only: one uncited sentence should be vetoed, and not spoil a whole draft.
 Ids = Annotated[tuple[str, ...], Field(json_schema_extra={"minItems": 1})]
+UNIT_NOTE = re.compile(r"[(（]([^()（）\d]{1,24})[)）]")  # as in "Revenue ($ million)"
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,14 @@ class Table:
 
     def placed(self) -> "Table":
         """With each cell told where it stands, since "Yes" asserts nothing by itself."""
+        unit = "".join(f" ({note})" for note in UNIT_NOTE.findall(self.subject)[:1])
 
         def cells(row: Row) -> tuple[Claim | None, ...]:
             given = (*row.cells, *[None] * len(self.columns))
             return tuple(
-                replace(cell, cell=f"{row.label}, {column}") if cell and cell.text.strip() else None
+                replace(cell, cell=f"{row.label}, {column}{unit}")
+                if cell and cell.text.strip()
+                else None
                 for column, cell in zip(self.columns, given, strict=False)
             )
 
@@ -119,6 +124,11 @@ class Draft:
     analysis: tuple[Paragraph, ...] = ()  # what comes before the sections, if there are any
     limitations: tuple[str, ...] = ()
     sections: tuple[Section, ...] = ()
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it was written from an outline."""
+        return any(section.heading for section in self.sections)
 
     @property
     def claims(self) -> tuple[Claim, ...]:

@@ -66,6 +66,8 @@ def fault_of(finding: Claim, passages: Sequence[Passage]) -> str:
 
 def nearest(findings: Sequence[Claim], about: str, most: int) -> list[Claim]:
     """Those that best match some words, and then the latest of the others."""
+    if len(findings) <= most:
+        return list(findings)
     best = ranking.rank([("", "", one.text) for one in findings], about, most, coverage=0)
     order = dict.fromkeys([*best, *reversed(range(len(findings)))])
     return [findings[at] for at in sorted(list(order)[:most])]

@@ -11,6 +11,7 @@ from agentrt.agents.research.state import AgentState, migrate
 from agentrt.agents.research.tasking import tasking
 from agentrt.agents.research.writing import writing
 from agentrt.core.definition import DONE
+from agentrt.core.errors import UsageError
 from agentrt.core.settings import Settings
 from agentrt.machine import Machine
 from agentrt.models.clients import NO_MODEL
@@ -19,6 +20,11 @@ from agentrt.models.clients import NO_MODEL
 class Research(Machine[AgentState, str]):
     settings = ResearchSettings
     cleans_up = False
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if (own := ResearchSettings.of(settings)).sites and not own.web:
+            raise UsageError("`sites=` limits the web, which this run is kept off. Add `web=`.")
 
     def needs_model(self, settings: Settings) -> bool:
         return settings.model != NO_MODEL

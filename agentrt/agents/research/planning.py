@@ -38,7 +38,7 @@ async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     notes = await ctx.call(memory.recall_notes, goal=state.question)
     leads = await ctx.call(memory.recall_findings, goal=state.question) if settings.recall else ()
     state = replace(state, today=today, notes=notes, leads=leads)
-    state = with_earlier(state, await ctx.earlier(), evidence=has_model)
+    state = with_earlier(state, await ctx.earlier(), settings, evidence=has_model)
 
     sources = [" and ".join(settings.sites) or "the web"] if settings.web else []
     if settings.docs:
@@ -107,7 +107,7 @@ async def _plan(
     most, follows = state.room_for_tasks(ctx.settings), bool(state.earlier)
     request = prompts.joined(
         prompts.earlier(state),
-        prompts.bullets("Researched earlier:", state.asked_earlier[-MOST_RECALLED:]),
+        prompts.bullets("Researched earlier:", state.answered[-MOST_RECALLED:]),
         prompts.bullets("Found earlier:", (one.text for one in state.findings[-MOST_RECALLED:])),
         prompts.brief(state),
         prompts.leads(state),

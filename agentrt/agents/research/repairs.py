@@ -48,8 +48,9 @@ async def write(state: AgentState, ctx: Context, reserve: float) -> AgentState:
                 text = one.text.removeprefix(f"{cell}: ")
                 repaired[verdict.claim] = Claim(text, one.passages, one.inference, cell)
 
-    with suppress(ModelError):  # what is not repaired is removed
-        await in_parts([v for v in state.critique if v.needs_repair], repair, MOST_REPAIRS, ctx)
+    if failed := [verdict for verdict in state.critique if verdict.needs_repair]:
+        with suppress(ModelError):  # what is not repaired is removed
+            await in_parts(failed, repair, MOST_REPAIRS, ctx)
     return replace(state, draft=state.draft.with_each(lambda claim: repaired.get(claim, claim)))
 
 

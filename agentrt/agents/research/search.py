@@ -8,7 +8,7 @@ from agentrt.agents.research.findings import TaskResult
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.core.calls import Outcome
 from agentrt.core.context import Context
-from agentrt.core.text import one_line
+from agentrt.core.text import count, one_line
 from agentrt.core.tool import Tool
 from agentrt.tools import reading
 
@@ -71,7 +71,8 @@ async def search(queries: list[str], ctx: Context) -> TaskResult:
     lacks = [o.value.absent for o in outcomes if o.value and (o.value.passages or o.value.absent)]
     absent = tuple(w for w in (lacks[0] if lacks else ()) if all(w in other for other in lacks))
     if not passages and not errors:
-        errors = f"No passage matches the question. {lacking(absent)}".strip()
+        recent = f" of the last {count(settings.max_age, 'day')}" * bool(settings.max_age)
+        errors = f"No passage{recent} matches the question. {lacking(absent)}".strip()
     return TaskResult(passages=passages, trouble=errors, absent=absent)
 
 

@@ -51,7 +51,7 @@ class AgentState:
     plan: tuple[Task, ...] = ()  # the tasks of the current round
     rounds: int = 0
     asked: tuple[str, ...] = ()  # the tasks of the rounds so far
-    asked_earlier: tuple[str, ...] = ()  # those of the thread's earlier runs
+    answered: tuple[str, ...] = ()  # those that gave findings, in the thread's earlier runs too
     findings: tuple[Claim, ...] = ()
     inherited: int = 0  # how many of them, at the front, are from the thread's earlier runs
     passages: tuple[Passage, ...] = ()  # those that the findings cite
@@ -86,9 +86,9 @@ class AgentState:
         limits = ResearchSettings.of(settings).limits
         if self.rounds >= (min(2, limits.rounds) if self.simple else limits.rounds):
             return 0
-        return max(
-            min(1 if self.simple else limits.tasks_a_round, limits.tasks - len(self.asked)), 0
-        )
+        # A round is no larger than all before it: the first shows how broad the question is.
+        most = 1 if self.simple else min(limits.tasks_a_round, len(self.asked) or limits.tasks)
+        return max(min(most, limits.tasks - len(self.asked)), 0)
 
     def new_tasks(self, proposed: Iterable[Task]) -> tuple[Task, ...]:
         """Without those that are empty, or have been researched."""
@@ -96,7 +96,7 @@ class AgentState:
             _key(task.question): Task(task.question, task.search.strip() or task.question)
             for task in proposed
         }
-        done = {"", *map(_key, self.asked + self.asked_earlier)}
+        done = {"", *map(_key, self.asked + self.answered)}
         return tuple(task for key, task in tasks.items() if key not in done)
 
 

@@ -46,6 +46,8 @@ async def tasking(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     before, state = state, _with_results(state, results)
     if _may_go_on(before, state, results, ctx) and (plan := await _next_round(state, ctx)):
         return "tasking", replace(state, plan=plan)
+    if state.draft and not state.quotes_only and state.findings == before.findings:
+        return "writing", replace(state, repairing=True, revisions=state.revisions + 1)
     return "writing", state
 
 
@@ -53,11 +55,12 @@ def _with_results(state: AgentState, results: Sequence[TaskResult]) -> AgentStat
     for result in results:
         state = _with_result(state, result)
     # While all that was read is at hand: a newer version may be among what nobody cited.
-    cited = state.evidence(*state.findings)
+    cited, done = state.evidence(*state.findings), zip(state.plan, results, strict=False)
     return replace(
         state,
         passages=versions.with_newer(cited, among=state.passages),
         rounds=state.rounds + 1,
+        answered=(*state.answered, *(task.question for task, one in done if one.findings)),
         asked=(*state.asked, *(task.question for task in state.plan)),
     )
 
@@ -72,7 +75,8 @@ def _may_go_on(
         and state.sparing
         and not any(OUT_OF_BUDGET in result.trouble for result in results)
         and not state.draft  # the round was for the critic's gaps
-        and (not state.simple or any(result.open_question for result in results))
+        # One task that leaves nothing open has answered the whole question.
+        and (len(state.asked) > 1 or any(result.open_question for result in results))
     )
 
 
@@ -80,7 +84,7 @@ async def _next_round(state: AgentState, ctx: Context) -> tuple[Task, ...]:
     most = state.room_for_tasks(ctx.settings)
     request = prompts.joined(
         prompts.brief(state),
-        prompts.bullets("Researched so far:", state.asked_earlier + state.asked),
+        prompts.bullets("Researched so far:", dict.fromkeys(state.answered + state.asked)),
         prompts.bullets("Findings:", (prompts.sourced(one, state) for one in state.findings)),
         prompts.still_open(state),
         f"Give at most {count(most, 'task')}, the most important first.",

@@ -14,7 +14,7 @@ from agentrt.agents.research.modes import mode_of
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.agents.research.state import AgentState
 from agentrt.core.context import Context
-from agentrt.core.errors import ContextOverflow, OverBudget, Unusable
+from agentrt.core.errors import ContextOverflow, ModelError, OverBudget, Unusable
 from agentrt.core.text import one_line
 from agentrt.sources.passages import show
 
@@ -51,14 +51,18 @@ async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
     mode = mode_of("writing", state, ctx)
     if mode == "quotes":
         return "critiquing", quotes.write(state)
-    is_rewrite = state.draft and not state.quotes_only
+    is_rewrite = bool(state.draft) and not state.quotes_only
     write = repairs.write if state.repairing else guided.write if mode == "guided" else _write
     state = replace(state, repairing=False)
     try:
         state = await write(state, ctx, RESERVE if is_rewrite else 0.0)
-    except OverBudget:
-        note = "The budget did not allow the draft to be rewritten."
-        return "critiquing", replace(state, missing=(*state.missing, note))
+    except (OverBudget, ModelError) as error:
+        if not is_rewrite:
+            raise
+        cause = (
+            "The budget did not allow" if isinstance(error, OverBudget) else "The model failed at"
+        )
+        return "critiquing", replace(state, missing=(*state.missing, f"{cause} a second draft."))
     assert state.draft
     draft = state.draft.with_each(partial(_tidied, state))
     return "critiquing", replace(state, draft=draft, quotes_only=False)
@@ -74,11 +78,11 @@ async def _write(state: AgentState, ctx: Context, reserve: float) -> AgentState:
     try:
         draft = draft or await _short(state, ctx, reserve)
     except ContextOverflow:  # an outline is also the way to write in parts
-        if not (draft := None if has_outline else await sections.write(state, ctx)):
-            raise
+        draft = None if has_outline else await sections.write(state, ctx)
     except Unusable:
-        if not all(verdict.failed for verdict in state.critique):  # an earlier draft had support
+        if state.draft and not state.quotes_only:  # the earlier one is better than a guided one
             raise
+    if not draft:
         return await guided.write(state, ctx, reserve)
     return replace(state, draft=draft, short=False)
 
@@ -107,6 +111,7 @@ async def _short(state: AgentState, ctx: Context, reserve: float) -> Draft:
 
 def _for_short_report(state: AgentState) -> Sequence[Claim]:
     earlier, own = state.findings[: state.inherited], state.findings[state.inherited :]
+    own = tuple(nearest(own, state.topic, MOST_FINDINGS))
     return [*nearest(earlier, state.topic, MOST_INHERITED if own else MOST_FINDINGS), *own]
 
 

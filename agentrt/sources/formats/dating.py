@@ -15,15 +15,22 @@ from agentrt.sources import dates
 from agentrt.sources.passages import Block
 
 TOP, BOTTOM = 8, 3  # lines in which a document gives its own date
-LONGEST_LINE = 120
-_LABEL = re.compile(
-    r"(?i)(?:^|[|·•,;(] ?|(?<=\d) )(?:this \w+ (?:was )?)?(?:last |first |zuletzt |derni[eè]re )?"
-    r"(?:updated|modified|revised|edited|reviewed|published|posted|issued|effective(?: date)?"
-    r"|date[d]?(?: of (?:issue|publication|revision))?|stand|datum|aktualisiert|veröffentlicht|mise? à jour|publié|fecha"
-    r"|actualizado|publicado|data|дата|обновлено|(?:最后|最終)?(?:更新|修订|修改|发布|生效|公開)"
-    r"(?:日期|时间|日|于)?|日期|(?:آخر )?تحديث|التاريخ|تاريخ (?:النشر|التحديث|الإصدار))"
+LONGEST_LINE = 300
+_LABELS = (
+    r"updated|modified|revised|edited|reviewed|published|posted|issued|effective(?: date)?"
+    r"|dated?(?: of (?:issue|publication|revision))?|stand|datum|aktualisiert|veröffentlicht"
+    r"|mise? à jour|publié|fecha|actualizado|publicado|data|дата|обновлено"
+    r"|(?:最后|最終)?(?:更新|修订|修改|发布|生效|公開)(?:日期|时间|日|于)?|日期"
+    r"|(?:آخر )?تحديث|التاريخ|تاريخ (?:النشر|التحديث|الإصدار)"
+)
+_LABELLED = re.compile(
+    # A label begins a line or a field. Markdown joins lines, so one with a colon may follow any.
+    r"(?i)(?:^|[|·•,;(] ?|(?<=\d) |(?=(?-i:Last|Updated|Revised|Published|Effective)[\w ]{0,10}:))"
+    rf"(?:this \w+ (?:was )?)?(?:last |first |zuletzt |derni[eè]re )?(?:{_LABELS})"
     r"(?: (?:on|am|le|el|from|as of))?[ :：]+"
-    r"(?=(?:\w+, )?(?:[^\W\d]+\.? )?\d)(?P<date>[^|·•;]{6,50})"  # at most a weekday or month first
+    r"(?=(?:\w+, )?(?:[^\W\d]+\.? )?\d)"  # at most a weekday and a month come first
+    r"(?P<date>[^|·•;]{0,30}?\d{4}(?:[-/.年]\d\d?(?:[-/.月]\d\d?)?[月日]?)?+)"
+    r"(?![),]? (?-i:[a-z]{2,} [a-z]))"  # or it is part of a sentence about something else
 )
 _DATED = (
     "article:modified_time og:updated_time datemodified dcterms.modified article:published_time "
@@ -52,7 +59,7 @@ def of_page(root: Any) -> tuple[str, str]:
 def of_text(blocks: Sequence[Block], name: str) -> str:
     """From a labelled line at either end, a line at the top that is only a date, or the name."""
     top, bottom = list(_lines(blocks[:TOP]))[:TOP], list(_lines(blocks[-BOTTOM:]))[-BOTTOM:]
-    labelled = (iso(found["date"]) for line in top + bottom for found in _LABEL.finditer(line))
+    labelled = (iso(found["date"]) for line in top + bottom for found in _LABELLED.finditer(line))
     # Several dates on lines of their own are a diary's or a timetable's.
     alone = [found for line in top if (found := iso(line, alone=True))]
     in_name = re.search(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)", PurePosixPath(name).stem)

@@ -82,7 +82,11 @@ def faults(claim: str, passages: Sequence[Passage | str]) -> Iterator[Fault]:
 def _headings(passage: Passage) -> str:
     """A file's name often gives the only year that its tables do not."""
     name = "" if "://" in passage.source else PurePosixPath(passage.source).stem
-    about = f"{passage.publisher}\n{passage.date}"
+    # 2010-11 would be read as two years, or as a year and a number.
+    date = re.sub(
+        r"^(\d{4})-(\d\d)$", lambda m: f"{dates.MONTHS[int(m[2]) - 1]} {m[1]}", passage.date
+    )
+    about = f"{passage.publisher}\n{date}"
     return f"{about}\n{passage.title}\n{name.replace('_', ' ')}\n{passage.heading}"
 
 

@@ -4,25 +4,29 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
 from agentrt.agents.research.citations.figures import Fault
 from agentrt.agents.research.citations.numbers import Number, located, plain
 
-# Only arithmetic, so that SQL's `parameter [= value]` stays text.
-FORMULA = re.compile(r" ?\[=((?=[^\]]*\d)[\d\s.,+\-−–*/×÷^()%$€£¥]{1,200})\]")
+# Only arithmetic, so that SQL's `parameter [= value]` stays text. Round brackets count too, since
+# that is how a report shows a formula that has been checked.
+_SIGNS, _REST = r"+\-−–*/×x÷^", r"\d\s.,()%$€£¥"
+FORMULA = re.compile(
+    rf" ?[\[(]`?=((?=[{_REST}]*\d[\s%)]*[{_SIGNS}])[{_REST}{_SIGNS}]{{1,200}})`?[\])]"
+)
 REACH = 40  # characters between a figure and its formula
 # What a formula may multiply or divide by without a source: counts, and conversions of units.
 CONSTANTS = {*range(1, 13), 24, 52, 60, 100, 365, 3600, 86_400} | {
     base**power for base in (1000, 1024) for power in (1, 2, 3, 4)
 }
-_PYTHON = str.maketrans(
-    {"−": "-", "–": "-", "×": "*", "÷": "/", "^": "**"} | dict.fromkeys("%$€£¥")
-)
+_PYTHON = str.maketrans("−–×x÷", "--**/", "$€£¥")
 _OPERATORS: dict[type, Callable[..., Decimal]] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul,
     ast.Div: operator.truediv, ast.Pow: operator.pow, ast.USub: operator.neg,
+    ast.Invert: lambda percentage: percentage / 100,  # 20% is parsed as ~20
 }  # fmt: skip
 Check = Callable[[str], list[Fault]]  # of a text's figures, against the evidence
 
@@ -33,7 +37,7 @@ def split(claim: str, language: str, check: Check) -> tuple[str, list[Fault]]:
     rest, *pieces = FORMULA.split(claim)
     done = ""
     for formula, following in zip(pieces[::2], pieces[1::2], strict=True):
-        figures = [one for one in located(rest, language) if len(rest) - one[1] <= REACH]
+        figures = [_apart(*one) for one in located(rest, language) if len(rest) - one[1] <= REACH]
         if figures:
             found = [(_faults(formula, rest, *one, check), one) for one in reversed(figures)]
             # Words may come between, with a year in them: "26 metres in 2023 [= 47 - 21]".
@@ -46,18 +50,30 @@ def split(claim: str, language: str, check: Check) -> tuple[str, list[Fault]]:
     return done + rest if pieces else claim, faults
 
 
+def _apart(start: int, end: int, figure: Number) -> tuple[int, int, Number]:
+    """30万 as 30 and its scale, which is how "30 million" is read."""
+    if digits := re.fullmatch(r"(\d+(?:\.\d+)?) ?[^\W\d]+", figure.written):
+        return (
+            start,
+            start + len(digits[1]),
+            replace(figure, written=digits[1], digits=frozenset([digits[1]])),
+        )
+    return start, end, figure
+
+
 def _faults(
     formula: str, text: str, start: int, end: int, figure: Number, check: Check
 ) -> list[Fault]:
     formula = " ".join(formula.split())
     source = re.sub(r"(?<=\d),(?=\d{3}(?!\d))|(?<![\d.,])0+(?=\d)", "", formula).translate(_PYTHON)
+    source = re.sub(r"([\d.]+) ?%", r"(~\1)", source).replace("^", "**").strip()
     try:
         tree = ast.parse(source, mode="eval").body
         result = abs(_value(tree))
     except (SyntaxError, ArithmeticError, LookupError, MemoryError):
         return [Fault(True, f"the formula {formula} cannot be worked out")]
-    as_percentage = {result * 100} if figure.unit == "%" and _is_ratio(tree) else set()
-    as_written = any(_is_rounding(figure, one) for one in {result, *as_percentage})
+    result, *others = (result * factor for factor in _factors(tree, figure))
+    as_written = any(_is_rounding(figure, one) for one in (result, *others))
     scales = {
         Decimal(v) / Decimal(d) for v in figure.values for d in figure.digits if _is_size(v, d)
     }
@@ -91,11 +107,18 @@ def _value(node: Any) -> Decimal:
     raise LookupError
 
 
-def _is_ratio(node: Any) -> bool:
-    """One that is not a percentage yet. A difference or a mean of percentages is one."""
-    parts = list(ast.walk(node))
-    is_percentage = _is_mean(node) or any(getattr(part, "value", 0) == 100 for part in parts)
-    return any(isinstance(part, ast.Div) for part in parts) and not is_percentage
+def _factors(tree: Any, figure: Number) -> tuple[int, ...]:
+    """What the formula's value may be multiplied by to give the figure: a share is a percentage."""
+    parts = list(ast.walk(tree))
+    numbers = [part.value for part in parts if isinstance(part, ast.Constant)]
+    percentages = sum(isinstance(part, ast.Invert) for part in parts)
+    if percentages == len(numbers) or (percentages and figure.unit == "%" and 100 not in numbers):
+        return (100,)
+    divisors = [p.right for p in parts if isinstance(p, ast.BinOp) and isinstance(p.op, ast.Div)]
+    if figure.unit != "%" or 100 in numbers or not divisors or _is_mean(tree):
+        return (1,)
+    # 3 / 12 may be a share, and 8.5 / 2 half of a percentage.
+    return (100, 1) if all(getattr(one, "value", 0) in CONSTANTS for one in divisors) else (100,)
 
 
 def _is_mean(node: Any) -> bool:
@@ -139,6 +162,6 @@ def shown(claim: str) -> str:
 
     def readable(found: re.Match[str]) -> str:
         formula = " ".join(found[1].replace("**", "^").split())
-        return f" (`= {formula.translate(str.maketrans('*/-', '×÷−'))}`)"
+        return f" (`= {formula.translate(str.maketrans('*x/-', '××÷−'))}`)"
 
     return FORMULA.sub(readable, claim)

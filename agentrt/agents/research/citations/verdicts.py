@@ -1,22 +1,27 @@
 """What code decides about a claim of a draft, before the critic and after it."""
 
+import re
 from collections.abc import Sequence
 
-from agentrt.agents.research.citations.check import Check, check_claim, faults
+from agentrt.agents.research.citations.check import NAME, Check, check_claim, faults
+from agentrt.agents.research.citations.numbers import CURRENCY
 from agentrt.agents.research.citations.support import unconfirmed
-from agentrt.agents.research.draft import Claim
+from agentrt.agents.research.draft import UNIT_NOTE, Claim
 from agentrt.agents.research.state import AgentState, Verdict
+
+_BARE_FIGURE = re.compile(rf"[-−+(]?({CURRENCY})?(\d[\d.,]*)\)?(?= ?$| ?[\[(])")
 
 
 def check(claim: Claim, state: AgentState) -> Check:
     evidence = state.evidence(claim)
     if unknown := set(claim.passages) - {passage.id for passage in evidence}:
         return Check(vetoes=(f"no stored passage has the id {', '.join(sorted(unknown))}",))
-    found = check_claim(claim.statement, evidence)
+    statement = _with_unit(claim)
+    found = check_claim(statement, evidence)
     if claim.inference and evidence:
         # Its words are the writer's own, and advice may use the user's figures.
         given = [state.question, state.clarification]
-        own = [f for f in faults(claim.statement, [*evidence, *given]) if f.about != "wording"]
+        own = [f for f in faults(statement, [*evidence, *given]) if f.about != "wording"]
         vetoes = tuple(dict.fromkeys(fault.reason for fault in own if fault.vetoes))
         users = (f"{one}, but only in the question" for one in found.vetoes if one not in vetoes)
         found = Check(vetoes, (*(fault.reason for fault in own if not fault.vetoes), *users))
@@ -24,12 +29,23 @@ def check(claim: Claim, state: AgentState) -> Check:
     return Check(found.vetoes, (*found.doubts, *outdated))
 
 
+def _with_unit(claim: Claim) -> str:
+    """A bare 4,210 under "Revenue ($ million)" asserts $4,210 million."""
+    notes = UNIT_NOTE.findall(claim.cell)
+    if not (notes and (bare := _BARE_FIGURE.match(claim.text))):
+        return claim.statement
+    currency = re.search(CURRENCY, notes[0])
+    unit = re.sub(rf"{CURRENCY}|(?i:\b(in|of)\b)", "", notes[0]).strip(" ,")
+    figure = f"{bare[1] or (currency[0] if currency else '')}{bare[2]} {unit}"
+    return f"{UNIT_NOTE.sub('', claim.cell)}: {figure} {claim.text[bare.end() :]}"
+
+
 def judged(claim: Claim, supported: bool, reason: str, state: AgentState) -> Verdict:
     if not supported:
         return Verdict(claim, "unsupported", reason)
-    absent = (
-        "" if claim.inference else unconfirmed(claim.statement, state.topic, state.evidence(claim))
-    )
+    # A column's name, such as "Change", is the writer's own word. A name in it is still a subject.
+    asked = " ".join(["Of", *NAME.findall(state.topic)]) if claim.cell else state.topic
+    absent = "" if claim.inference else unconfirmed(claim.statement, asked, state.evidence(claim))
     return Verdict(claim, "unconfirmed", absent) if absent else Verdict(claim, "supported", reason)
 
 

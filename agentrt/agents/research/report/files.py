@@ -8,7 +8,6 @@ from agentrt.agents.research.report import report_of
 from agentrt.agents.research.state import from_stored
 from agentrt.core.errors import UsageError
 from agentrt.history.snapshot import Snapshot
-from agentrt.sources import locales
 from agentrt.views.reports import document, page
 
 FORMATS = ("md", "html", "docx", "pdf")
@@ -20,6 +19,8 @@ def save_report(run: Snapshot, path: str | os.PathLike[str], *, notes: bool = Tr
     Without `notes`, code's remarks on the run are left out, such as the tally of the check.
     """
     path = Path(path)
+    if str(path.resolve()) in {citation.get("source") for citation in run.citations}:
+        raise UsageError(f"{path} is one of the report's own sources. Choose another name.")
     data = report_as(run, path.suffix.lower().removeprefix("."), notes=notes)
     try:
         private.write(path, data)
@@ -38,7 +39,7 @@ def report_as(run: Snapshot, kind: str, *, notes: bool = True) -> bytes:
         markdown = report_of(from_stored(run.state()), notes=False).markdown()
     if kind == "md":
         return markdown.encode()
-    parsed = document.parse(markdown, str(run.result.get("language") or locales.language(run.goal)))
+    parsed = document.of_run(run, markdown)
     if kind == "docx":
         from agentrt.views.reports.word import word
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from heapq import nlargest
 from typing import Any
 
 from agentrt.agents.research.citations import formulas
@@ -16,7 +17,7 @@ from agentrt.agents.research.state import AgentState
 from agentrt.core.text import one_line
 from agentrt.sources import locales
 from agentrt.sources.passages import Passage
-from agentrt.sources.words import stems
+from agentrt.sources.words import stems, words
 
 HEADINGS = (
     "Executive Summary",
@@ -25,6 +26,7 @@ HEADINGS = (
     "Limitations & Open Questions",
     "Sources",
 )
+LIKELIEST = 8  # passages, against which text that cites none is checked
 _FILLER = re.compile(r"(?i)\W*(none|n/?a|no limitations?)?( noted| identified)?\W*")
 _NUMBERING = re.compile(r"^\W*\d{1,2}(\.\d{1,2})*[.)] +|^#+ *")
 
@@ -86,7 +88,7 @@ class Report:
             self._sources.entry(passage, self._say, quoted=self.quotes_in_sources)
             for passage in self._sources.numbers
         )
-        bodies = (*self._body(), _bullets(map(as_text, self._limitations())), "\n".join(entries))
+        bodies = (*self._body(), _bullets(map(self._text, self._limitations())), "\n".join(entries))
         sections = (
             f"## {as_text(self._say(heading))}\n\n{body}"
             for heading, body in zip(HEADINGS, bodies, strict=True)
@@ -94,16 +96,30 @@ class Report:
         )
         end = [f"---\n\n{as_text(self._say(self._tally()))}"] if self._has_notes else []
         return (
-            _blocks([f"# {as_text(self._title())}", *sections, self._sources.definitions(), *end])
+            _blocks(
+                [f"# {self._text(self._title())}", *sections, self._sources.definitions(), *end]
+            )
             + "\n"
         )
 
     def _title(self) -> str:
-        title = self._draft.title
+        title, state = self._draft.title, self._state
         names_subject = stems(title).keys() & stems(self.prose).keys()
-        return (
-            title if names_subject and self._harmless(title) else one_line(self._state.topic, 150)
-        )
+        given = filter(None, [title if names_subject else "", one_line(state.restated, 150)])
+        return next(filter(self._harmless, given), one_line(state.question, 150))
+
+    def _text(self, written: str) -> str:
+        return as_text(self._without_paths(written))
+
+    def _without_paths(self, written: str) -> str:
+        """A model is shown the documents' paths, and the reader only their names."""
+        for path, name in self._paths.items() if "/" in written else ():
+            written = written.replace(path, name)
+        return written
+
+    @cached_property
+    def _paths(self) -> dict[str, str]:
+        return {one.source: one.origin for one in self._state.passages if "://" not in one.source}
 
     def _body(self) -> tuple[str, str, str]:
         """The summary, the key findings and the analysis."""
@@ -125,7 +141,7 @@ class Report:
 
     def _heading(self, level: str, text: str) -> str:
         text = _NUMBERING.sub("", text).strip()
-        return f"{level} {as_text(text)}" if text and self._harmless(text) else ""
+        return f"{level} {self._text(text)}" if text and self._harmless(text) else ""
 
     def _paragraph(self, claims: Paragraph) -> str:
         return " ".join(map(self._sentence, claims))
@@ -134,10 +150,10 @@ class Report:
         """The labels and the columns' names were checked with each cell."""
         subject = table.subject if self._harmless(table.subject) else ""
         rows = [
-            [as_text(row.label), *(self._sentence(cell) if cell else "—" for cell in row.cells)]
+            [self._text(row.label), *(self._sentence(cell) if cell else "—" for cell in row.cells)]
             for row in table.rows
         ]
-        return markup.table([as_text(name) for name in (subject, *table.columns)], rows)
+        return markup.table([self._text(name) for name in (subject, *table.columns)], rows)
 
     def _sentence(self, claim: Claim, thin: str = "") -> str:
         verdict = self._verdicts[claim]
@@ -146,7 +162,7 @@ class Report:
             thin = self._thinness(claim)
         labels = ["inference" * claim.inference, caveats.get(verdict.verdict, ""), thin]
         marks = "".join(f" *({as_text(self._say(label))})*" for label in labels if label)
-        return f"{as_text(formulas.shown(claim.text))} {self._sources.marks(claim)}{marks}"
+        return f"{self._text(formulas.shown(claim.text))} {self._sources.marks(claim)}{marks}"
 
     def _main_sentence(self, claim: Claim) -> str:
         is_marked = not (claim.inference or self._is_all_thin)
@@ -164,15 +180,26 @@ class Report:
     def _harmless(self, text: str, but: str = "") -> bool:
         """Text without a citation may bring in no figure, quotation or address of its own."""
         given: list[Passage | str] = [self._state.question, self._state.today]
-        return not text.strip() or any(
-            not any(fault.vetoes and fault.about != but for fault in faults(text, evidence))
-            for evidence in (given, [*self._state.passages, *given])  # the first is much quicker
-        )
+
+        def passes(evidence: list[Passage | str]) -> bool:
+            return not any(fault.vetoes and fault.about != but for fault in faults(text, evidence))
+
+        return not text.strip() or passes(given) or passes([*self._likeliest(text), *given])
+
+    def _likeliest(self, text: str) -> list[Passage]:
+        """To check each heading against all of a long report's passages would take seconds."""
+        weights = {word: 10 if word[0].isdigit() else 1 for word in words(text)}
+
+        def hits(passage: Passage) -> int:
+            held = f"{passage.context} {passage.date}".casefold().replace(",", "")
+            return sum(weight for word, weight in weights.items() if word in held)
+
+        return nlargest(LIKELIEST, self._state.passages, key=hits)
 
     def _limitations(self) -> list[str]:
         stated = [line for line in self._draft.limitations if not _FILLER.fullmatch(line)]
         # A limitation is often that some year is not in the evidence.
-        kept = [line for line in stated if self._harmless(line, but="date")]
+        kept = [line for line in stated if self._harmless(self._without_paths(line), but="date")]
         remarks = [*notes.left_out(len(stated) - len(kept)), *self._notes()] * self._has_notes
         return [*kept, *map(self._say, [*self._caveats(), *remarks])]
 
@@ -185,7 +212,7 @@ class Report:
         return [notes.GUIDED] * self._state.short + notes.missing(self._state, self.most_missing)
 
     def _tally(self) -> str:
-        return notes.tally(self._state)
+        return notes.tally(self._state, len(self._draft.claims))
 
 
 def _bullets(lines: Iterable[str]) -> str:

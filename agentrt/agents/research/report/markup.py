@@ -25,7 +25,7 @@ def as_text(text: str) -> str:
             line += f"{' ' if line.endswith('`') else ''}`{piece}`"
         elif piece:
             line += _SPECIAL.sub(r"\\\g<0>", piece)
-    return re.sub(r"^(\d{1,9}(?=[.)] )|(?=[#>+=|-]))", r"\1\\", line)
+    return re.sub(r"^(\d{1,9}(?=[.)](?: |$))|(?=[#>+=|-]))", r"\1\\", line)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -27,9 +27,11 @@ def left_out(limitations: int) -> list[str]:
     return [note] if limitations else []
 
 
-def tally(state: AgentState) -> str:
+def tally(state: AgentState, shown: int) -> str:
     verdicts = [verdict.verdict for verdict in state.critique]
     parts = [
         f"{verdicts.count(one)} {words}" for one, words in _OUTCOMES.items() if one in verdicts
     ]
+    if repeats := sum(not verdict.failed for verdict in state.critique) - shown:
+        parts.append(f"{repeats} of those that passed left out for repeating another")
     return f"{count(len(verdicts), 'claim')} checked: {'; '.join(parts)}."
