@@ -85,7 +85,7 @@ class Loop:
             request = Request(
                 c.messages, c.system, c.tools, schema, final, self.max_tokens, self.tuning
             )
-            reply, _ = await ctx.reply(request, model=self.model, reserve_fraction=reserve)
+            reply, call = await ctx.reply(request, model=self.model, reserve_fraction=reserve)
         except ContextOverflow:
             if full or len(c.messages) <= 2:
                 raise
@@ -114,9 +114,9 @@ class Loop:
         if not reply.message.calls:
             return await self._judge(c, reply.message.text, ctx)
         if not final:
-            return await observe(c, reply.message.calls, self._offered(c), ctx, self.watch)
+            return await observe(c, reply.message.calls, self._offered(c), ctx, self.watch, call)
         refused = tuple(
-            ToolResult(call.id, "Not run: no more tools.", True) for call in reply.message.calls
+            ToolResult(use.id, "Not run: no more tools.", True) for use in reply.message.calls
         )
         return self._reject(
             replace(c, messages=(*c.messages, Message("user", results=refused))),

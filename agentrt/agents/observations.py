@@ -78,7 +78,9 @@ async def observe(
     tools: Mapping[str, Tool[..., Any]],
     ctx: Context,
     watch: Callable[[Observation], None],
+    reply: str,
 ) -> Conversation:
+    """`reply` is the id of the model call that asked for these."""
     keys = [fingerprint(use, tools.get(use.name)) for use in uses]
     # A turn's results must leave room in a small window, however many there are.
     room = max(c.window // len(uses), 500) if c.window else 10**9
@@ -94,6 +96,7 @@ async def observe(
     results = []
     for use, key, one in zip(uses, keys, seen, strict=True):
         watch(one)
+        await _note_unjournaled(use, one, reply)
         c = _learn(c, use.name, one, key if one.failed or not tools[use.name].repeats else "")
         if one.edited and not (one.failed or tools[use.name].repeats):
             c = _learn(c, use.name, one, one.edited)
@@ -110,6 +113,13 @@ async def observe(
         recent=(*c.recent[1 - REMEMBERED_TURNS :], turn),
         stale=stale,
     )
+
+
+async def _note_unjournaled(use: ToolUse, one: Observation, reply: str) -> None:
+    """A call that was refused, or was to a sub-agent, has no row of its own in the journal."""
+    if not (one.call or one.repeat):
+        said = f"{one_line(use.name)} {one_line(use.arguments, 200)}: {one_line(one.text, 300)}"
+        await Note("failed" if one.failed else "delegated", said, reply)
 
 
 def _advice(c: Conversation, name: str, one: Observation) -> str:
@@ -174,7 +184,8 @@ async def _run(
         return Observation(f"Not opened: {chosen.opens} {rule}.", failed=True)
     outcome = await _attempt(chosen, arguments, repeat, ctx)
     if outcome.denied:
-        return Observation(f"The user denied this call. Their reason: {outcome.error}", failed=True)
+        denial = f"The user denied this call. Their reason: {outcome.error}"
+        return Observation(denial, failed=True, call=outcome.call)
     ran = chosen.inline or bool(outcome.call and outcome.reason not in ("not_run", "timeout"))
     facts = {"value": outcome.value, "target": str(target or ""), "call": outcome.call, "ran": ran}
     files: list[File] = []

@@ -221,7 +221,7 @@ class Halt(Call):
 class Note:
     """An event to record with the step. It takes no id, so later calls keep theirs."""
 
-    kind: Literal["notice", "orphaned"]
+    kind: Literal["notice", "orphaned", "failed", "delegated"]
     text: str
     call: str = ""
 

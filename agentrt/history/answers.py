@@ -8,6 +8,7 @@ from typing import Any
 
 from agentrt.core.errors import UsageError
 from agentrt.core.secrets import MARKER, seal
+from agentrt.core.stored import checked_label
 from agentrt.core.text import one_line
 from agentrt.core.values import Unstorable, exact, plain
 from agentrt.history.snapshot import Blocked, Snapshot, turn_of
@@ -15,9 +16,9 @@ from agentrt.store import signals
 from agentrt.store.records import AnswerRecord, CallRecord, Verdict
 
 
-def approve(run: Snapshot, call: str | None, arguments: Mapping[str, Any] | None) -> None:
+def approve(run: Snapshot, call: str | None, arguments: Mapping[str, Any] | None, by: str) -> None:
     found = _waiting_call(run, call, "approve", ("approval",))
-    record(found, "approve", edited=_checked_edit(found, arguments) if arguments else "")
+    record(found, by, "approve", edited=_checked_edit(found, arguments) if arguments else "")
 
 
 def _checked_edit(blocked: Blocked, arguments: Mapping[str, Any]) -> str:
@@ -37,23 +38,25 @@ def _checked_edit(blocked: Blocked, arguments: Mapping[str, Any]) -> str:
     return seal(text, run.record.family)
 
 
-def deny(run: Snapshot, call: str | None, reason: str) -> None:
-    record(_waiting_call(run, call, "deny", ("approval", "question")), "deny", reason)
+def deny(run: Snapshot, call: str | None, reason: str, by: str) -> None:
+    record(_waiting_call(run, call, "deny", ("approval", "question")), by, "deny", reason)
 
 
-def resolve(run: Snapshot, call: str | None, result: Any, retry: bool, fail: str | None) -> None:
+def resolve(
+    run: Snapshot, call: str | None, result: Any, retry: bool, fail: str | None, by: str
+) -> None:
     if (result is not None) + retry + (fail is not None) != 1:
         raise UsageError("Give exactly one of `result=`, `retry=` and `fail=`.")
     if retry:
-        record(_waiting_call(run, call, "resolve", ("in_doubt",)), "retry")
+        record(_waiting_call(run, call, "resolve", ("in_doubt",)), by, "retry")
     elif fail is not None:
-        record(_waiting_call(run, call, "resolve", ("in_doubt", "question")), "fail", fail)
+        record(_waiting_call(run, call, "resolve", ("in_doubt", "question")), by, "fail", fail)
     else:
         found = _waiting_call(run, call, "resolve", ("in_doubt", "question", "proposal"))
-        record(found, *_checked_result(found.call, result))
+        record(found, by, *_checked_result(found.call, result))
 
 
-def record(blocked: Blocked, verdict: Verdict, text: str = "", edited: str = "") -> None:
+def record(blocked: Blocked, by: str, verdict: Verdict, text: str = "", edited: str = "") -> None:
     run, call, reason, _ = blocked
     answer = AnswerRecord(
         call=call.id,
@@ -64,6 +67,7 @@ def record(blocked: Blocked, verdict: Verdict, text: str = "", edited: str = "")
         text=call.note if verdict == "approve" else seal(text, run.record.family),
         at=time.time(),
         edited=edited,
+        author=checked_label("Who answers", by),
     )
     signals.answer(run.store, run.record, answer, _unused_approval(run, call)).result()
 

@@ -301,6 +301,10 @@ class Snapshot:
             "children": [child.summary() for child in self.children],
             "citations": self.citations,
             "removed": self.result.get("removed", []),
+            "answers": [
+                {"call": one.call, "verdict": one.verdict, "by": one.author, "at": one.at}
+                for one in self.answers.values()
+            ],
         }
 
 

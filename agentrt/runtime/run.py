@@ -82,15 +82,15 @@ class Run(Snapshot, Generic[R]):
     # After any of these a worker carries on, if there is one, and otherwise `resume` does.
 
     def approve(
-        self, call: str | None = None, *, arguments: Mapping[str, Any] | None = None
+        self, call: str | None = None, *, arguments: Mapping[str, Any] | None = None, by: str = ""
     ) -> Self:
-        """With these `arguments` changed."""
-        answers.approve(self.refresh(), call, arguments)
-        return self._wake()
+        """With these `arguments` changed. `by` records who answered."""
+        answers.approve(self.refresh(), call, arguments, by)
+        return self.wake()
 
-    def deny(self, call: str | None = None, reason: str = "") -> Self:
-        answers.deny(self.refresh(), call, reason)
-        return self._wake()
+    def deny(self, call: str | None = None, reason: str = "", *, by: str = "") -> Self:
+        answers.deny(self.refresh(), call, reason, by)
+        return self.wake()
 
     def resolve(
         self,
@@ -99,24 +99,26 @@ class Run(Snapshot, Generic[R]):
         result: Any = None,
         retry: bool = False,
         fail: str | None = None,
+        by: str = "",
     ) -> Self:
         """Settle a call in doubt, or answer a question with `result`."""
-        answers.resolve(self.refresh(), call, result, retry, fail)
-        return self._wake()
+        answers.resolve(self.refresh(), call, result, retry, fail, by)
+        return self.wake()
 
     def send(self, message: Any, *, topic: str = "", key: str | None = None) -> Self:
         """For `ctx.receive`. A message whose topic and `key` have been sent before is dropped."""
         messages.send(self, message, topic, key)
-        return self._wake()
+        return self.wake()
 
     async def asend(self, message: Any, *, topic: str = "", key: str | None = None) -> Self:
         return await in_thread(lambda: self.send(message, topic=topic, key=key))
 
-    def cancel(self, *, force: bool = False) -> Self:
-        """End it for good, with its children. Unless by `force`, its open phase may clean up."""
+    def cancel(self, *, force: bool = False, detach: bool = False) -> Self:
+        """End it for good, with its children. Unless by `force`, its open phase may clean up:
+        here if no worker has the run, or with `detach` only in a worker."""
         signals.cancel(self.store, self.record, force=force).result()
-        record = self._wake().record
-        if not (record.finished or record.queue or record.caller or self.alive):
+        record = self.wake().record
+        if not (detach or record.finished or record.queue or record.caller or self.alive):
             try:
                 self.resume()
             except NotOwner:
@@ -126,7 +128,8 @@ class Run(Snapshot, Generic[R]):
                 logging.getLogger("agentrt").warning(late, self.id, error)
         return self
 
-    def _wake(self) -> Self:
+    def wake(self) -> Self:
+        """Tell Temporal that something has come for it. Other workers notice by themselves."""
         if self.refresh().record.queue == "temporal":
             root = Snapshot(self.store, self.store.root(self.record))
             with suppress(UsageError):  # the run also looks for answers by itself, less promptly

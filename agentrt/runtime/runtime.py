@@ -68,7 +68,7 @@ class Runtime:
         self._runs_dir = runs_dir and runs_folder(runs_dir)
         self._store: Store | None = None  # the last one used, held so that it stays open
         self._max_runs = max_runs
-        self._settings = {name: value for name, value in settings.items() if value is not None}
+        self.settings = {name: value for name, value in settings.items() if value is not None}
         self._launcher = Launcher(
             self.agents, on_waiting and Hook(on_waiting, partial(Run, self)), deps
         )
@@ -76,13 +76,17 @@ class Runtime:
 
     # As a worker
 
+    @property
+    def is_worker(self) -> bool:
+        return bool(self._launcher.worker)
+
     async def __aenter__(self) -> Self:
         launcher = self._launcher
         if launcher.worker or not any(self.agents):
             problem = "is a worker already" if launcher.worker else "was given no agents to serve"
             raise UsageError(f"This Runtime {problem}.")
         worker = Worker(
-            self.store(), self.agents, self._settings, launcher.on_waiting, launcher.deps
+            self.store(), self.agents, self.settings, launcher.on_waiting, launcher.deps
         )
         if worker.own.temporal:
             with needs_extra("`temporal=`", "temporal"):
@@ -142,7 +146,7 @@ class Runtime:
         id: str | None = None,
         **options: Any,
     ) -> Run[R]:
-        options = self._settings | {k: v for k, v in options.items() if v is not None}
+        options = self.settings | {k: v for k, v in options.items() if v is not None}
         if isinstance(agent, str):
             if ":" in agent:
                 options["agent"] = registry.absolute(agent)
@@ -185,7 +189,7 @@ class Runtime:
     def list_runs(
         self, limit: int = 50, *, runs_dir: str | Path | None = None, **filters: Unpack[Filters]
     ) -> list[Run]:
-        """The newest runs first, by `status`, `tags`, `agent`, `thread`, `search` and `since`."""
+        """The newest runs first, by any of the `Filters`."""
         if not has_runs(runs_dir or self._runs_dir):
             return []
         found = islice(matching(self.store(runs_dir), **filters), limit)
@@ -229,7 +233,7 @@ class Runtime:
     async def continue_run(
         self, run: Snapshot, machine: Definition[Any] | None, options: Options
     ) -> Run:
-        options = {**lacking(run.settings, self._settings), **options}
+        options = {**lacking(run.settings, self.settings), **options}
         launched = await self._launcher.continue_run(run, machine, options)
         return Run(self, run.store, *launched, options).write_files()
 

@@ -47,6 +47,7 @@ _new_run = attrgetter(*_COLUMNS)
 
 class Store(ABC):
     FOR_UPDATE = ""  # what a SELECT needs to keep its rows unchanged until the commit
+    LIKE = "LIKE"  # in any letter case
     shared = False  # whether anyone but this process's own user may have written a run
 
     def __init__(self, folder: Path) -> None:

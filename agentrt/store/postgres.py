@@ -94,6 +94,7 @@ class _Link:
 
 class PostgresStore(Store):
     FOR_UPDATE = " FOR UPDATE"
+    LIKE = "ILIKE"
     shared = True
 
     def __init__(self, url: str, folder: Path) -> None:

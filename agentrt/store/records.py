@@ -17,7 +17,8 @@ Status = Literal["running", "interrupted", "waiting", "failed", "cancelled", "do
 # with no check of its type.
 Verdict = Literal["approve", "deny", "result", "value", "stored", "retry", "fail"]
 # The text of a settings event is the settings that the steps before it had. Raised marks a failure
-# that came out of a phase, as opposed to an outage.
+# that came out of a phase, as opposed to an outage. Failed and delegated are about a model's tool
+# call that is no call of the journal: one that was refused, or was to a sub-agent.
 Event = Literal[
     "resumed",
     "crashed",
@@ -26,6 +27,8 @@ Event = Literal[
     "notice",
     "settings",
     "orphaned",
+    "failed",
+    "delegated",
     "claimed",
     "raised",
     "traceback",
@@ -174,6 +177,7 @@ class AnswerRecord:
     text: str = ""
     at: float
     edited: str = ""  # as in `CallRecord`
+    author: str = ""  # who gave it, if that is known
 
 
 @dataclass(slots=True, kw_only=True)

@@ -77,6 +77,9 @@ FORMAT_2 = (
     "AND ltrim(id, '0123456789') != ''",
 )
 
+# The calls that may wait for a person. A query must say this word for word, to use their index.
+ASKING = "status = 'waiting' AND reason IN ('approval', 'question', 'in_doubt', 'budget', 'child')"
+
 # SQLite takes PostgreSQL's names for types.
 FORMAT_3 = (
     *(
@@ -90,6 +93,7 @@ FORMAT_3 = (
     "ALTER TABLE call ADD COLUMN takes TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE call ADD COLUMN edited TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE answer ADD COLUMN edited TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE answer ADD COLUMN author TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE run ADD COLUMN thread TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE run ADD COLUMN queue TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE run ADD COLUMN called_by TEXT NOT NULL DEFAULT ''",
@@ -103,6 +107,7 @@ FORMAT_3 = (
     "CREATE UNIQUE INDEX message_key ON message (run, topic, key) WHERE key != ''",
     "CREATE INDEX message_unread ON message (run, number) WHERE call = ''",
     "CREATE INDEX run_due ON run (status, agent, wake_at) WHERE wake_at > 0 AND caller = 0",
+    f"CREATE INDEX call_asking ON call (run) WHERE {ASKING}",
     "CREATE INDEX run_children ON run (caller, called_by) WHERE caller > 0",
     "CREATE UNIQUE INDEX run_thread ON run (thread, turn) WHERE thread != ''",
     # Temporal's runs carry on. Any other stays as it is until someone answers or resumes it.

@@ -266,7 +266,7 @@ class _Trial(Observer):
                 self._ruled_out.add(attempt)
                 run.resolve(waiting.call, retry=True)
             elif self._baseline:
-                answers.record(blocked, *self._baseline.ending_of(blocked.path))
+                answers.record(blocked, "", *self._baseline.ending_of(blocked.path))
         record = run.refresh().record
         if 0 < (seconds := record.wake_at - time.time()) < LONGEST_WAIT:
             time.sleep(seconds)
