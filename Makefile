@@ -45,7 +45,7 @@ bench-workers: .venv/.installed-dev  ## Runs a second through Temporal and Postg
 	touch $@
 
 .venv-mcp/.installed: Makefile
-	npm install --silent --no-package-lock --prefix .venv-mcp pyright@1.1.414 \
+	npm install --silent --no-package-lock --prefix .venv-mcp pyright@1.1.414 @ag-ui/client@1.0.5 axe-core@4.14.1 \
 	  @modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/server-filesystem@2026.8.31
 	touch $@
 

@@ -78,6 +78,7 @@ for command in (
     evaluate.evaluate,
     notes.memory,
     serve.ui,
+    serve.serve,
     worker.worker,
 ):
     main.add_command(command)

@@ -116,9 +116,9 @@ def whole(run: Snapshot, *, task: str = "", errors: bool = False) -> Iterator[st
             view.calls = [
                 call
                 for call in view.calls
-                if _in_task(call, task) and (not errors or call.status != "done")
+                if _in_task(call, task) and (not errors or trajectory.has_trouble(call, view))
             ]
-            view.events = view.events if errors else []
+            view.events = [event for event in view.events if errors and event.kind != "delegated"]
         views = [view for view in views if view.calls or view.events]
         if not views:
             yield "\nNo call matches."
@@ -163,8 +163,14 @@ def step_lines(run: Snapshot, view: StepView) -> Iterator[str]:
         if task:
             yield f"  {paint(task, 'cyan')}"
         for call in calls:
-            yield from call_lines(run, call, "    " if task else "  ")
-    yield from map(event_line, view.events)
+            margin = "    " if task else "  "
+            yield from call_lines(run, call, margin)
+            for answer in trajectory.answers_to(run, call):
+                yield f"{margin}  {paint('answer', dim=True)} {printable(one_line(answer, WIDTH))}"
+            for event in trajectory.at_turn(view, call):
+                label = paint(event.kind, "red" if event.kind == "failed" else "cyan")
+                yield f"{margin}  {label} {printable(event.text)}"
+    yield from map(event_line, trajectory.of_step(view))
     for message in run.messages if view.phase == HEARING else ():
         if message.call == str(view.number):
             text = printable(one_line(masked(message.value), WIDTH))

@@ -15,8 +15,10 @@ from agentrt.core.stored import untagged
 from agentrt.core.text import count, one_line
 from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.store.records import CallRecord, EventRecord, RunRecord, Spend
-from agentrt.views.wording import for_terminal
+from agentrt.views.cards import verdict
+from agentrt.views.wording import flag, for_terminal
 
+_AT_TURN = ("failed", "delegated")
 _INDEXED, _READING = {"files", "passages", "read", "problems"}, {"note", "passages", "links"}
 
 
@@ -37,6 +39,9 @@ def steps(run: Snapshot) -> list[StepView]:
     for call in run.calls:
         if call.step in views and (call.status != "new" or call.attempts):
             views[call.step].calls.append(call)
+    for step in run.steps:  # its own start is only that of the last process to work on it
+        begun = (call.started for call in views[step.step].calls if call.started)
+        views[step.step].seconds = step.ended - min([step.started, *begun])
     for event in events(run):
         if event.step in views:
             views[event.step].events.append(event)
@@ -134,6 +139,24 @@ def said(run: Snapshot, call: CallRecord) -> Iterator[tuple[str, str]]:
         yield "gives", result if isinstance(result, str) else json.dumps(result, ensure_ascii=False)
 
 
+def answers_to(run: Snapshot, call: CallRecord) -> list[str]:
+    given = (run.answers.get((call.id, call.digest, turn)) for turn in range(call.attempts + 1))
+    return [f"{when(answer.at)} {verdict(answer)}" for answer in given if answer]
+
+
+def at_turn(view: StepView, call: CallRecord) -> list[EventRecord]:
+    """What came of the tool calls of this reply that have no rows of their own."""
+    return [event for event in view.events if event.kind in _AT_TURN and event.call == call.id]
+
+
+def of_step(view: StepView) -> list[EventRecord]:
+    return [event for event in view.events if event.kind not in _AT_TURN]
+
+
+def has_trouble(call: CallRecord, view: StepView) -> bool:
+    return call.status != "done" or any(event.kind == "failed" for event in at_turn(view, call))
+
+
 def state_of(run: Snapshot, call: CallRecord) -> str:
     if call.status == "started":
         return "in flight" if run.alive else "was in flight"
@@ -215,12 +238,8 @@ def commands(run: Snapshot, waiting: Waiting) -> list[str]:
         topic = waiting.detail and f" --topic {shlex.quote(waiting.detail)}"
         return [f"agentrt send {holder} TEXT{topic}"]
     if waiting.reason == "budget":
-        flag = next(
-            flag
-            for flag in ("--time-limit", "--token-budget", "--budget")
-            if flag in for_terminal(waiting.detail) or flag == "--budget"
-        )
-        return [f"agentrt resume {run.id} {flag} {'USD' if flag == '--budget' else 'N'}"]
+        name = ceiling(waiting)
+        return [f"agentrt resume {run.id} {flag(name)} {'USD' if name == 'budget' else 'N'}"]
     if waiting.reason == "in_doubt":
         return [
             f"agentrt resolve {this} --result TEXT   # it happened",
@@ -230,6 +249,11 @@ def commands(run: Snapshot, waiting: Waiting) -> list[str]:
     listed = [f"agentrt approve {this}"] if waiting.reason == "approval" else []
     listed += [f"agentrt resolve {this} --result TEXT"] if waiting.tool == "ask" else []
     return [*listed, f"agentrt deny {this} --reason TEXT"]
+
+
+def ceiling(waiting: Waiting) -> str:
+    """The setting that has been reached."""
+    return next((n for n in ("time_limit", "token_budget") if f"`{n}=" in waiting.detail), "budget")
 
 
 def headline(waiting: Waiting) -> str:
@@ -282,6 +306,23 @@ def action(waiting: Waiting) -> str:
         for name, value in replace_files(waiting.arguments).items()
     )
     return "\n".join([*arguments, waiting.detail]).strip() or "(no arguments)"
+
+
+def readable_action(waiting: Waiting) -> str:
+    """For a page: an argument's lines are lines, and a ceiling has a form in place of a flag."""
+    if waiting.reason == "budget":
+        return waiting.detail.partition(" Raise ")[0]
+    if waiting.tool == "ask" or (waiting.reason == "approval" and waiting.detail):
+        return action(waiting)
+    lines = []
+    for name, value in replace_files(waiting.arguments).items():
+        if (
+            isinstance(value, str) and "\n" in value
+        ):  # marked, so that no line can pose as an argument
+            lines += [f"{name} =", *(f"  │ {line}" for line in value.split("\n"))]
+        else:
+            lines.append(f"{name} = {json.dumps(value, ensure_ascii=False)}")
+    return "\n".join([*lines, waiting.detail]).strip() or "(no arguments)"
 
 
 def situation(run: Snapshot) -> str:

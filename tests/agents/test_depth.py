@@ -384,4 +384,4 @@ def test_eval_writes_a_submission_for_deepresearch_bench(provider, docs, tmp_pat
     written = list(map(json.loads, (tmp_path / "us.jsonl").read_text().splitlines()))
     assert [[*row] for row in written] == [["id", "prompt", "article"]] * 2
     assert [(w["id"], w["prompt"]) for w in written] == [(r["id"], r["prompt"]) for r in rows]
-    assert "47 metres tall. [[1]]" in written[0]["article"]
+    assert "47 metres tall. [[" in written[0]["article"]

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from tests.benchmarks import alone, beside_peers, streaming, turns, waiting
+from tests.benchmarks import alone, beside_peers, serving, streaming, turns, waiting
 from tests.benchmarks.chart import chart
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -53,7 +53,7 @@ def turn_targets(agents):
     yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
 
 
-def targets(agents, together, own, worker, stream):
+def targets(agents, together, own, worker, stream, served):
     ours, concurrent = together["agentrt"], together["agentrt, async tool"]
     peers = [one for name, one in together.items() if not name.startswith(("agentrt", "Bare"))]
     least_cpu = min(peer["cpu"] for peer in peers)
@@ -104,6 +104,12 @@ def targets(agents, together, own, worker, stream):
             True,
         ),
         ("Commits that reading a stream adds to a run", stream["commits"], 0, True),
+        (
+            "`serve` with 100,000 runs: the slowest of 14 lists and searches, in ms",
+            1000 * max(served.values()),
+            200,
+            True,
+        ),
     ]
     for what, value, limit, at_most in rows:
         met = value <= limit if at_most else value >= limit
@@ -119,7 +125,8 @@ def main(rounds=3):
     theirs = ("AGENTRT_", "ANTHROPIC_", "OPENAI_", "OTEL_", "LANGSMITH_", "LANGCHAIN_")
     for name in [name for name in os.environ if name.startswith(theirs)]:
         del os.environ[name]
-    found = [part.measure(int(rounds)) for part in (turns, beside_peers, alone, waiting, streaming)]
+    parts = turns, beside_peers, alone, waiting, streaming, serving
+    found = [part.measure(int(rounds)) for part in parts]
     agents, together, own, *_ = found
     print(own, file=sys.stderr)
     tables = {

@@ -1,50 +1,14 @@
-import shutil
 from pathlib import Path
 
 import httpx2
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agentrt import Agent, open_run, research, tool
 from agentrt.testing import ScriptedModel, use
+from agentrt.views.cards import open_cards
 from tests.support import library, shop
 from tests.support.machines import one_phase
 from tests.support.processes import cli, kill, spawn, until
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@pytest.fixture
-def page():
-    chromium = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if not chromium:
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        opened, errors = (
-            playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page(),
-            [],
-        )
-        opened.on("pageerror", lambda error: errors.append(error))
-        expect.set_options(timeout=30_000)
-        yield opened
-        assert errors == []
-
-
-@pytest.fixture
-def ui(database):
-    server = spawn("ui")
-    yield server.stdout.readline().split()[1]
-    kill(server)
 
 
 def test_a_killed_and_resumed_run_shows_its_crash_and_its_passages(page, provider, docs):
@@ -79,10 +43,12 @@ def test_a_killed_and_resumed_run_shows_its_crash_and_its_passages(page, provide
 def test_a_waiting_call_can_be_approved_and_the_page_follows_the_run(page, ui):
     page.goto(ui)
     run = shop.refunder.run("Refund it", id="r")
-    page.get_by_role("link", name="Refund it").click()
+    page.get_by_role("link", name="Refund it").first.click()
     expect(page.locator(".notice pre")).to_have_text('order = "7"')
     page.get_by_role("button", name="Approve").click()
-    expect(page.locator("#situation")).to_contain_text("agentrt resume r")
+    expect(page.locator("[id^=situation]")).to_contain_text(
+        f"--runs-dir {run.store.folder} resume r"
+    )
     run.resume()
     expect(page.locator("#result pre")).to_have_text("did email a | did refund 7")
 
@@ -111,7 +77,7 @@ def test_an_answered_card_stays_in_place_and_a_double_click_answers_one_call(pag
     places = [card.bounding_box() for card in cards.all()]
     page.get_by_role("textbox").last.fill("half typed")
     page.get_by_role("button", name="Approve").first.dblclick(delay=200)
-    expect(cards.first.locator(".verdict")).to_contain_text("Approved.")
+    expect(cards.first.locator(".verdict")).to_contain_text("Approved by")
     assert [waiting.arguments for waiting in run.refresh().waiting] == [{"order": "2"}]
     expect(page.get_by_role("textbox")).to_have_value("half typed")
     run.approve().resume()  # someone else answers the second, and the run asks about a third
@@ -124,10 +90,12 @@ def test_approve_does_not_discard_an_edit_and_an_empty_answer_is_refused(page, u
     run = one_phase(lambda ctx: ctx.ask("Send?", proposal="Dear Ann")).run("go", id="r")
     page.goto(ui + "runs/r")
     page.get_by_role("button", name="Send my answer").click()
-    expect(page.get_by_role("alert")).to_contain_text("is empty")
+    expect(page.locator(".card").get_by_role("alert")).to_contain_text("is empty")
     page.get_by_role("textbox").fill("Dear Bo")
     page.get_by_role("button", name="Approve").click()
-    expect(page.get_by_role("alert")).to_contain_text("would discard what you typed")
+    expect(page.locator(".card").get_by_role("alert")).to_contain_text(
+        "would discard what you typed"
+    )
     page.get_by_role("button", name="Send my answer").click()
     expect(page.locator(".verdict")).to_contain_text("Dear Bo")
     assert run.resume().output == "Dear Bo"
@@ -135,10 +103,12 @@ def test_approve_does_not_discard_an_edit_and_an_empty_answer_is_refused(page, u
 
 def test_over_http_an_id_is_exact(ui):
     run = shop.refunder.run("go")
-    origin, call = ui.rsplit("/", 2)[0], run.open_calls[-1]
-    form = {"call": call.id, "shown": f"{call.digest}-0", "verdict": "approve"}
+    form = {"waiting": open_cards(run)[0].id, "verdict": "approve"}
     for name in (run.id[:6], "last"):
-        assert httpx2.post(f"{ui}runs/{name}", data=form, headers={"origin": origin}).is_error
+        sent = httpx2.post(
+            f"{ui}runs/{name}/answer", data=form, headers={"origin": ui.rsplit("/", 2)[0]}
+        )
+        assert sent.status_code == 404
     assert run.refresh().waiting
 
 
@@ -169,21 +139,17 @@ def test_scripts_and_remote_images_stay_inert(page, site, docs):
 
 def test_the_server_wants_its_token_its_host_and_its_origin(ui):
     run = shop.refunder.run("go", id="r")
-    origin, call = ui.rsplit("/", 2)[0], run.open_calls[-1]
-    form = {"call": call.id, "shown": f"{call.digest}-0", "verdict": "approve"}
+    origin, answer = ui.rsplit("/", 2)[0], ui + "runs/r/answer"
+    form = {"waiting": open_cards(run)[0].id, "verdict": "approve"}
     refused = [
         httpx2.get(origin + "/"),
         httpx2.get(origin + "/wrong/runs/r"),
+        httpx2.post(answer, data=form),
+        httpx2.post(answer, data=form, headers={"origin": "http://evil.test"}),
         httpx2.get(ui, headers={"host": "evil.test"}),
-        httpx2.post(ui + "runs/r", data=form),
-        httpx2.post(ui + "runs/r", data=form, headers={"origin": "http://evil.test"}),
+        httpx2.post(answer, data=form | {"waiting": "stale"}, headers={"origin": origin}),
     ]
-    assert [response.status_code for response in refused] == [403] * 5
-    assert (
-        httpx2.post(
-            ui + "runs/r", data=form | {"shown": "stale-0"}, headers={"origin": origin}
-        ).status_code
-        == 400
-    )
-    assert open_run("r").waiting and origin.startswith("http://127.0.0.1:")
-    assert httpx2.post(ui + "runs/r", data=form, headers={"origin": origin}).status_code == 303
+    assert [response.status_code for response in refused] == [403, 403, 403, 403, 400, 409]
+    assert open_run("r").waiting
+    assert origin.startswith("http://127.0.0.1:")
+    assert httpx2.post(answer, data=form, headers={"origin": origin}).status_code == 200

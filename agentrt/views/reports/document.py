@@ -8,6 +8,8 @@ from itertools import pairwise
 from markdown_it.token import Token
 
 from agentrt.core.text import printable
+from agentrt.history.snapshot import Snapshot
+from agentrt.sources import locales
 from agentrt.views.markdown import ReportParser
 
 SHORTEST_SENTENCE = 3  # words. Fewer in another script, such as a name, keep the report's direction
@@ -21,7 +23,10 @@ class Document:
     tokens: list[Token]
 
 
-def parse(markdown: str, language: str) -> Document:
+def of_run(run: Snapshot, markdown: str = "") -> Document:
+    """Of its report, or of another `markdown` for it."""
+    markdown = markdown or run.result["output"]
+    language = str(run.result.get("language") or locales.language(run.goal))
     tokens = ReportParser().parse(re.sub("[\ufffe\uffff]", "\ufffd", printable(markdown)))
     texts = [_text(token) for token in tokens if token.type == "inline"]
     direction, in_sources = _direction(language), False

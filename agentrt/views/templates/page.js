@@ -1,85 +1,45 @@
-"use strict";
-// Stored text only ever reaches the page through textContent.
-let data;
-const stored = () => (data ??= JSON.parse(document.getElementById("data").textContent));
 
-// The same as store/unpacking.py.
-function expand(value) {
-  if (Array.isArray(value)) return value.map(expand);
-  if (value === null || typeof value !== "object") return value;
-  const [tag] = Object.keys(value);
-  if (tag === "$") return unpack(stored().values[value.$][1]);
-  if (tag === "$list") return chain(...value[tag]);
-  if (tag === "$dict") return Object.fromEntries(chain(...value[tag]));
-  if (tag === "$text") return chain(...value[tag]).join("");
-  return Object.fromEntries(Object.entries(value).map(([key, item]) => [key, expand(item)]));
-}
+// What the reader does, and on a served page the updates. Those change only what has changed.
+const main = document.querySelector("main");
 
-function chain(head, tail) {
-  const links = [tail];
-  for (; head; head = stored().values[head][0]) links.push(JSON.parse(stored().values[head][1]));
-  return links.reverse().flat().map(expand);
-}
+// Calls and states
 
-const unpack = (text) => (text === null ? null : expand(JSON.parse(text)));
-
-function add(parent, tag, text) {
-  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text }));
-}
-
-function show(parent, label, value) {
-  if (value === "" || value === null) return;
-  add(parent, "h5", label);
-  const files = [];
-  const named = (_, item) => (isFile(item) && files.push(item) ? `[${item.name || item.media_type}]` : item);
-  add(parent, "pre", typeof value === "string" ? value : JSON.stringify(value, named, 2)).tabIndex = 0;
-  for (const file of files) showFile(parent, file);
-}
-
-const isFile = (item) => typeof item?.base64 === "string" && /^(image\/(png|jpeg|gif|webp)|application\/pdf)$/.test(item.media_type);
-
-function showFile(parent, { base64, media_type, name }) {
-  const address = `data:${media_type};base64,${base64}`;
-  if (media_type === "application/pdf") Object.assign(add(parent, "a", name || "PDF"), { href: address, download: "file.pdf" });
-  else Object.assign(add(parent, "img", ""), { src: address, alt: name || "A picture", className: "file" });
-}
-
-function showMessage(parent, message, label) {
-  for (const block of JSON.parse(message.raw || "[]")) show(parent, `${label}: thinking`, block.thinking ?? "");
-  show(parent, `${label}: thinking`, message.thinking ?? "");
-  for (const result of message.results) show(parent, `Result of ${result.id}`, result.text);
-  show(parent, label, message.text);
-  for (const file of [...message.results, message].flatMap((part) => part.files ?? []).filter(isFile)) showFile(parent, file);
-  for (const call of message.calls) show(parent, `${label}: calls ${call.name}`, call.arguments);
-}
-
-function fill(details) {
-  if (details.dataset.state) return show(details, "State", unpack(stored().states[details.dataset.state]));
-  const [kind, ...packed] = stored().calls[details.dataset.call];
-  const [request, result] = packed.map(unpack);
-  if (kind !== "model") {
-    show(details, "Arguments", request);
-    return show(details, "Result", result);
+let loading;
+async function fill(holder) {
+  const stamp = holder.dataset.stamp ?? "";
+  if (holder.filled === stamp) return;
+  const address = document.getElementById("steps").dataset.values;
+  try {
+    loading ??= address ? fetch(address).then((response) => response.json()) : JSON.parse(document.getElementById("data").textContent);
+    stored = await loading;
+    morphChildren(holder, valuesOf(holder.dataset));
+    holder.filled = stamp;
+  } catch {
+    loading = undefined;
+    holder.textContent = "This could not be loaded. Close it and open it again.";
   }
-  const earlier = add(details, "details", "");
-  add(earlier, "summary", "The rest of the request: system prompt, tools and earlier messages");
-  show(earlier, "System", request.system);
-  show(earlier, "Tools", request.tools.length ? request.tools : "");
-  show(earlier, "Output schema", request.schema);
-  request.messages.forEach((message, at, all) => {
-    showMessage(at < all.length - 1 ? earlier : details, message, message.role === "user" ? "Sent" : "Model");
-  });
-  if (result) showMessage(details, result.message, "Reply");
 }
 
-document.addEventListener("toggle", ({ target }) => {
-  if (!target.open || target.filled || !(target.dataset.call || target.dataset.state)) return;
-  target.filled = true;
-  fill(target);
-}, true);
+const fillOpen = () => Promise.all([...main.querySelectorAll("details[open] > :is([data-call], [data-state])")].map(fill));
+document.addEventListener("toggle", fillOpen, true);
 
+function openAddressed() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (target instanceof HTMLDetailsElement) {
+    target.open = true;
+    target.scrollIntoView();
+  }
+}
+addEventListener("hashchange", openAddressed);
+openAddressed();
+
+let pressed;
+document.addEventListener("pointerdown", ({ target }) => (pressed = target));
 document.addEventListener("click", (event) => {
-  if (event.target instanceof HTMLDialogElement) return event.target.close();
+  // A selection that is dragged out of a dialog also ends in a click on its backdrop.
+  if (event.target instanceof HTMLDialogElement && event.target === pressed) return event.target.close();
+  // The second click of a double click is never an answer, whatever it lands on.
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) return event.preventDefault();
   const link = event.target.closest("a.cite, a.bar");
   const target = link && document.getElementById(link.hash.slice(1));
   if (target instanceof HTMLDialogElement) {
@@ -90,6 +50,50 @@ document.addEventListener("click", (event) => {
   }
 });
 
+// Updating in place
+
+function morph(old, fresh) {
+  if (old instanceof Text) {
+    if (fresh.data.startsWith(old.data)) old.appendData(fresh.data.slice(old.length)); // which keeps a selection
+    else old.data = fresh.data;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  if (old.matches(".cards")) keepCards(old, fresh);
+  else if (!old.matches("[data-own], textarea") && !old.isEqualNode(fresh)) morphChildren(old, fresh);
+}
+
+// No node is ever moved, since that would lose its focus and its scroll position.
+function morphChildren(old, fresh) {
+  const byId = new Map([...old.children].filter((child) => child.id).map((child) => [child.id, child]));
+  const wanted = new Set([...fresh.children].map((child) => child.id));
+  for (const [id, child] of byId) if (!wanted.has(id)) child.remove();
+  let next = old.firstChild;
+  for (const node of [...fresh.childNodes]) {
+    const element = next instanceof Text && node instanceof Element ? next.nextElementSibling : next;
+    const twin = node.id ? byId.get(node.id) : !element?.id && element?.nodeName === node.nodeName && element;
+    if (twin?.parentNode !== old) {
+      old.insertBefore(node, next);
+      continue;
+    }
+    while (next !== twin) next = removed(next);
+    morph(twin, node);
+    next = twin.nextSibling;
+  }
+  while (next) next = removed(next);
+}
+
+function removed(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
 // A card that is on the page keeps its place and its size, so that no other slides under the pointer.
 function keepCards(cards, fresh) {
   for (const card of [...cards.children].filter((card) => !card.matches(".answered"))) {
@@ -97,66 +101,103 @@ function keepCards(cards, fresh) {
     if (twin && !twin.matches(".answered")) continue;
     card.style.minHeight = `${card.getBoundingClientRect().height}px`;
     card.classList.add("answered");
-    const typed = card.querySelector("textarea")?.value;
+    const [typed, focused] = [card.querySelector("[name=text]")?.value, card.contains(document.activeElement)];
     card.querySelector("form")?.remove();
-    card.append(twin?.querySelector(".verdict") ?? add(card, "p", "This no longer waits."));
-    if (typed && !card.dataset.sent) add(card, "p", `Not sent, as it was answered elsewhere: ${typed}`);
+    const verdict = card.appendChild(twin?.querySelector(".verdict") ?? add(card, "p", "This no longer waits."));
+    if (typed && !card.sent) add(card, "p", `Not sent, as it was answered elsewhere: ${typed}`);
+    if (focused) Object.assign(verdict, { tabIndex: -1 }).focus({ preventScroll: true });
+    if (!twin) card.removeAttribute("id"); // the same question may be asked again
   }
   const known = new Set([...cards.children].map((card) => card.id));
   cards.append(...[...fresh.children].filter((card) => !known.has(card.id)));
 }
 
-// Served live: redraw when the run changes, keeping what the reader has opened, typed and focused.
-async function refresh() {
-  const main = document.querySelector("main");
+// What the reader is using, and the elements around it in case it goes.
+function inUse() {
+  const isInView = (element) => {
+    const box = element?.getBoundingClientRect();
+    return main.contains(element) && element !== main && box.height && box.bottom > 0 && box.top < innerHeight;
+  };
+  const selected = getSelection().isCollapsed ? null : getSelection().anchorNode?.parentElement;
+  const first = scrollY ? [...main.querySelectorAll("[id]")].find((one) => isInView(one) && one.getBoundingClientRect().top >= 0) : null;
+  const chain = [];
+  let element = [selected, document.activeElement, [...main.querySelectorAll(":hover")].pop(), first].find(isInView);
+  for (; element && element !== main; element = element.parentElement) chain.push([element, element.getBoundingClientRect().top]);
+  return chain;
+}
+
+function setStale(message) {
+  const banner = document.getElementById("stale");
+  if (banner.textContent !== message) banner.textContent = message;
+  document.body.classList.toggle("stale", Boolean(message));
+}
+
+async function update() {
   const url = new URL(location);
   url.searchParams.set("unless", main.dataset.version);
-  const response = await fetch(url);
-  if (response.status !== 200) return;
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-  if (main.querySelector("dialog[open]")) return;
-  const [opened, focused] = [main.querySelectorAll("details[id][open]"), document.activeElement.id];
-  const [cards, freshCards] = [main, fresh].map((one) => one.querySelector("#cards"));
-  if (cards) {
-    const top = cards.getBoundingClientRect().top;
-    keepCards(cards, freshCards);
-    const parts = [...fresh.children];
-    for (const old of [...main.children]) if (old !== cards) old.remove();
-    cards.before(...parts.slice(0, parts.indexOf(freshCards)));
-    cards.after(...parts.slice(parts.indexOf(freshCards) + 1));
-    if (cards.offsetHeight) scrollBy(0, cards.getBoundingClientRect().top - top);
-  } else {
-    main.replaceChildren(...fresh.children);
-  }
-  main.dataset.version = fresh.dataset.version;
-  data = undefined;
-  for (const old of opened) document.getElementById(old.id)?.setAttribute("open", "");
-  document.getElementById(focused)?.focus({ preventScroll: true });
+  const response = await fetch(url, { signal: AbortSignal.timeout(20_000) }).catch(() => null);
+  const text = await response?.text().catch(() => null);
+  if (response?.status === 404) return setStale("This run has been deleted. What you see is stale.");
+  if ([401, 403].includes(response?.status)) return setStale("The server no longer knows you, so what you see is stale. Sign in, or open the address that it printed.");
+  const page = response?.ok && text !== null && new DOMParser().parseFromString(text, "text/html");
+  const fresh = page && page.querySelector("main[data-version]");
+  if (!fresh && response?.status !== 204) return setStale("The server does not answer, so what you see is stale. Still trying.");
+  setStale("");
+  if (!fresh) return;
+  const places = inUse();
+  morph(main, fresh);
+  document.title = page.title;
+  const [anchor, top] = places.find(([element]) => element.isConnected) ?? [];
+  if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - top);
+  loading = undefined;
+  await fillOpen();
 }
 
-// The second click of a double click is never an answer, whatever it lands on.
-document.addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest(".card button")) event.preventDefault();
-});
+// One at a time, or an older page could arrive last.
+let updating = Promise.resolve();
+const refresh = () => (updating = updating.then(update, update));
 
-document.addEventListener("submit", async (event) => {
-  const [form, card] = [event.target, event.target.closest(".card")];
-  if (!card) return;
-  event.preventDefault();
-  const body = new URLSearchParams(new FormData(form, event.submitter));
-  card.dataset.sent = "yes";
-  try {
-    const response = await fetch(location.pathname, { method: "POST", body });
-    if (!response.ok) throw new Error(await response.text());
-  } catch (error) {
-    delete card.dataset.sent;
-    form.querySelector(".refusal").textContent = error.message;
-    return;
-  }
-  await refresh();
-});
-
-if (document.querySelector("main").dataset.version) {
-  const again = () => setTimeout(() => refresh().catch(() => {}).then(again), 1000);
+if (main.dataset.version) {
+  const pause = () => (document.hidden ? 5000 : "busy" in main.dataset ? 200 : 1000);
+  const again = () => setTimeout(() => refresh().finally(again), pause());
   again();
 }
+
+// Forms
+
+document.addEventListener("keydown", (event) => {
+  const sends = event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("[data-send]");
+  if (sends && !matchMedia("(pointer: coarse)").matches) {
+    event.preventDefault();
+    event.target.form.requestSubmit();
+  }
+});
+
+document.addEventListener("input", ({ target }) => target.form && (target.form.key = undefined));
+
+document.addEventListener("submit", async (event) => {
+  const [form, card] = [event.target, event.target.closest(".card") ?? {}];
+  if (form.method !== "post") return;
+  event.preventDefault();
+  if (form.busy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  const data = new FormData(form, event.submitter);
+  // The same until something else is typed, so that sending again after a lost reply does nothing twice.
+  data.set("key", (form.key ??= crypto.getRandomValues(new BigUint64Array(1))[0].toString(16).padStart(16, "0")));
+  const refusal = form.querySelector(".refusal");
+  form.busy = card.sent = true;
+  refusal.textContent = "";
+  try {
+    const body = form.enctype === "multipart/form-data" ? data : new URLSearchParams(data);
+    const reply = await (await fetch(form.action, { method: "POST", body })).json();
+    if (reply.error) throw new RangeError(reply.error);
+    if (reply.open) return location.assign(reply.open);
+    form.key = undefined;
+    if (data.has("goal") && form.elements.goal.value === data.get("goal")) form.reset();
+  } catch (error) {
+    card.sent = false;
+    refusal.textContent = error instanceof RangeError ? error.message : "The server did not answer. It is safe to try again.";
+  } finally {
+    form.busy = false;
+  }
+  if (main.dataset.version) await refresh();
+});

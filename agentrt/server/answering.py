@@ -1,0 +1,71 @@
+"""A caller's answer to what a run asks. It names exactly what they were shown."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from agentrt.core.errors import UsageError
+from agentrt.history import answers
+from agentrt.history.events import readable
+from agentrt.runtime.run import Run
+from agentrt.server.access import Caller
+from agentrt.server.errors import Refused
+from agentrt.views.cards import Card, cards
+
+Verdict = Literal["approve", "deny", "result", "retry", "fail"]
+
+
+def answer(
+    caller: Caller,
+    run: Run,
+    waiting: str,
+    verdict: Verdict,
+    text: str = "",
+    arguments: Mapping[str, Any] | None = None,
+    result: Any = None,
+) -> Run:
+    """The same answer again changes nothing, so it is safe to retry."""
+    if not caller.may_answer:
+        raise Refused(403, "Someone else has to answer this.")
+    if arguments and verdict != "approve":
+        raise UsageError("Changed arguments go only with an approval.")
+    if result is not None and verdict != "result":
+        raise UsageError("A result goes only with the verdict 'result'.")
+    said = json.dumps(arguments, ensure_ascii=False) if arguments else ""
+    text = text or "It did not happen." if verdict == "fail" else text
+    said = said or (
+        readable(result) if verdict == "result" else text * (verdict in ("deny", "fail"))
+    )
+    if not (card := card_of(run, waiting)).answer:
+        # Against the run as it was read above: a fresh look might find another question there.
+        call, by = card.waiting.call, caller.name or "the token's holder"
+        try:
+            if verdict == "approve":
+                answers.approve(run, call, arguments, by)
+            elif verdict == "deny":
+                answers.deny(run, call, text, by)
+            else:
+                failure = text if verdict == "fail" else None
+                answers.resolve(run, call, result, verdict == "retry", failure, by)
+            return run.wake()
+        except UsageError:
+            if not (card := card_of(run.refresh(), waiting)).answer:
+                raise
+    assert card.answer
+    if (card.answer.verdict.replace("value", "result"), card.said) != (verdict, said):
+        raise Refused(409, f"That was answered meanwhile. {card.verdict}")
+    return run
+
+
+def send_message(caller: Caller, run: Run, message: Any, topic: str, key: str | None) -> Run:
+    """A topic stands for an event such as a payment, which a caller could otherwise make up."""
+    if topic and not caller.staff:
+        raise Refused(403, "Only staff may send a message with a topic.")
+    return run.send(message, topic=topic, key=key)
+
+
+def card_of(run: Run, waiting: str) -> Card:
+    found = [card for card in cards(run) if card.id == waiting]
+    if not found:
+        raise Refused(409, "That no longer waits, or has changed since it was shown.")
+    return found[-1]

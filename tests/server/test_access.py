@@ -1,0 +1,145 @@
+"""One caller cannot read, answer or join another's run or thread, by any route."""
+
+import re
+
+import pytest
+
+from agentrt import list_runs, open_run
+from agentrt.server import Caller, Limits, api, console
+from tests.support import library, served, shop
+from tests.support.served import REFUND, agui, start, stopped
+
+SECRET = "Ann's own words"
+CALLERS = {
+    "ann": Caller("ann", tags={"shop": "north"}),
+    "bo": "bo",
+    "customer": Caller("customer", may_answer=False),
+    "staff": Caller("sam", staff=True),
+}
+
+
+@pytest.fixture
+def of(provider, docs, database):
+    def identify(request):
+        return CALLERS.get(request.cookies.get("session"))
+
+    with served.mounted(
+        provider, identify=identify, docs=docs, limits=Limits(runs_of_caller=3)
+    ) as url:
+        yield lambda name: served.client(
+            url, cookie=f"session={name}", origin=url.rpartition("/")[0]
+        )
+
+
+def test_no_route_of_a_run_answers_another_caller(of):
+    ann, bo = of("ann"), of("bo")
+    asking = stopped(ann, start(ann, REFUND, id="m1"))
+    report = stopped(ann, start(ann, library.QUESTION, "research"))
+    before = [run.record for run in list_runs()]
+    fields = {"waiting": asking["waiting"][0]["id"], "verdict": "approve", "text": "", "key": "k"}
+    bodies = {
+        "answers": {"waiting": fields["waiting"], "verdict": "approve"},
+        "messages": {"message": 1},
+    }
+    routes = [r for r in (*api.router.routes, *console.router.routes) if "{run_id}" in r.path]
+    assert len(routes) == 16
+    for route in routes:
+        (method,) = route.methods
+        is_api, last = route.path.startswith("/api"), route.path.rpartition("/")[2]
+        sent = {"json": bodies.get(last, {})} if is_api else {"data": fields}
+        refusals = set()
+        for run_id in (asking["run_id"], report["run_id"], "m1", "last", "never-there"):
+            path = route.path.format(run_id=run_id, number=1)
+            response = bo.request(method, path, **sent if method == "POST" else {})
+            assert response.status_code == 404, path
+            refusals.add(response.text.replace(f"{run_id}&#39;", "").replace(f"{run_id}'", ""))
+            assert of("nobody").request(method, path).status_code == 401
+        assert len(refusals) == 1, route.path
+    assert [run.record for run in list_runs()] == before
+
+
+def test_no_list_shows_anothers_run(of):
+    ann, bo = of("ann"), of("bo")
+    run = stopped(ann, start(ann, SECRET, thread="chat"))
+    stopped(ann, start(ann, REFUND))
+    queries = [{}, {"search": "own"}, {"tag": "user=ann"}, {"tag": "shop=north"}]
+    queries += [{"thread": name} for name in ("chat", "last", run["thread"], run["run_id"])]
+    for query in queries:
+        assert bo.get("/api/runs", params=query).json()["runs"] == []
+        assert not re.search("own words|refund", bo.get("/", params=query).text)
+    assert bo.get("/api/runs?needs_person=true").json()["runs"] == []
+    assert len(ann.get("/api/runs?thread=chat").json()["runs"]) == 1
+    assert len(of("staff").get("/api/runs").json()["runs"]) == 2
+
+
+def test_anothers_thread_or_id_is_neither_joined_nor_taken(of):
+    ann, bo = of("ann"), of("bo")
+    run = stopped(ann, start(ann, SECRET, id="m1", thread="chat"))
+    unnamed = stopped(ann, start(ann, SECRET))
+    for n, name in enumerate(
+        ["chat", "last", "m1", run["thread"], run["run_id"], unnamed["run_id"]]
+    ):
+        assert SECRET not in stopped(bo, start(bo, "Hi.", thread=name))["output"]
+        assert SECRET not in str(agui(bo, name, (f"a{n}", "Hi.")))
+        form = {"agent": "support", "goal": "Hi.", "thread": name, "key": f"k{n}"}
+        assert bo.post("/threads", data=form).status_code == 200
+        assert SECRET not in stopped(bo, f"k{n}")["output"]
+    for name in ("m1", run["run_id"]):
+        assert stopped(bo, start(bo, "Mine.", id=name))["output"] == "You said: Mine."
+    for name in ("chat", "m1", run["thread"]):
+        assert stopped(ann, start(ann, "On.", thread=name))["output"].startswith(
+            f"You said: {SECRET} On."
+        )
+    assert stopped(ann, "m1")["output"] == f"You said: {SECRET}"
+
+
+def test_anothers_interrupt_is_not_resumed(of):
+    (asked,) = agui(of("ann"), "t", ("1", REFUND))[-1]["outcome"]["interrupts"]
+    resume = [{"interruptId": asked["id"], "status": "resolved", "payload": {"approved": True}}]
+    for thread in ("t", list_runs()[0].thread, list_runs()[0].id):
+        assert agui(of("bo"), thread, ("1", REFUND), resume=resume)[-1]["type"] == "RUN_ERROR"
+    assert shop.ledger() == []
+
+
+def test_a_caller_chooses_no_tags_and_makes_up_no_event(of):
+    ann = of("ann")
+    for tags in ({"user": "bo"}, {"shop": "south"}):
+        assert (
+            ann.post("/api/runs", json={"agent": "support", "goal": "x", "tags": tags}).status_code
+            == 403
+        )
+    run = stopped(ann, start(ann, "Go.", "greeter", id="r"))
+    assert run["tags"] == {"user": "ann", "shop": "north"}
+    assert ann.post("/api/runs/r/messages", json={"message": 1, "topic": "paid"}).status_code == 403
+
+
+def test_a_customers_approval_is_for_staff_who_do_not_take_the_thread_over(of):
+    customer, staff = of("customer"), of("staff")
+    run = stopped(customer, start(customer, REFUND))
+    path, body = (
+        f"/api/runs/{run['run_id']}/answers",
+        {"waiting": run["waiting"][0]["id"], "verdict": "approve"},
+    )
+    assert customer.post(path, json=body).status_code == 403
+    assert customer.post(f"/runs/{run['run_id']}/answer", data=body).status_code == 403
+    assert "Someone else has to answer" in customer.get(f"/runs/{run['run_id']}").text
+    assert staff.post(path, json=body).json()["answers"][0]["by"] == "sam"
+    assert open_run(start(staff, "Sorry.", thread=run["run_id"])).tags == {"user": "customer"}
+
+
+def test_another_site_cannot_use_the_cookie(of):
+    ann, form = of("ann"), {"agent": "support", "goal": "Hi.", "key": "k"}
+    assert (
+        ann.post("/threads", data=form, headers={"origin": "https://evil.test"}).status_code == 403
+    )
+    del ann.headers["origin"]
+    assert ann.post("/threads", data=form).status_code == 403
+    assert list_runs() == []
+
+
+def test_one_caller_cannot_fill_the_queue(of):
+    ann = of("ann")
+    stopped(ann, start(ann, REFUND, thread="t"))
+    body = {"agent": "support", "goal": "Hi.", "thread": "t"}
+    assert [ann.post("/api/runs", json=body).status_code for _ in range(4)] == [202, 202, 202, 429]
+    assert of("bo").post("/api/runs", json=body).status_code == 202
