@@ -99,7 +99,7 @@ def test_the_planner_sees_a_first_search(docs):
 
 def test_one_fact_gets_one_task_and_a_report_without_filler(docs):
     def eager(request):
-        return library.plan(request) | {"asks_for_one_fact": True}
+        return library.plan(request) | {"answer_needed": "one fact"}
 
     def wordy(request):
         (fact,) = library.claims(request)
@@ -182,7 +182,7 @@ def test_a_models_words_bring_in_no_path_no_list_and_no_title_of_their_own(docs)
     def planner(request):
         return {
             "restated_question": "Why did Orla fall in 1999?",
-            "asks_for_one_fact": True,
+            "answer_needed": "one fact",
             "tasks": [],
         }
 

@@ -43,7 +43,7 @@ def test_bad_filters_and_tags_are_named():
     for call, problem in (
         (lambda: list_runs(status="stuck"), "no status 'stuck'"),
         (lambda: list_runs(tag="a"), "by tag"),
-        (lambda: done.run("go", tags={"user": 7}), "value is one line"),
+        (lambda: done.run("go", tags={"user": 7}), "value is text, on one line"),
         (lambda: done.run("go", id="r", tags={"user": "bo"}), "other `tags=`"),
     ):
         with pytest.raises(AgentrtError, match=problem):

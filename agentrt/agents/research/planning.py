@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, create_model
 
@@ -88,7 +88,7 @@ def _unread(indexed: Indexed, roots: tuple[str, ...]) -> tuple[str, ...]:
 @cache
 def _form(*, follows: bool, may_be_empty: bool, may_ask: bool) -> Any:
     fields: dict[str, Any] = {"restated_question": (str, "")} if follows else {}
-    fields["asks_for_one_fact"] = bool, False
+    fields["answer_needed"] = Literal["one fact", "a report"], "a report"
     fields["tasks"] = list[Task], Field(min_length=0 if may_be_empty else 1)
     if may_ask:
         fields |= {"question_for_user": (str, ""), "assumed_answer": (str, "")}
@@ -109,12 +109,12 @@ async def _plan(
         prompts.earlier(state),
         prompts.bullets("Researched earlier:", state.answered[-MOST_RECALLED:]),
         prompts.bullets("Found earlier:", (one.text for one in state.findings[-MOST_RECALLED:])),
-        prompts.brief(state),
         prompts.leads(state),
         known,
+        prompts.brief(state),
         _FOLLOW_UP * follows,
         _MAY_ASK * may_ask,
-        f"Give at most {count(most, 'task')}, the most important first.",
+        f"Give as few tasks as this question needs, at most {most}, the most important first.",
     )
     form = _form(follows=follows, may_be_empty=bool(state.findings), may_ask=may_ask)
     try:
@@ -124,7 +124,7 @@ async def _plan(
     except (ModelError, OverBudget):
         return state, None
     restated = plan.restated_question.strip() if follows else ""
-    state = replace(state, simple=plan.asks_for_one_fact, restated=restated)
+    state = replace(state, simple=plan.answer_needed == "one fact", restated=restated)
     tasks, room = state.new_tasks(plan.tasks), state.room_for_tasks(ctx.settings)
     if (len(tasks) > room == 1) or not (tasks or state.findings):  # one task must cover it all
         tasks = (Task(state.topic, tasks[0].search if tasks else state.topic),)

@@ -24,7 +24,8 @@ did not think to ask, and give each part a task. Where the question is contested
 assumption, look for evidence on the other side too. Each task costs the user money, and later \
 rounds can follow up on what this one finds.
 
-{_TASKS} A first search is shown to you, so that you can use the sources' own terms.
+{_TASKS} A first search shows you the sources' own terms. Much of it will be beside the point, \
+and is no reason for a task.
 
 {_UNTRUSTED}"""
 
