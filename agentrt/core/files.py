@@ -42,7 +42,7 @@ class File:
         if not (found := media_type_of(bytes(data[:2000]))):
             raise UsageError(
                 f"{what}{media_type and f' ({media_type})'} is not a PNG, JPEG, GIF or WebP "
-                "picture, nor a PDF. Convert it, or give other documents with `docs=`."
+                "picture, nor a PDF. Convert it to one of those."
             )
         vars(self).update(base64=b64encode(data).decode(), media_type=found, name=name, tokens=0)
 

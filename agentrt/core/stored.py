@@ -9,7 +9,9 @@ MAX_DEPTH = 100
 HEARING = "(message)"  # in place of a phase, for a step in which `Definition.hear` took messages
 LONGEST_LABEL = 500
 MOST_TAGS = 50
+OWNER = "user"  # the tag that says whose a run is
 TAG = "$python"
+_JOINERS = {0x200C: None, 0x200D: None}  # not printable, but part of Persian names and of emoji
 
 
 def place(call_id: str) -> list[int]:
@@ -29,7 +31,8 @@ def checked_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
 
 def checked_label(what: str, text: str) -> str:
     """A short name that is stored as it is, and looked up."""
-    if not (isinstance(text, str) and text.isprintable() and len(text) <= LONGEST_LABEL):
+    is_short = isinstance(text, str) and len(text) <= LONGEST_LABEL
+    if not (is_short and text.translate(_JOINERS).isprintable()):
         raise UsageError(
             f"{what} is text, on one line of at most {LONGEST_LABEL} characters, not {text!r:.60}."
         )

@@ -3,7 +3,7 @@
 import inspect
 import json
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -32,6 +32,7 @@ class ToolContext(Generic[D]):
     """Handed to a tool that has a parameter of this type. The model never sees that parameter."""
 
     run_id: str
+    tags: Mapping[str, str]
     idempotency_key: str  # the same on every attempt at this call, and for no other call
     settings: Settings
     runs_dir: Path

@@ -4,10 +4,12 @@ A goal is stored as it was given, since a resume needs it whole. What looks like
 is taken out of the copy, wherever it has spread to.
 """
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from agentrt.core.secrets import each_text, guesses
@@ -33,15 +35,33 @@ def shareable(run: Snapshot) -> Shareable:
     texts = [step.state for step in steps] + [t for c in calls for t in (c.request, c.result)]
     run.values.load([record.result, *texts])
     copy = Shareable(record, steps, calls, list(run.answers.values()), run.values.rows)
-    typed = "\n".join(_typed(run, calls))
-    found = {guess for guess in guesses(typed) if "[redacted" not in guess}
-    return _without(found, copy, run) if found else copy
+    hide = hider(run)
+    return copy if hide is str else _without(hide, copy, run)
 
 
-def _typed(run: Snapshot, calls: list[CallRecord]) -> Iterator[str]:
-    """Its goal, and all else that the user has said to it or earlier in its thread."""
-    yield run.record.goal
-    yield from (str(json.loads(one.value)) for one in run.messages if not one.topic)
+def hider(*turns: Snapshot) -> Callable[[str], str]:
+    """For text or HTML that comes from these runs of one thread, the earliest first."""
+    typed = [*_earlier(turns[0]), *(run.record.goal for run in turns)]
+    typed += [str(json.loads(m.value)) for run in turns for m in run.messages if not m.topic]
+    found = {guess for guess in guesses("\n".join(typed)) if "[redacted" not in guess}
+    found |= {spelling for one in found for spelling in _as_html(one)}
+    # A short password may also be a word, so it goes only from its place in an address.
+    pattern = "|".join(
+        re.escape(one) if len(one) >= 12 else rf"(?<=[:=]){re.escape(one)}(?!\w)"
+        for one in sorted(found, key=len, reverse=True)
+    )
+    return partial(re.compile(pattern).sub, "[redacted:$goal]") if found else str
+
+
+def _as_html(text: str) -> tuple[str, str]:
+    """As Markdown is rendered, and as a template escapes it."""
+    escaped = html.escape(text, quote=False)
+    return escaped.replace('"', "&quot;"), escaped.replace('"', "&#34;").replace("'", "&#39;")
+
+
+def _earlier(run: Snapshot) -> Iterator[str]:
+    """What the user has said before it in its thread."""
+    calls = run.calls if run.record.turn else ()
     recalled = (call.result for call in calls if call.kind == "earlier")
     for earlier in (one for packed in recalled for one in run.values.unpack(packed) or ()):
         yield from (earlier["goal"], *map(str, earlier["unread"]))
@@ -50,20 +70,10 @@ def _typed(run: Snapshot, calls: list[CallRecord]) -> Iterator[str]:
                 yield str(message.get("text"))
 
 
-def _without(found: set[str], copy: Shareable, run: Snapshot) -> Shareable:
+def _without(hide: Callable[[str], str], copy: Shareable, run: Snapshot) -> Shareable:
     from agentrt.store.packing import Packer
 
-    # A short password may also be a word, so it goes only from its place in an address.
-    pattern = re.compile(
-        "|".join(
-            re.escape(one) if len(one) >= 12 else rf"(?<=[:=]){re.escape(one)}\b"
-            for one in sorted(found, key=len, reverse=True)
-        )
-    )
     packer = Packer()
-
-    def hide(text: str) -> str:
-        return pattern.sub("[redacted:$goal]", text)
 
     def changed(row: Any, texts: str, packed: str = "") -> Any:
         values = {name: text for name in texts.split() if (text := getattr(row, name))}

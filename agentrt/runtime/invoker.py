@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import inspect
+import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
@@ -95,6 +96,7 @@ class Invoker:
         key = sha256(f"{run.uid} {record.id} {record.digest}".encode()).hexdigest()[:32]
         return ToolContext(
             run_id=run.id,
+            tags=json.loads(run.tags),
             idempotency_key=key,
             settings=self._settings,
             runs_dir=self._journal.store.folder,

@@ -56,7 +56,8 @@ class Launcher:
             given = {**options, "agent": spec}
             given |= inherited(machine.settings, previous.settings, options) if previous else {}
             settings = configure(machine.settings, given)
-            new = NewRun(machine, goal, id, options.get("tags"), attached, thread, previous)
+            tags, inherit = options.get("tags"), options.get("inherit_tags", True)
+            new = NewRun(machine, goal, id, tags, attached, thread, previous, inherit)
             if id and store.get(id):
                 break
             if id and not thread and threads.has_name(store.query, id):

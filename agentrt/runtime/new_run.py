@@ -47,6 +47,7 @@ class NewRun:
         files: tuple[File, ...] = (),
         thread: str = "",
         previous: RunRecord | None = None,
+        inherit_tags: bool = True,
     ) -> None:
         """`previous` is the latest run of the `thread`, if that has any."""
         if files and isinstance(goal, str) and not goal.strip():
@@ -61,7 +62,8 @@ class NewRun:
         else:
             raise UsageError(f"The goal must be text or a {machine.state.__name__}.")
         state, packer = machine.attach(state, files) if files else state, sealing_packer(family)
-        self._tags, inherited = checked_tags(tags), json.loads(previous.tags) if previous else {}
+        self._tags = checked_tags(tags)
+        inherited = json.loads(previous.tags) if previous and inherit_tags else {}
         packed, _ = Checkpoints(machine.state, packer).save(state)
         step = StepRecord(
             step=0, phase="start", next=machine.first, started=now, ended=now, state=packed

@@ -29,6 +29,7 @@ LAUNCH_OPTIONS = {
     "observer",
     "runs_dir",
     "tags",
+    "inherit_tags",
     "thread",
     "files",
 }  # every other one is a setting

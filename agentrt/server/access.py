@@ -12,10 +12,8 @@ from hashlib import sha256
 from json import loads
 
 from agentrt.core.errors import UsageError
-from agentrt.core.stored import checked_tags
+from agentrt.core.stored import OWNER, checked_tags
 from agentrt.store.records import RunRecord
-
-OWNER = "user"  # the tag
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from agentrt.core.errors import UsageError
+from agentrt.core.secrets import mask
 from agentrt.history import answers
 from agentrt.history.events import readable
 from agentrt.runtime.run import Run
@@ -52,9 +53,29 @@ def answer(
             if not (card := card_of(run.refresh(), waiting)).answer:
                 raise
     assert card.answer
-    if (card.answer.verdict.replace("value", "result"), card.said) != (verdict, said):
+    stored = card.answer.verdict.replace("value", "result"), _comparable(card.said)
+    if stored != (verdict, _comparable(mask(said))):
         raise Refused(409, f"That was answered meanwhile. {card.verdict}")
     return run
+
+
+def _comparable(said: str) -> Any:
+    try:
+        return json.loads(said)
+    except (ValueError, RecursionError):
+        return said
+
+
+def cancel_run(caller: Caller, run: Run) -> Run:
+    """A cancelled run no longer asks whether a side effect happened, so that is an answer too."""
+    if not caller.may_answer and _may_have_acted(run):
+        raise Refused(403, "An action is under way or in doubt, so this cannot be cancelled yet.")
+    return run.cancel(detach=True)
+
+
+def _may_have_acted(run: Run) -> bool:
+    own = any(call.may_have_acted for call in run.open_calls if call.kind == "tool")
+    return own or any(_may_have_acted(child) for _, child in run.open_children)
 
 
 def send_message(caller: Caller, run: Run, message: Any, topic: str, key: str | None) -> Run:

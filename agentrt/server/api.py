@@ -12,7 +12,7 @@ from agentrt.agents.research.report.files import report_as
 from agentrt.core.errors import UsageError
 from agentrt.runtime.run import Run
 from agentrt.server import schemas
-from agentrt.server.answering import answer, send_message
+from agentrt.server.answering import answer, cancel_run, send_message
 from agentrt.server.dependencies import TheCaller, TheRun, TheService, uploaded
 from agentrt.server.schemas import RunDetail
 from agentrt.server.streaming import EventStream
@@ -150,16 +150,16 @@ def send(body: schemas.Message, run: TheRun, caller: TheCaller) -> Response:
 
 @router.post("/runs/{run_id}/resume", response_model=RunDetail)
 async def resume(
-    run: TheRun, service: TheService, body: schemas.Ceilings | None = None
+    run: TheRun, service: TheService, caller: TheCaller, body: schemas.Ceilings | None = None
 ) -> Response:
     """Go on with a run that has failed, was interrupted, or has reached a ceiling."""
-    return await in_thread(_shown, await service.resume(run, **dict(body or {})))
+    return await in_thread(_shown, await service.resume(caller, run, **dict(body or {})))
 
 
 @router.post("/runs/{run_id}/cancel", response_model=RunDetail)
-def cancel(run: TheRun) -> Response:
+def cancel(run: TheRun, caller: TheCaller) -> Response:
     """End it for good."""
-    return _shown(run.cancel(detach=True))
+    return _shown(cancel_run(caller, run))
 
 
 @router.get(

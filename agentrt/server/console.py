@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse
 from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError
 from agentrt.history.listing import STATUSES
-from agentrt.history.redaction import shareable
+from agentrt.history.redaction import hider, shareable
 from agentrt.runtime.run import Run
 from agentrt.server import api, conversation, schemas, sources
 from agentrt.server.answering import Verdict, answer, card_of, send_message
@@ -28,6 +28,7 @@ PAGE, MOST_NEEDING = 50, 5  # runs
 Field = Annotated[str, Form()]
 router = APIRouter(include_in_schema=False)
 router.get("/runs/{run_id}/report")(api.report)
+router.post("/runs/{run_id}/cancel")(api.cancel)
 
 
 def _live(request: Request, version: str = "") -> Live:
@@ -78,7 +79,8 @@ def list_runs(
         thread=thread,
         before=before,
     )
-    needing = [] if is_filtered else service.runs(caller, MOST_NEEDING + 1, needs_person=True)
+    is_needed = caller.may_answer and not is_filtered
+    needing = service.runs(caller, MOST_NEEDING + 1, needs_person=True) if is_needed else []
     given = {name: value for name, value in asked.items() if value}
     values = {
         "runs": runs[:PAGE],
@@ -130,6 +132,8 @@ def ask(request: Request, service: TheService) -> Response:
 @router.get("/threads/{run_id}")
 def show_thread(request: Request, run: TheRun, service: TheService, caller: TheCaller) -> Response:
     turns = service.turns(caller, service.thread(caller, run.id)[1], conversation.MOST_TURNS)
+    if not turns:
+        raise Refused(404, f"Run {run.id} is no part of a conversation of yours.")
     shown = [(_pulse(one), conversation.being_written(one)) for one in turns]
     takes_files = _takes_files(service.agents.get(turns[-1].record.agent))
     return _page(request, shown, lambda live: conversation.page(turns, live, takes_files))
@@ -172,7 +176,7 @@ async def answer_card(
     text = typed.get("text", "")
 
     def record() -> None:
-        changed = _changed(card_of(run, waiting).waiting.arguments, typed)
+        changed = _changed(card_of(run, waiting).waiting.arguments, typed, hider(run))
         if (text.strip() and verdict in ("approve", "retry")) or (changed and verdict != "approve"):
             raise UsageError(
                 "That button would discard what you typed. Send it with another button, or clear "
@@ -184,10 +188,13 @@ async def answer_card(
     return api.Json({})
 
 
-def _changed(arguments: dict[str, Any], typed: dict[str, str]) -> dict[str, Any]:
+def _changed(
+    arguments: dict[str, Any], typed: dict[str, str], hide: Callable[[str], str]
+) -> dict[str, Any]:
     changed = {}
     for name, value in arguments.items():
-        if (text := typed.get(f"argument:{name}")) not in (None, html.editable(value)):
+        shown = html.editable(value)
+        if (text := typed.get(f"argument:{name}")) not in (None, shown, hide(shown)):
             changed[name] = text
             with suppress(ValueError, RecursionError):  # then the tool's schema refuses the text
                 changed[name] = text if isinstance(value, str) else json.loads(str(text))
@@ -209,12 +216,8 @@ class _Ceilings(schemas.Ceilings):
 
 
 @router.post("/runs/{run_id}/resume")
-async def resume(run: TheRun, service: TheService, form: Annotated[_Ceilings, Form()]) -> Response:
-    await service.resume(run, **form.model_dump(exclude={"key"}))
-    return api.Json({})
-
-
-@router.post("/runs/{run_id}/cancel")
-def cancel(run: TheRun) -> Response:
-    run.cancel(detach=True)
+async def resume(
+    run: TheRun, service: TheService, caller: TheCaller, form: Annotated[_Ceilings, Form()]
+) -> Response:
+    await service.resume(caller, run, **form.model_dump(exclude={"key"}))
     return api.Json({})

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from markupsafe import Markup
 
+from agentrt.history.redaction import hider
 from agentrt.runtime import drafts
 from agentrt.runtime.run import Run
 from agentrt.views import html, transcript
@@ -21,7 +22,7 @@ def being_written(run: Run) -> dict[str, str]:
 
 
 def page(turns: list[Run], live: Live, takes_files: bool) -> str:
-    return html.render(
+    drawn = html.render(
         "thread.html",
         live,
         turns=[_turn(run, replace(live, version="")) for run in turns],
@@ -30,6 +31,7 @@ def page(turns: list[Run], live: Live, takes_files: bool) -> str:
         is_chat=transcript.speaks(turns[-1]),
         takes_files=takes_files,
     )
+    return hider(*turns)(drawn)
 
 
 def _turn(run: Run, live: Live) -> Markup:

@@ -106,11 +106,14 @@ class Guard:
         if not found:
             problem = "Sign in, or send the header Authorization: Bearer TOKEN."
             raise HTTPException(401, problem, {"WWW-Authenticate": "Bearer"})
-        return found if isinstance(found, Caller) else Caller(found)
+        try:
+            return found if isinstance(found, Caller) else Caller(found)
+        except UsageError as error:
+            raise HTTPException(403, f"That name cannot be a caller's. {error}") from None
 
     def _limited(self, request: Request, receive: Receive) -> Receive:
-        is_form = request.headers.get("content-type", "").startswith("multipart/form-data")
-        has_files = is_form or path_in_app(request.scope).startswith("/agui/")
+        path = path_in_app(request.scope)
+        has_files = path.startswith(("/agui/", "/api/uploads")) or path.endswith("/threads")
         limit, received = self._limits.upload if has_files else self._limits.body, 0
         too_large = HTTPException(413, f"The request is larger than the limit of {limit:,} bytes.")
         declared = request.headers.get("content-length", "")

@@ -16,20 +16,22 @@ from agentrt.core.definition import Definition
 from agentrt.core.errors import NotOwner, UsageError
 from agentrt.core.files import File
 from agentrt.core.settings import Settings
+from agentrt.core.stored import OWNER
 from agentrt.history import listing
 from agentrt.history.listing import Filters
 from agentrt.runtime.options import configure
 from agentrt.runtime.run import Run
 from agentrt.runtime.runtime import Runtime
-from agentrt.server.access import OWNER, Caller
+from agentrt.server.access import Caller
 from agentrt.server.errors import Refused
 from agentrt.server.limits import Limits, Tally, require_room
 from agentrt.store import threads
-from agentrt.store.ids import checked_id
+from agentrt.store.ids import LONGEST_ID, checked_id
 from agentrt.store.records import RunRecord
 from agentrt.threads import in_thread
 
 CEILINGS = ("budget", "token_budget", "time_limit")
+_STOPPED = ("failed", "interrupted")
 
 
 class Service:
@@ -60,7 +62,7 @@ class Service:
             )
         if not agents:  # then it only shows the user's own runs, and has no ceilings to keep
             self._ceilings = dict.fromkeys(CEILINGS, float("inf"))
-        self.streams, self._starting = Tally(), Tally()
+        self.streams, self._starting, self._joining = Tally(), Tally(), Tally()
 
     def agent(self, name: str) -> Definition[Any]:
         if name not in self.agents:
@@ -133,56 +135,70 @@ class Service:
         if tags and not caller.staff:
             raise Refused(403, "Tags can decide what a run may reach, so only staff may give them.")
         options = {k: v for k, v in self._settings.items() if k in machine.settings.options()}
+        if options.get("review_plan") and chosen.get("review_plan") is False:
+            raise Refused(403, "This server has every plan reviewed.")
         options |= self._within_ceilings(chosen) | {"files": list(files) or None}
+        if id and len(id) > (longest := LONGEST_ID - len(caller.run_id(""))):
+            raise UsageError(f"An id has at most {longest} characters.")
         run_id = None if id is None else checked_id(caller.run_id(checked_id(id)))
+        place = caller.thread_name(thread or "")
 
-        def prepare() -> RunRecord | None:
+        def prepare() -> Run | None:
             name, latest = self.thread(caller, thread) if thread is not None else (None, None)
-            # Staff who write in another's thread do not take it over.
-            own = {} if latest and caller.staff else caller.own_tags
-            options.update(thread=name, tags={**own, **(tags or {})})
-            existing = self.store.get(run_id) if run_id else None
-            if existing and not caller.owns(existing):
+            options["thread"] = name
+            if not (run_id and (record := self.store.get(run_id))):
+                options.update(_tags(caller, latest, tags or {}))
+                self._require_room(caller)
+                if latest and latest.behind:
+                    ahead = len(threads.recent(self.store.query, latest.record))
+                    queued = ahead + self._joining.by_name[place]
+                    require_room(queued, self.limits.queued_in_thread, "messages in the queue")
+                return None
+            if not caller.owns(record):
                 raise Refused(409, f"The id {id} cannot be used.")
-            if not existing:
-                self._require_room(caller, latest)
+            options.update(dict.fromkeys(CEILINGS), tags=tags)  # they may have been raised since
+            if (existing := self._handle(record)).status in _STOPPED:
+                self._require_room(caller)
             return existing
 
-        with self._starting.counting(caller):
+        with self._starting.counting(caller.name), self._joining.counting(place):
             existing = await in_thread(prepare)
             try:  # shielded, since a client that goes away must not stop it half way
                 return await asyncio.shield(self.runtime.start(machine, goal, id=run_id, **options))
             except NotOwner:  # it is the same run, and is being driven
                 if not existing:
                     raise
-                return self._handle(existing).refresh()
+                return existing.refresh()
 
-    def _require_room(self, caller: Caller, latest: Run | None) -> None:
+    def _require_room(self, caller: Caller) -> None:
         """Starts that are under way count too, or a burst would pass all at once."""
         limits, starting = self.limits, self._starting
         queued = listing.count_ready(self.store, list(self.agents))
         require_room(queued + starting.total, limits.queued_runs, "queued runs")
         if not caller.staff:
             active = listing.count_active(self.store, OWNER, caller.name)
-            mine = active + starting.by_caller[caller.name]
+            mine = active + starting.by_name[caller.name]
             require_room(mine, limits.runs_of_caller, "runs of yours under way")
-        if latest and latest.behind:
-            ahead = len(threads.recent(self.store.query, latest.record))
-            require_room(ahead + 1, limits.queued_in_thread, "messages queued in the thread")
 
     def _within_ceilings(self, chosen: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in chosen.items() if value is not None}
         for name in given.keys() & CEILINGS:
-            if not 0 < given[name] <= self._ceilings[name]:  # a time limit of 0 would be none
-                most = self._ceilings[name]
-                raise Refused(
-                    403, f"{name} must be above 0, and this server allows up to {most:g}."
-                )
+            if given[name] > (most := self._ceilings[name]):
+                raise Refused(403, f"This server allows a {name} of up to {most:g}.")
         return given
 
-    def most(self, ceiling: str) -> float:
-        return float(self._ceilings[ceiling])
-
-    async def resume(self, run: Run, **ceilings: float | None) -> Run:
+    async def resume(self, caller: Caller, run: Run, **ceilings: float | None) -> Run:
         """Hand it to the workers again."""
-        return await asyncio.shield(run.aresume(detach=True, **self._within_ceilings(ceilings)))
+        with self._starting.counting(caller.name):
+            if run.status in (*_STOPPED, "waiting"):
+                await in_thread(self._require_room, caller)
+            return await asyncio.shield(run.aresume(detach=True, **self._within_ceilings(ceilings)))
+
+
+def _tags(caller: Caller, latest: Run | None, given: Mapping[str, str]) -> dict[str, Any]:
+    """Tags decide what a run may reach, so none passes from staff's turn to a caller's."""
+    if not (latest and caller.staff):
+        return {"tags": {**caller.own_tags, **given}, "inherit_tags": False}
+    if given.get(OWNER, latest.tags.get(OWNER)) != latest.tags.get(OWNER):
+        raise Refused(403, "A thread cannot be given to another user, who would see its history.")
+    return {"tags": given}  # staff who write in another's thread do not take it over

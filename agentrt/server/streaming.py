@@ -23,8 +23,8 @@ class EventStream(EventSourceResponse):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         streams, limits, caller = self._service.streams, self._service.limits, self._caller
-        with streams.counting(caller):
+        with streams.counting(caller.name):
             require_room(streams.total, limits.streams, "open streams")
-            own = 0 if caller.staff else streams.by_caller[caller.name]
+            own = 0 if caller.staff else streams.by_name[caller.name]
             require_room(own, limits.streams_of_caller, "open streams of yours")
             await super().__call__(scope, receive, send)

@@ -2,6 +2,7 @@
 
 import json
 
+from agentrt.core.stored import OWNER
 from agentrt.core.tool import ToolContext, tool
 from agentrt.sources import memory
 from agentrt.sources.memory import Lead
@@ -9,11 +10,12 @@ from agentrt.tools.settings import SourceSettings
 
 
 def _scope(context: ToolContext) -> str:
-    """Runs share findings only if they see the same sources, and not both kinds."""
+    """Runs share findings only if they have the same user and sources, and not both kinds."""
     settings = SourceSettings.of(context.settings)
     if settings.web and settings.private:
         return ""
-    return json.dumps([sorted(settings.docs), sorted(settings.allow_hosts)])
+    user = [context.tags[OWNER]] if OWNER in context.tags else []
+    return json.dumps([sorted(settings.docs), sorted(settings.allow_hosts), *user])
 
 
 @tool(idempotent=True, takes_markers=True)

@@ -67,8 +67,10 @@ def _answered(run: Snapshot, above: str) -> list[Card]:
             )
             past = call.step <= run.record.step
             found.append(Card(waiting, _id(run, call, answer.attempts, answer), answer, past))
-    for call, child in run.open_children:
-        found += _answered(child, f"{above}{call.id}/")
+    callers = {call.key: call for call in run.calls} if run.children else {}
+    for child in run.children:
+        if call := callers.get(child.record.called_by):
+            found += _answered(child, f"{above}{call.id}/")
     return found
 
 

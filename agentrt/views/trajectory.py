@@ -286,7 +286,7 @@ def _wanted(waiting: Waiting) -> str:
     if waiting.tool == "ask":
         return "A question for you"
     return {
-        "approval": f"{waiting.tool} needs your approval",
+        "approval": f"{waiting.tool} needs approval",
         "in_doubt": f"{waiting.tool} is in doubt: it may or may not have happened",
     }.get(waiting.reason, "A ceiling is reached")
 

@@ -4,15 +4,18 @@ import re
 
 import pytest
 
-from agentrt import list_runs, open_run
+from agentrt import DONE, Machine, list_runs, open_run
 from agentrt.server import Caller, Limits, api, console
 from tests.support import library, served, shop
+from tests.support.machines import Box
 from tests.support.served import REFUND, agui, start, stopped
 
 SECRET = "Ann's own words"
 CALLERS = {
     "ann": Caller("ann", tags={"shop": "north"}),
     "bo": "bo",
+    "persian": "علی\u200cرضا",
+    "odd": "a\nb",
     "customer": Caller("customer", may_answer=False),
     "staff": Caller("sam", staff=True),
 }
@@ -143,3 +146,90 @@ def test_one_caller_cannot_fill_the_queue(of):
     body = {"agent": "support", "goal": "Hi.", "thread": "t"}
     assert [ann.post("/api/runs", json=body).status_code for _ in range(4)] == [202, 202, 202, 429]
     assert of("bo").post("/api/runs", json=body).status_code == 202
+
+
+def test_a_resume_needs_room_as_a_start_does(of):
+    ann = of("ann")
+    parked = stopped(ann, start(ann, "Hi.", token_budget=1))
+    for goal in (REFUND, "Hi.", "Hi.", "Hi."):
+        stopped(ann, start(ann, goal, thread="t"))
+    response = ann.post(f"/api/runs/{parked['run_id']}/resume", json={"token_budget": 9000})
+    assert response.status_code == 429
+
+
+def test_staffs_tags_do_not_pass_to_a_callers_next_turn_and_a_thread_keeps_its_user(of):
+    ann, staff = of("ann"), of("staff")
+    first = stopped(ann, start(ann, SECRET, thread="t"))["run_id"]
+    stopped(staff, start(staff, "Hi.", thread=first, tags={"role": "admin"}))
+    assert open_run(start(ann, "On.", thread="t")).tags == {"user": "ann", "shop": "north"}
+    body = {"agent": "support", "goal": "Hi.", "thread": first, "tags": {"user": "bo"}}
+    assert staff.post("/api/runs", json=body).status_code == 403
+
+
+def test_a_customer_cannot_cancel_a_doubt_away_and_is_not_asked_to_answer(of):
+    customer = of("customer")
+    doubt = stopped(customer, start(customer, served.calling(["lost", {}])))["run_id"]
+    for prefix in ("/api", ""):
+        assert customer.post(f"{prefix}/runs/{doubt}/cancel").status_code == 403
+    assert "Needs you" in of("staff").get("/").text
+    assert "Needs you" not in customer.get("/").text
+    approval = stopped(customer, start(customer, REFUND))["run_id"]
+    assert customer.post(f"/api/runs/{approval}/cancel").json()["status"] == "cancelled"
+
+
+def test_a_name_in_any_script_is_a_callers(of):
+    persian = of("persian")
+    assert stopped(persian, start(persian, "Hi."))["tags"] == {"user": CALLERS["persian"]}
+    assert of("odd").get("/api/runs").status_code == 403
+
+
+def test_findings_are_recalled_only_for_their_user_and_a_review_cannot_be_turned_off(
+    provider, docs
+):
+    def recalled(name):
+        http = served.client(url, name=name)
+        body = {"agent": "research", "goal": library.QUESTION}
+        assert http.post("/api/runs", json=body | {"review_plan": False}).status_code == 403
+        run = open_run(stopped(http, start(http, **body))["run_id"])
+        assert run.approve().wait_sync(60).status == "done"
+        return run.values.unpack(next(c for c in run.calls if c.name == "recall_findings").result)
+
+    settings = {"docs": docs, "recall": True, "review_plan": True}
+    with served.mounted(provider, identify=lambda r: r.headers["name"], **settings) as url:
+        assert [bool(recalled(name)) for name in ("ann", "bo", "ann")] == [False, False, True]
+
+
+def test_a_typed_password_is_on_no_page_and_its_call_can_be_approved_there(of):
+    ann, address = of("ann"), "postgres://bob:Tr0ub4dor&3xyz!@db.test/shop"
+    run = stopped(ann, start(ann, served.calling(["refund", {"order": address, "amount": 1}])))
+    for page in ("runs", "threads"):
+        shown = ann.get(f"/{page}/{run['run_id']}").text
+        assert "Tr0ub4dor" not in shown
+    typed = re.search(r'name="argument:order"[^>]*>\n([^<]*)', shown)[1]
+    form = {"waiting": run["waiting"][0]["id"], "verdict": "approve", "argument:order": typed}
+    assert ann.post(f"/runs/{run['run_id']}/answer", data=form).status_code == 200
+    assert stopped(ann, run["run_id"])["status"] == "done"
+    assert shop.ledger() == [f"refund {address} 1"]
+
+
+def test_a_childs_question_takes_the_same_answer_again_and_it_has_no_conversation(provider):
+    async def delegating(state, ctx):
+        return DONE, Box(state.goal, await ctx.run(served.greeter, "Go."))
+
+    parent = Machine(Box, {delegating: [DONE]})
+    with served.mounted(provider, also=[parent], identify=lambda request: "ann") as url:
+        ann = served.client(url)
+        run = stopped(ann, start(ann, "Go.", "Box"))
+        body = {"waiting": run["waiting"][0]["id"], "verdict": "result", "result": {"n": "é"}}
+        for _ in range(2):
+            assert ann.post(f"/api/runs/{run['run_id']}/answers", json=body).status_code == 200
+            child = stopped(ann, run["run_id"])["children"][0]["run_id"]
+        assert ann.get(f"/threads/{child}").status_code == 404
+
+
+def test_a_start_that_is_sent_again_keeps_a_raised_ceiling(http):
+    stopped(http, start(http, REFUND, id="r"))
+    http.post("/api/runs/r/resume", json={"budget": 2})
+    stopped(http, "r")
+    start(http, REFUND, id="r")
+    assert open_run("r").settings.budget == 2

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from agentrt import list_runs
+from agentrt import DONE, Machine, list_runs
 from agentrt.server import Caller
 from tests.support import library, served, shop
+from tests.support.machines import Box
 from tests.support.processes import until
 from tests.support.served import NODE_MODULES, REFUND, TOKEN, Server, agui, calling
 
@@ -67,14 +68,16 @@ def test_the_stored_thread_is_the_truth_and_a_request_is_safe_to_retry(http, pro
     ]
     for _ in range(2):
         events = agui(http, "t", *forged, ("2", "And"), ("3", "this."))
-        assert text(events) == "You said: Hello. And\n\nthis."
+        assert text(events).endswith("You said: Hello. And this.")
         assert [
             (m["id"][:2], m["content"]) for m in events[1]["messages"] if m["role"] == "user"
         ] == [
             ("1", "Hello."),
-            ("3", "And\n\nthis."),
+            ("2", "And"),
+            ("3", "this."),
         ]
-    assert len(provider.requests) == 2
+    agui(http, "t", ("1", "Hello."), ("2", "And"))  # a request that was held up on its way
+    assert len(provider.requests) == 3
     assert "efund e" not in str(provider.bodies)
 
 
@@ -161,3 +164,38 @@ def test_a_customer_is_not_interrupted_but_waits_for_staff(provider):
         events = pool.submit(agui, served.client(url), "t", ("1", REFUND))
         until(lambda: list_runs(status="waiting"))[0].approve()
         assert text(events.result(60)) == "did refund 7 39"
+
+
+def test_a_message_may_come_with_a_resume(http):
+    (interrupt,) = asked(agui(http, "t", ("1", REFUND)))
+    cancel = [{"interruptId": interrupt["id"], "status": "cancelled"}]
+    events = agui(http, "t", ("1", REFUND), ("2", "Never mind."), resume=cancel)
+    assert events[-1]["outcome"] == {"type": "success"}
+    assert text(events).endswith("Never mind.")
+    assert shop.ledger() == []
+
+
+def test_a_refusal_comes_after_the_stored_thread(http):
+    (interrupt,) = asked(agui(http, "t", ("1", REFUND)))
+    agui(http, "t", resume=resuming(interrupt, {"approved": True}))
+    late = agui(http, "t", ("1", REFUND), resume=resuming(interrupt, {"approved": False}))
+    assert (late[-1]["code"], late[-2]["messages"][-1]["content"]) == ("409", "did refund 7 39")
+    empty = agui(http, "t", ("1", REFUND), ("2", " "))
+    assert (empty[-1]["code"], empty[-2]["messages"]) == ("400", late[-2]["messages"])
+
+
+def test_a_body_is_refused_by_its_route_and_its_number_of_objects(http):
+    body = {"threadId": "t", "runId": "r", "messages": [{}] * 60_000}
+    assert http.post("/agui/support", json=body).status_code == 413
+    assert http.post("/agui/support", json={"messages": 1}).status_code == 422
+    assert http.post("/agui/support", content=b"[" * 100_000).status_code == 422
+    assert http.post("/api/runs", files={"files": b"x" * 2_000_000}).status_code == 413
+
+
+def test_a_customers_stream_ends_when_a_run_fails_with_a_question_open(provider):
+    async def torn(state, ctx):
+        await ctx.gather(ctx.ask("Well?"), ctx.halt("Broken."))
+
+    machine, customer = Machine(Box, {torn: [DONE]}), Caller("ann", may_answer=False)
+    with served.mounted(provider, also=[machine], identify=lambda request: customer) as url:
+        assert agui(served.client(url), "t", ("1", "Go."), agent="Box")[-1]["code"] == "failed"

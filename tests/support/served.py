@@ -104,9 +104,11 @@ def client(url, **headers):
 
 
 @contextmanager
-def mounted(provider, max_runs=100, **options):
+def mounted(provider, max_runs=100, also=(), **options):
     """The address of the application, inside another one and in this process."""
-    runtime = Runtime([support, greeter, "research"], base_url=provider.url, max_runs=max_runs)
+    runtime = Runtime(
+        [support, greeter, "research", *also], base_url=provider.url, max_runs=max_runs
+    )
 
     @asynccontextmanager
     async def lifespan(app):

@@ -31,7 +31,7 @@ def test_see_what_needs_me_answer_it_and_watch_the_run_go_on(page, server):
     page.goto(server.console)
     start(server.http, REFUND, id="r")
     needing = page.locator("#needs-you")
-    expect(needing).to_contain_text("refund needs your approval")
+    expect(needing).to_contain_text("refund needs approval")
     expect(page).to_have_title("(1) Runs · agentrt")
     needing.get_by_role("link").first.press("Enter")
     page.get_by_text("Change the arguments").press("Enter")
@@ -58,7 +58,7 @@ def test_whoever_loses_a_race_is_told_the_verdict_and_keeps_their_text(page, ser
 def test_a_ceiling_and_a_message_have_forms(page, server):
     start(server.http, "Hi.", id="r", budget=0.0001)
     page.goto(server.console + "runs/r")
-    for dollars, selector, text in (("9", ".card", "allows up to 8"), ("8", "#result", "You said")):
+    for dollars, selector, text in (("9", ".card", "budget of up to 8"), ("8", "#result", "You said")):
         page.get_by_label("New budget").fill(dollars)
         page.get_by_role("button", name="Raise it").click()
         expect(page.locator(selector)).to_contain_text(text)
@@ -249,7 +249,7 @@ def test_each_crash_and_each_attempt_is_drawn(page, provider):
 
 @tool(approval=True)
 def record(text: str) -> dict:
-    return {"b": 1234567890123456789 "10": 1.0 "2": 'a": 5', "#": 1, "lines": text}
+    return {"b": 1234567890123456789, "10": 1.0, "2": 'a": 5', "#": 1, "lines": text}
 
 
 def test_values_are_as_stored_and_whole_in_print_and_a_calls_address_opens_it(page):

@@ -1,17 +1,15 @@
 """POST /agui/NAME."""
 
-from base64 import b64decode
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from itertools import takewhile
 from typing import Any
 
 from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from agentrt.core.errors import AgentrtError, UsageError
-from agentrt.core.files import File
 from agentrt.core.secrets import scrub
 from agentrt.core.text import valid
 from agentrt.history.events import Event
@@ -19,6 +17,7 @@ from agentrt.runtime import following
 from agentrt.runtime.run import Run
 from agentrt.server.access import Caller
 from agentrt.server.agui import interrupts, messages
+from agentrt.server.agui.requests import contents, parsed
 from agentrt.server.dependencies import TheCaller, TheService
 from agentrt.server.errors import status_of
 from agentrt.server.service import Service
@@ -32,9 +31,10 @@ router = APIRouter(include_in_schema=False)  # the protocol has a description of
 
 @router.post("/agui/{name}")
 async def run_agent(
-    name: str, body: ag.RunAgentInput, service: TheService, caller: TheCaller
+    name: str, request: Request, service: TheService, caller: TheCaller
 ) -> Response:
     service.agent(name)
+    body = await in_thread(parsed, await request.body())
     exchange, encoder = _Exchange(service, caller, name, body), EventEncoder()
 
     async def encoded() -> AsyncIterator[bytes]:
@@ -66,18 +66,22 @@ class _Exchange:
 
     async def events(self) -> AsyncGenerator[ag.BaseEvent, None]:
         await in_thread(self._read_thread)
-        last, cursors = self._body.messages[-1] if self._body.messages else None, {}
-        replayed = ""
-        if isinstance(last, ag.UserMessage) and not self._body.resume:
-            replayed = await self._say(last)
-        for run in self._turns:
-            if run.id != replayed:  # whose events are all streamed, however soon it has ended
-                self._told[run.id], cursors[run.id] = await in_thread(transcript.so_far, run)
-        moving = [run for run in self._turns if run.status in ("ready", "running", "waiting")]
-        for entry in self._body.resume or ():
-            await in_thread(interrupts.apply, self._caller, self._turns, entry)
+        # Their events are all streamed, however soon they have ended.
+        replayed: set[str] = set()
+        try:
+            async for run_id in self._say():
+                replayed.add(run_id)
+            cursors = await in_thread(self._read_told, replayed)
+            moving = [run for run in self._turns if run.status in ("ready", "running", "waiting")]
+            for entry in self._body.resume or ():
+                await in_thread(interrupts.apply, self._caller, self._turns, entry)
+        except UsageError as error:
+            if status_of(error) != 429:  # or the client would send the same again, for ever
+                await in_thread(self._read_told, set())
+                yield self._snapshot()
+            raise
         yield self._snapshot()
-        followed = [run for run in self._turns if run in moving or run.id == replayed]
+        followed = [run for run in self._turns if run in moving or run.id in replayed]
         for run in followed or self._turns[-1:]:
             async with aclosing(self._follow(run, cursors.get(run.id))) as events:
                 async for event in events:
@@ -94,28 +98,37 @@ class _Exchange:
         said = (one.id for one in self._body.messages if isinstance(one, ag.UserMessage))
         self._ids = {self._caller.run_id(messages.run_id_for(thread, id)): valid(id) for id in said}
 
-    async def _say(self, last: ag.UserMessage) -> str:
-        """Start the run for what the user has newly said, and give its id."""
+    def _read_told(self, but: set[str]) -> dict[str, str | None]:
+        """Gives the cursors from which to go on."""
+        cursors = {}
+        for run in self._turns:
+            if run.id not in but:
+                self._told[run.id], cursors[run.id] = transcript.so_far(run)
+        return cursors
+
+    async def _say(self) -> AsyncIterator[str]:
+        """Start a run for each thing that the user has newly said, and give the runs' ids."""
         stored = {self._ids.get(run.id, run.id): run for run in self._turns}
-        if again := stored.get(last.id):
+        said = self._body.messages
+        if said and (again := stored.get(said[-1].id)) and not self._body.resume:
             if again is self._turns[-1] and again.status in ("failed", "interrupted"):
-                await self._service.resume(again)
-            return again.id
+                await self._service.resume(self._caller, again)
+            yield again.id
         unheard = takewhile(
-            lambda one: isinstance(one, ag.UserMessage) and one.id not in stored,
-            reversed(self._body.messages),
+            lambda one: isinstance(one, ag.UserMessage) and one.id not in stored, reversed(said)
         )
-        parts = [part for one in reversed(list(unheard)) for part in _parts(one)]
-        run = await self._service.start(
-            self._caller,
-            self._agent,
-            "\n\n".join(part for part in parts if isinstance(part, str)),
-            id=messages.run_id_for(self._thread, last.id),
-            thread=self._body.thread_id,
-            files=[part for part in parts if isinstance(part, File)],
-        )
-        await in_thread(self._read_thread)
-        return run.id
+        for message in reversed(list(unheard)):
+            text, files = await in_thread(contents, message)
+            run = await self._service.start(
+                self._caller,
+                self._agent,
+                text,
+                id=messages.run_id_for(self._thread, message.id),
+                thread=self._body.thread_id,
+                files=files,
+            )
+            await in_thread(self._read_thread)
+            yield run.id
 
     async def _follow(self, run: Run, cursor: str | None) -> AsyncGenerator[ag.BaseEvent, None]:
         speaks, told = await in_thread(transcript.speaks, run), self._told.setdefault(run.id, [])
@@ -129,11 +142,9 @@ class _Exchange:
                         yield self._snapshot()
                     told += [event] * transcript.is_kept(event, speaks)
                     cursor = event.cursor
-            if self._caller.may_answer or not interrupts.interrupts(run):
+            if self._caller.may_answer or not _is_asking(run):
                 break
-            await following.until(
-                run, lambda now: not following.needs_someone(now) or now.status != "waiting"
-            )
+            await following.until(run, lambda _: not _is_asking(run))
         for one in translator.close_all():
             yield one
         if closing := transcript.closing(run, told):
@@ -153,22 +164,12 @@ class _Exchange:
             return ag.RunFinishedEvent(**self.names, outcome=ag.RunFinishedSuccessOutcome())
         if run.status == "cancelled":
             return ag.RunFinishedEvent(**self.names, outcome=ag.RunFinishedCancelledOutcome())
-        if asked := interrupts.interrupts(run):
+        if self._caller.may_answer and (asked := interrupts.interrupts(run)):
             outcome = ag.RunFinishedInterruptOutcome(interrupts=asked)
             return ag.RunFinishedEvent(**self.names, outcome=outcome)
         waits = " ".join(f"{trajectory.headline(one)}." for one in run.waiting[:1])
         return ag.RunErrorEvent(message=valid(waits or run.error or run.status), code=run.status)
 
 
-def _parts(message: ag.Message) -> Iterator[str | File]:
-    assert isinstance(message, ag.UserMessage)
-    for part in [message.content] if isinstance(message.content, str) else message.content:
-        if isinstance(part, str | ag.TextPart):
-            yield part if isinstance(part, str) else part.text
-        elif not isinstance(part.source, ag.DataSource):
-            raise UsageError("Send a file's data. The server fetches no address for a client.")
-        else:
-            try:
-                yield File(b64decode(part.source.value), part.source.mime_type)
-            except ValueError:
-                raise UsageError("A file's data is not base64.") from None
+def _is_asking(run: Run) -> bool:
+    return run.status == "waiting" and bool(interrupts.interrupts(run))
