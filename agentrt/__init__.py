@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from agentrt.runtime.runtime import open_run as open_run
     from agentrt.runtime.runtime import prune as prune
     from agentrt.tools.mcp import Mcp as Mcp
+    from agentrt.workflows import workflow as workflow
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
@@ -54,6 +55,7 @@ _HOMES = {
     "runtime.run": "Run",
     "runtime.runtime": "Runtime import_run list_runs open_run prune",
     "tools.mcp": "Mcp",
+    "workflows": "workflow",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

@@ -74,7 +74,12 @@ def _ending(run: Earlier, before: Conversation) -> list[Message]:
     if before.finished:
         return said
     since = run.steps if before.messages else 0  # the conversation has the calls before that
+    return [*said, Message("user", stopped(run, since))]
+
+
+def stopped(run: Earlier, since: int = 0) -> str:
+    """Tells a model of the calls that a cancelled run made after a step."""
     told = (c for c in run.calls if c["step"] > since and not c["task"].endswith((SETUP, CHECKING)))
     calls = "".join(f"\n- {call['text']}" for call in told) or " No other call was made."
-    stopped = "[Your work on that was stopped before you had answered. Do not go on with it unless "
-    return [*said, Message("user", f"{stopped}you are asked to.{calls}]")]
+    note = "[Your work on that was stopped before you had answered. Do not go on with it unless "
+    return f"{note}you are asked to.{calls}]"

@@ -1,1 +1,1 @@
-"""The kernel: machines, calls and the stepper. Nothing in this package does I/O."""
+"""The kernel: machines, tools and calls. Nothing in this package does I/O."""

@@ -18,12 +18,14 @@ F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 class Watch:
     """One step's calls that are not awaited yet, and those that never will be."""
 
-    def __init__(self, is_context: Callable[[object], bool]) -> None:
-        self.is_context = is_context
+    def __init__(
+        self, is_context: Callable[[object], bool], refuse: Callable[[str], NoReturn]
+    ) -> None:
+        self.is_context, self.refuse = is_context, refuse
         self.open: dict[int, str] = {}
         self.used: set[int] = set()  # as if they were results, since the last check
         self.forgotten: list[str] = []
-        self.running = False  # whether the phase is, as opposed to a task that it has created
+        self.running = False  # whether the phase is, at this moment
 
     def check(self, *, ended: bool) -> None:
         late = self.open.keys() if ended else self.used & self.open.keys()
@@ -45,7 +47,7 @@ class _Awaitable(Coroutine[Any, Any, Any]):
     def __await__(self) -> Generator[Any, Any, Any]:
         if not self._watch.running:
             self._forget()
-            raise AgentrtError(f"{self._name} cannot be used in an asyncio task. Use ctx.gather.")
+            raise AgentrtError(f"{self._name} can be awaited only in the phase that made it.")
         self._watch.open.pop(id(self), None)
         self._watch.used.discard(id(self))
         return self._coroutine.__await__()
@@ -81,7 +83,7 @@ class _Awaitable(Coroutine[Any, Any, Any]):
     __hash__ = object.__hash__
 
     def send(self, *_: object) -> NoReturn:
-        """Only an asyncio task comes this way, and it cannot have a call journaled."""
+        """Only a task of another loop comes this way, and it cannot have a call journaled."""
         self._forget()
         raise StopIteration
 

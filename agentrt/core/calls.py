@@ -21,7 +21,9 @@ class Outcome:
     error: str | None = None
     denied: bool = False
     call: str = ""
-    reason: str = ""  # of a failure: rejected (by the provider), not_run, timeout or cancelled
+    reason: str = (
+        ""  # of a failure: rejected (by the provider), not_run, timeout, given_up, cancelled
+    )
     edited: str = ""  # the arguments that its approver changed, as JSON
 
 
@@ -46,6 +48,11 @@ class Call:
         Each kind writes this out, so that a field added later cannot change a stored digest.
         """
         raise NotImplementedError
+
+    @property
+    def identity(self) -> str:
+        """In place of a digest, if the payload may differ at a resume. It begins with `=`."""
+        return ""
 
     def __await__(self) -> Generator["Call", Outcome, Outcome]:
         return (yield self)
@@ -201,6 +208,7 @@ class Now(Call):
 class Sleep(Call):
     kind = "sleep"
     seconds: float
+    is_timeout: bool = False  # so that it only limits some other wait
 
     @property
     def payload(self) -> object:

@@ -58,6 +58,7 @@ class Context:
     goal: str = ""
     settings: Settings = field(default_factory=Settings)
     follows: bool = False  # whether its thread has had runs before this one
+    run_id: str = ""
     label: str = ""
     delegation: str = ""  # inside a sub-agent, a digest of its name and its task
     # Each model or tool call is added to all of these, one for each sub-agent that it is inside.

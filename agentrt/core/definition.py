@@ -159,6 +159,10 @@ class Definition(Generic[S, R]):
         """Whether missing credentials should be reported before the run starts."""
         return False
 
+    def accept(self, goal: Any) -> Any:
+        """What a run was given, as text or as a whole state."""
+        return goal
+
     def begin(self, goal: str) -> S:
         """The first state: the goal fills the first field."""
         try:

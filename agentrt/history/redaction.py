@@ -66,7 +66,9 @@ def _earlier(run: Snapshot) -> Iterator[str]:
     for earlier in (one for packed in recalled for one in run.values.unpack(packed) or ()):
         yield from (earlier["goal"], *map(str, earlier["unread"]))
         for message in earlier["state"].get("messages") or ():
-            if isinstance(message, dict) and message.get("role") == "user":
+            if isinstance(message, str):  # in another framework's form
+                yield message
+            elif isinstance(message, dict) and message.get("role") == "user":
                 yield str(message.get("text"))
 
 

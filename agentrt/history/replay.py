@@ -75,7 +75,7 @@ class _Recording:
         """What the phase returns, if the step is a finished one. Raises a `Difference`."""
         ctx, finished = self._context(number), number <= self._run.record.step
         entered = self._machine.enter(phase, state, ctx)
-        step = Step(number, entered, ctx, self._calls[number], self.codec)
+        step = Step(number, entered, ctx, self._calls[number], self.codec, self._run.record)
         try:
             pending = step.replay()
         finally:
@@ -97,9 +97,8 @@ class _Recording:
         earlier = (event.text for event in self._earlier_settings if event.step > step)
         stored = json.loads(next(earlier, self._run.record.settings))
         settings = self._machine.settings.load(stored.get("imported") or stored)
-        return Context(
-            self.codec.reveal(self._run.record.goal), settings, self._run.record.turn > 0
-        )
+        run = self._run.record
+        return Context(self.codec.reveal(run.goal), settings, run.turn > 0, run.id)
 
     def _mismatch(self, now: CallRecord, call: Call, before: CallRecord | None) -> Difference:
         if before is None:

@@ -10,10 +10,11 @@ from typing import Any
 import httpx2
 
 from agentrt.core.budget import SHORTEST_REPLY
-from agentrt.core.errors import Outage, RateLimited, Rejected, TooManyTokens, describe
+from agentrt.core.errors import Outage, RateLimited, Rejected, TooManyTokens, causes, describe
 from agentrt.core.messages import Message, Reply
 from agentrt.core.text import one_line
 
+MAY_BE_BILLED = (408, 502, 504)  # a gateway gave up, but the model may have gone on
 # No provider has a code for these.
 _OVERFLOW = re.compile(
     r"(?i)(prompt|input) is too long|context[ _](length|size|window|limit)|request_too_large"
@@ -65,26 +66,21 @@ def overflow_or_raise(
     status = getattr(error, "status_code", None)
     body = getattr(error, "body", None)
     if status is None and body is None:
-        unsent = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+        unsent = is_unsent(error)
         cause = one_line(describe(error.__cause__ or error), 200)
         problem = "could not be reached" if unsent else "broke off its reply"
         raise Outage(
             f"The server of {name} {problem} ({cause}).", transient=True, billed=not unsent
         ) from error
-    said, detail = str(body), one_line(_message(body) or str(error), 400)
+    said, detail = str(body), one_line(message_of(body) or str(error), 400)
     in_stream = status in (None, 200)  # so output may have been billed
     status = _code(body) if in_stream else status
-    together = bool(_TOGETHER.search(detail))
-    if (
-        status == 400
-        and (together or _REPLY_LIMIT.search(detail))
-        and max_tokens >= 2 * SHORTEST_REPLY
-    ):
-        lasting = not (together or _OVERFLOW.search(said))
+    if status == 400 and is_about_max_tokens(detail, max_tokens):
+        lasting = not (_TOGETHER.search(detail) or _OVERFLOW.search(said))
         raise TooManyTokens(f"{name}: {detail}", lasting=lasting, billed=in_stream) from error
     if status == 413 or (status in (400, None) and _OVERFLOW.search(said)):
         return Reply(Message("assistant"), "overflow", detail=detail)
-    passing = bool(status and (status in (408, 409, 429) or status >= 500))
+    passing = bool(status and may_pass(status))
     if in_stream:
         raise Outage(
             f"{name} failed during its reply: {detail}",
@@ -93,7 +89,7 @@ def overflow_or_raise(
     general = _ANY_REQUEST.search(said) or _NEEDS_MONEY.search(said)
     if status in (400, 422) and not (general or any(option in said for option in options)):
         raise Rejected(f"{name} answered {status}: {detail}", billed=False) from error
-    wait = _retry_after(error.response.headers)  # type: ignore[attr-defined]
+    wait = retry_after(error.response.headers)  # type: ignore[attr-defined]
     advice = {401: " Check the API key.", 404: " Check `model=` and `base_url=`."}.get(
         status or 0, ""
     )
@@ -108,17 +104,32 @@ def overflow_or_raise(
         + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),
         transient=passing and not _NEEDS_MONEY.search(said),
         retry_after=wait,
-        billed=status in (408, 502, 504),  # a gateway gave up, but the model may have gone on
+        billed=status in MAY_BE_BILLED,
     ) from error
 
 
-def _message(body: Any) -> str:
+def may_pass(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
+def is_unsent(error: Exception) -> bool:
+    chain = causes(error, lambda one: filter(None, [one.__cause__]))
+    return any(isinstance(one, httpx2.ConnectError | httpx2.ConnectTimeout) for one in chain)
+
+
+def is_about_max_tokens(detail: str, max_tokens: int) -> bool:
+    """And whether there is any use in asking for less."""
+    found = _TOGETHER.search(detail) or _REPLY_LIMIT.search(detail)
+    return bool(found) and max_tokens >= 2 * SHORTEST_REPLY
+
+
+def message_of(body: Any) -> str:
     if isinstance(body, list) and body:  # Gemini's
-        return _message(body[0])
+        return message_of(body[0])
     if isinstance(body, dict):
         # OpenRouter's own message only says that its provider returned an error.
         raw = metadata.get("raw") if isinstance(metadata := body.get("metadata"), dict) else None
-        return f"{_message(body.get('error') or body.get('message'))} {raw or ''}".strip()
+        return f"{message_of(body.get('error') or body.get('message'))} {raw or ''}".strip()
     return str(body or "")
 
 
@@ -129,7 +140,7 @@ def _code(body: Any) -> int | None:
     return int(code) if (code := str(body.get("code"))).isdecimal() else _code(body.get("error"))
 
 
-def _retry_after(headers: Any) -> float:
+def retry_after(headers: Any) -> float:
     try:
         if milliseconds := headers.get("retry-after-ms"):
             return max(0.0, float(milliseconds) / 1000)

@@ -13,8 +13,8 @@ from tenacity import AsyncRetrying, RetryCallState
 
 from agentrt import retries
 from agentrt.core.errors import describe
-from agentrt.core.stepper import Stepper
 from agentrt.core.text import clip
+from agentrt.phases.stepper import Stepper
 from agentrt.runtime.ceilings import Ceilings
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.journal import Journal

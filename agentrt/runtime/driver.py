@@ -167,10 +167,6 @@ class Driver:
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             self.interrupt()
             return Stop("interrupted"), error
-        # asyncio.timeout cancels the task and then uncancels it, so it is no longer `cancelling`.
-        if isinstance(error, asyncio.CancelledError):
-            advice = "No replay could repeat that. Give the tool a timeout= instead."
-            return Stop("failed", f"A phase was cut off by asyncio.timeout. {advice}"), None
         return Stop("failed", explain(error)), None
 
     async def _until_stopped(self) -> Stop:
@@ -180,7 +176,8 @@ class Driver:
             stored, recorded = (first_state, []) if first_state else await in_thread(self._load)
             checkpoints = Checkpoints(machine.state, journal.codec.packer)
             state = checkpoints.load(stored, machine.migrate)
-            ctx = Context(journal.codec.reveal(run.goal), self._claim.settings, run.turn > 0)
+            goal = journal.codec.reveal(run.goal)
+            ctx = Context(goal, self._claim.settings, run.turn > 0, run.id)
             if run.thread and not (run.step or recorded):
                 await self._wait_for_turn()
             while True:
@@ -192,7 +189,7 @@ class Driver:
                     problem = f"The run reached max_steps={machine.max_steps}."
                     raise self._failure(f"{problem} Raise that in its code to go on.")
                 started, phase = time.time(), machine.enter(run.phase, state, ctx)
-                step, recorded = Step(run.step + 1, phase, ctx, recorded, journal.codec), []
+                step, recorded = Step(run.step + 1, phase, ctx, recorded, journal.codec, run), []
                 following, state = machine.leave(run.phase, await self._run_step(step))
                 if journal.checkpoint_pending:  # this step made no call, so nothing saved the last
                     await journal.save()
@@ -253,8 +250,6 @@ class Driver:
                         self._orphans.add(step.asked[note.call], note.text.split()[-1])
                 noted = len(step.notes)
                 if step.done:
-                    await asyncio.sleep(0)  # lets an asyncio task that the phase made be noticed
-                    step.advance()
                     return self._result(step, unasked)
                 ready, held = unasked.admit(held)
                 self._scheduler.launch(ready)
@@ -264,7 +259,7 @@ class Driver:
                     unasked.release()
                     raise Stop("cancelled" if self._only_doubts_remain(step) else "waiting")
                 for outcome in outcomes:
-                    step.deliver(outcome.call, outcome)
+                    step.add(outcome)
         finally:
             step.close()
 
@@ -273,8 +268,10 @@ class Driver:
         pending = []
         while asked := step.replay():
             for record, call in asked:
+                if record.finished:  # it was cancelled, and is wanted after all
+                    self.journal.transition(record, "withdraw", started=0.0, due=0.0)
                 if isinstance(call, Winner):
-                    step.deliver(record.id, self.journal.succeed(record, call, call.branch))
+                    step.add(self.journal.succeed(record, call, call.branch))
                     continue
                 pending.append((record, call))
                 if record.id in step.changed and call.idempotent:
@@ -300,7 +297,7 @@ class Driver:
         if not (doubts and self.run.cancelling) or self.run.caller:
             return False
         for record in doubts:
-            step.deliver(record.id, Outcome(call=record.id, reason="cancelled"))
+            step.add(Outcome(call=record.id, reason="cancelled"))
         step.replay()
         return step.done
 
@@ -309,10 +306,10 @@ class Driver:
             returned = step.result()
         except Cancelled:
             raise Stop("cancelled") from None
-        except Exception as error:
+        except (Exception, BaseExceptionGroup) as error:
             if not isinstance(error, AgentrtError):
                 self.journal.note("traceback", traceback_of(error))
-            advice = withdraw(self.journal, step.asked, step.failed_calls(error))
+            advice = withdraw(self.journal, step, step.failed_calls(error))
             raise self._failure(explain(error) + advice, in_clean_up=step.cancelled) from None
         if step.cancelled:  # it has caught that, but its run still ends here
             raise Stop("cancelled")

@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from agentrt.core.errors import AgentrtError, StoreError, action, describe
-from agentrt.core.places import Places
 from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
+from agentrt.phases.guard import is_the_users
+from agentrt.phases.places import Order, Places
 from agentrt.runtime.approvals import STALE
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import Stop
+from agentrt.store.matching import Step
 from agentrt.store.records import CallRecord
 
 _OURS = f"{Path(__file__).parents[1]}/"
@@ -32,27 +34,28 @@ def stop_for(error: Exception) -> Stop:
 
 def explain(error: BaseException) -> str:
     """The error, and for a bug, the line of the user's code where it happened."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     if isinstance(error, AgentrtError):
         return str(error)
     frames = traceback.extract_tb(error.__traceback__)
-    theirs = [
-        f for f in frames if not f.filename.startswith(_OURS) and "site-packages" not in f.filename
-    ]
+    theirs = [frame for frame in frames if is_the_users(frame.filename)]
+    if not theirs and isinstance(error.__cause__, AgentrtError):  # a library has wrapped it
+        return str(error.__cause__)
     frame = (theirs or frames)[-1]
     return f"{describe(error)} (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
 
 
-def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str]) -> str:
+def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
     """Take back the outcomes that led to a phase's error, or say why they have to stand.
 
     `blamed` are the calls that the error names. A phase may also look at a failure and raise an
     error of its own later, so a failure that no call followed counts too, if it had no effect.
     """
+    asked = step.asked
     failed = {call: asked[call] for call in blamed if call in asked}
-    effects = Places(
-        record.id
-        for record in asked.values()
-        if not record.idempotent and record.status != "cancelled"
+    effects = step.order_of(
+        [one.id for one in asked.values() if not one.idempotent and one.status != "cancelled"]
     )
     for effect in filter(None, map(effects.after, failed)):
         # It may have undone earlier work, as a `finally` does, so going on would be wrong.
@@ -61,7 +64,7 @@ def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str
             f"\nThe phase then called {asked[effect].name}, so this failure stands. To start the "
             f"step over, side effects included: {fork}"
         )
-    every = Places(asked)
+    every = step.order_of(list(asked))
     failed |= {
         record.id: record
         for record in asked.values()
@@ -75,7 +78,7 @@ def withdraw(journal: Journal, asked: Mapping[str, CallRecord], blamed: list[str
 
 
 def _reopen(
-    journal: Journal, race: CallRecord, asked: Mapping[str, CallRecord], effects: Places
+    journal: Journal, race: CallRecord, asked: Mapping[str, CallRecord], effects: Places | Order
 ) -> None:
     """A race whose winner is to be made again is run again, unless a loser has been undone."""
     inside = [record for record in asked.values() if record.id.startswith(f"{race.id}.")]
@@ -93,7 +96,9 @@ def _had_no_effect(record: CallRecord) -> bool:
 
 def _withdraw(journal: Journal, record: CallRecord) -> None:
     if _had_no_effect(record):
-        why = record.error or "no usable reply"
+        why = record.error or ("a timeout" if record.kind == "sleep" else "no usable reply")
+        if record.kind == "sleep":
+            record.started = 0.0
         journal.note("notice", f"Unhandled, so a resume tries it again: {why}", record.id)
         if why.endswith(STALE) and (approval := journal.inbox.answer(record)):
             journal.void(approval, "It needs approval again.")

@@ -47,7 +47,7 @@ class Launcher:
         self, store: Store, machine: Definition[Any], goal: Any, id: str | None, options: Options
     ) -> Launched:
         """Start a run, or continue the one with this id if it has the same goal."""
-        registry.refuse_while_importing()
+        registry.refuse_within_a_run()
         _refuse_unknown(machine, options)
         spec = options.get("agent") or registry.locate(machine)
         attached = await in_thread(files.load, options["files"]) if options.get("files") else ()
@@ -109,7 +109,7 @@ class Launcher:
     ) -> Launched:
         """Without a `machine`, its code is found by its name or its spec. `again` says that this
         only repeats a start, which is no reason to wake a run that a worker has."""
-        registry.refuse_while_importing()
+        registry.refuse_within_a_run()
         store, record = run.store, run.record
         if record.finished:
             return record, machine

@@ -50,6 +50,7 @@ class NewRun:
         inherit_tags: bool = True,
     ) -> None:
         """`previous` is the latest run of the `thread`, if that has any."""
+        goal = machine.accept(goal)
         if files and isinstance(goal, str) and not goal.strip():
             goal = " ".join(map(repr, files))
         self.machine, self._goal, self._files = machine, goal, files

@@ -11,8 +11,8 @@ from bisect import bisect, insort
 from collections import defaultdict
 from dataclasses import dataclass
 
-from agentrt.core.places import Places
 from agentrt.core.stored import place
+from agentrt.phases.places import Places
 from agentrt.store.base import Store
 from agentrt.store.records import CallRecord, RunRecord
 

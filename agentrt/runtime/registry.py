@@ -19,6 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
+from agentrt.core.awaiting import in_phase
 from agentrt.core.catalog import BUILT_IN
 from agentrt.core.definition import Definition, Origin
 from agentrt.core.errors import UsageError, describe
@@ -188,8 +189,10 @@ def _origin(run: Snapshot) -> Origin:
     return Origin(set(json.loads(run.record.edges)), request)
 
 
-def refuse_while_importing() -> None:
-    # Otherwise resuming one run would start another, with all of its side effects.
+def refuse_within_a_run() -> None:
+    """Otherwise resuming one run would start another, with all of its side effects."""
+    if in_phase.get():
+        raise UsageError("A phase cannot start a run like that. Write: await ctx.run(agent, goal)")
     if where := _importing.get():
         raise UsageError(
             f'{where} starts a run when it is imported. Put that under: if __name__ == "__main__":'

@@ -146,11 +146,14 @@ class Runtime:
         id: str | None = None,
         **options: Any,
     ) -> Run[R]:
-        options = self.settings | {k: v for k, v in options.items() if v is not None}
+        options = {k: v for k, v in options.items() if v is not None}
         if isinstance(agent, str):
             if ":" in agent:
                 options["agent"] = registry.absolute(agent)
             agent = await in_thread(self.agents.get, agent)  # its code may run a loop of its own
+        options = {
+            k: v for k, v in self.settings.items() if k in agent.settings.options()
+        } | options
         return await self.launch(self.store(options.get("runs_dir")), agent, goal, id, options)
 
     def stream(

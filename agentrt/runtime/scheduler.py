@@ -75,7 +75,7 @@ class Scheduler:
             if isinstance(call, Question | Receive | Sleep):
                 self._waits.add(record, call)
             else:
-                if record.status == "waiting":
+                if record.status in ("waiting", "started"):
                     self._waits.woken(record)
                 task = asyncio.create_task(self._make(record, call))
                 self._making[record.id] = _Making(task, record, call)

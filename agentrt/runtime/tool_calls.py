@@ -171,7 +171,7 @@ class ToolCalls:
     def _as_answered(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> Outcome:
         text, tool = self._journal.codec.reveal(answer.text), call.tool
         if answer.verdict == "fail":
-            return self._journal.fail(record, call, text)
+            return self._journal.fail(record, call, text, "given_up")
         if answer.verdict == "stored":
             return self._journal.succeed(record, call, json.loads(text))
         try:

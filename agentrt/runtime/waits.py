@@ -6,7 +6,7 @@ Invariants:
 - A deadline has passed only once a commit has followed it, since that shows all that came before.
 - Waits end one at a time, oldest first, so that the loser of a race takes no message.
 - A race that no process saw is caught up with at its own pace: a branch that was woken an hour
-  before the deadline has up to an hour to end.
+  before the deadline has up to an hour to end, and one that was in flight has its time again.
 """
 
 import heapq
@@ -44,6 +44,7 @@ class Waits:
         self._ready: list[tuple[float, list[int], str]] = []  # a heap
         self._known_until = 0.0  # all that came before this time is in the inbox
         self._lag: dict[str, float] = {}  # by race: how far behind the clock it is
+        self._since = time.time()  # from when this process has seen what happens
         self.next_deadline = self.held_until = math.inf
 
     def add(self, record: CallRecord, call: Question | Receive | Sleep) -> None:
@@ -82,8 +83,12 @@ class Waits:
 
     @property
     def sleeps_until(self) -> float:
-        """When the first of its sleeps ends, or 0 if it has none."""
-        return min((self.parked[call_id][0].due for call_id in self._asleep), default=0.0)
+        """When the first of its sleeps ends, or 0 if it has none. The timeout of a wait for a
+        person or a message is a deadline, for which no process stays."""
+        only_timers = len(self._asleep) == len(self.parked)
+        timers = (self.parked[call_id] for call_id in self._asleep)
+        sleeps = (r for r, call in timers if only_timers or not getattr(call, "is_timeout", False))
+        return min((record.due for record in sleeps), default=0.0)
 
     def stop_sleeping(self, why: Wait) -> None:
         for record, call in map(self.take, list(self._asleep)):
@@ -140,8 +145,9 @@ class Waits:
     # Ending them
 
     def woken(self, record: CallRecord) -> None:
-        """For a call that is launched afresh, though it was waiting when the run was let go."""
-        if (race := self._race_of(record)) and (first := self._first(record)):
+        """For a call that is launched afresh, having been waiting or in flight before."""
+        first = (record.started,) if record.status == "started" else self._first(record)
+        if first and (race := self._race_of(record)):
             self._lag[race] = max(self._lag.get(race, 0), time.time() - first[0])
 
     def end_next(self, in_flight: Collection[str]) -> Outcome | Pending | None:
@@ -153,12 +159,13 @@ class Waits:
             if not (record and (first := self._first(record))):
                 continue
             race, now = self._race_of(record), time.time()
-            its_time = first[0] + self._lag.get(race, 0)
+            is_old = (record.started if record.kind == "sleep" else first[0]) < self._since
+            its_time = first[0] + self._lag.get(race, 0) * is_old
             if its_time > now and any(call.startswith(f"{race}.") for call in in_flight):
                 held.append(entry)
                 self.held_until = min(self.held_until, its_time)
                 continue
-            if race and first[0]:
+            if race and first[0] and is_old:
                 self._lag[race] = now - first[0]
             if ending := self._end(*self.parked[record.id], first[1]):
                 self.take(ending.call if isinstance(ending, Outcome) else record.id)

@@ -3,23 +3,26 @@
 Invariants:
 - A recorded call is found by its id and the digest of its request.
 - A call with a recorded outcome is answered from the record, and never handed on to be made.
+- Outcomes are given one at a time, in the order in which they were recorded.
 - A record that no longer matches is kept, so its cost still counts, and undoing the change to the
   code finds it again.
 """
 
+import heapq
 import json
 from collections.abc import Awaitable, Iterable
 from functools import partial
+from itertools import count
 from typing import Any
 
 from agentrt.core import secrets
 from agentrt.core.calls import Call, Outcome
 from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError
-from agentrt.core.stepper import Stepper
 from agentrt.core.values import Unstorable, plain
+from agentrt.phases.stepper import Stepper
 from agentrt.store.packing import Packer, digest, sealing_packer
-from agentrt.store.records import CallRecord, MessageRecord
+from agentrt.store.records import CallRecord, MessageRecord, RunRecord
 from agentrt.store.unpacking import Unpacker
 
 Pending = tuple[CallRecord, Call]
@@ -53,7 +56,8 @@ class Codec:
         return CallRecord(
             step=int(call_id.partition(".")[0]),
             id=call_id,
-            digest=digest(call.kind, call.name, self.packer.identity(payload, request)),
+            digest=call.identity
+            or digest(call.kind, call.name, self.packer.identity(payload, request)),
             kind=call.kind,
             name=call.name,
             task=call.task and secrets.scrub(call.task),
@@ -78,25 +82,53 @@ class Step(Stepper):
         ctx: Context,
         recorded: Iterable[CallRecord],
         codec: Codec,
+        run: RunRecord,
     ) -> None:
         super().__init__(number, phase, ctx.is_of_same_run)
-        self._codec = codec
+        self._codec, self._run_record = codec, run
         self.asked: dict[str, CallRecord] = {}
         self.unasked = {(call.id, call.digest): call for call in recorded}
         self.recorded = {call.id: call for call in self.unasked.values()}  # the latest of each id
         self.changed: set[str] = set()  # ids at which the code now asks for something else
+        self._ended: list[tuple[int, int, CallRecord, Call | Outcome]] = []  # a heap
+        self._ties, self._began = count(), 0.0
+
+    def add(self, outcome: Outcome) -> None:
+        """Of a call that has just ended."""
+        self._queue(self.asked[outcome.call], outcome)
+
+    @property
+    def can_move(self) -> bool:
+        return bool(self._ended)
 
     def replay(self) -> list[Pending]:
-        """Run as far as recorded outcomes take it, and give the calls that have none."""
+        """Run as far as outcomes take it, and give the calls that have none."""
         pending = []
-        while asked := self.advance():
-            for call_id, call in asked:
+        while True:
+            for call_id, call in self.advance():
                 record = self.asked[call_id] = self._match(call_id, call)
                 if record.finished:
-                    self.deliver(call_id, self._codec.outcome(record, call))
+                    self._queue(record, call)
                 else:
                     pending.append((record, call))
-        return pending
+            if not self._ended:
+                return pending
+            _, _, record, ending = heapq.heappop(self._ended)
+            if isinstance(ending, Call):
+                if record.status == "cancelled" and not self._may_cancel(record):
+                    pending.append((record, ending))
+                    continue
+                ending = self._codec.outcome(record, ending)
+            self._began = self._began or record.started
+            self.loop.now = max(self.loop.now, record.ended - self._began)
+            self.deliver(record.id, ending)
+
+    def _queue(self, record: CallRecord, ending: Call | Outcome) -> None:
+        heapq.heappush(self._ended, (record.last_change, next(self._ties), record, ending))
+
+    def _may_cancel(self, record: CallRecord) -> bool:
+        """It may not if that was for a failure which has since been withdrawn, or mended."""
+        return bool(self._run_record.cancelling) or self.was_given_up(record.id)
 
     def _match(self, call_id: str, call: Call) -> CallRecord:
         fresh = self._codec.intent(call_id, call)

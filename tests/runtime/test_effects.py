@@ -84,7 +84,7 @@ def slow():
     release.set()
 
 
-def test_a_timeout_in_a_phase_stops_the_run_and_keeps_the_effect(slow):
+def test_a_timeout_waits_for_an_effect_that_has_begun_and_gives_its_result(slow):
     post, sent, _, release = slow
 
     async def body(ctx):
@@ -93,8 +93,7 @@ def test_a_timeout_in_a_phase_stops_the_run_and_keeps_the_effect(slow):
 
     threading.Timer(0.8, release.set).start()
     run = one_phase(body).run("go")
-    assert "asyncio.timeout" in run.error
-    assert (run.resume().output, sent) == ("Posted.", [1])
+    assert (run.output, sent) == ("Posted.", [1])
 
 
 def test_an_exit_in_a_phase_waits_for_the_effect_beside_it(slow):

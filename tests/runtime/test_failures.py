@@ -36,24 +36,11 @@ async def through_a_helper(ctx):
         await ctx.call(shop.email, to="a")
 
 
-async def as_a_task(ctx):
-    task = asyncio.create_task(ctx.call(shop.email, to="a"))
-    await ctx.now()
-    return task.done()
-
-
-async def a_helper_as_a_task(ctx):
-    task = asyncio.create_task(confirmed(ctx))
-    task.add_done_callback(asyncio.Task.exception)
-
-
 async def kept_for_later(ctx, later=[]):  # noqa: B006
     later.append(ctx.call(shop.email, to="a"))
 
 
-@pytest.mark.parametrize(
-    "body", [dropped, compared, through_a_helper, as_a_task, a_helper_as_a_task, kept_for_later]
-)
+@pytest.mark.parametrize("body", [dropped, compared, through_a_helper, kept_for_later])
 def test_a_call_that_is_never_awaited_fails_the_step_before_any_effect(body):
     assert "never awaited" in one_phase(body).run("go").error
     assert shop.ledger() == []

@@ -359,9 +359,5 @@ def test_a_phase_cannot_call_a_tool_behind_the_journals_back():
     async def direct(ctx):
         shop.refund("1")
 
-    async def gathered(ctx):
-        await asyncio.gather(ctx.call(shop.email, to="a"))
-
     assert "ctx.call(refund" in one_phase(direct).run("go").error
-    assert "ctx.gather" in one_phase(gathered).run("go").error
     assert shop.ledger() == []

@@ -12,8 +12,8 @@ from agentrt.core.calls import Earlier, Outcome
 from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError
 from agentrt.core.messages import Message, Reply
-from agentrt.core.stepper import Stepper
 from agentrt.core.values import plain
+from agentrt.phases.stepper import Stepper
 from agentrt.sources.passages import Passage, Reading
 
 PASSAGE = Passage("p1", "https://example.org/", "Orla", "", "The tower is 47 metres tall.")

@@ -58,7 +58,10 @@ def test_whoever_loses_a_race_is_told_the_verdict_and_keeps_their_text(page, ser
 def test_a_ceiling_and_a_message_have_forms(page, server):
     start(server.http, "Hi.", id="r", budget=0.0001)
     page.goto(server.console + "runs/r")
-    for dollars, selector, text in (("9", ".card", "budget of up to 8"), ("8", "#result", "You said")):
+    for dollars, selector, text in (
+        ("9", ".card", "budget of up to 8"),
+        ("8", "#result", "You said"),
+    ):
         page.get_by_label("New budget").fill(dollars)
         page.get_by_role("button", name="Raise it").click()
         expect(page.locator(selector)).to_contain_text(text)

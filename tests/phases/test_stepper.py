@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from agentrt.core.calls import Outcome
 from agentrt.core.context import Context
-from agentrt.core.errors import AgentrtError, Denied
-from agentrt.core.stepper import Stepper
+from agentrt.core.errors import Denied
+from agentrt.phases.stepper import Stepper
 
 ctx = Context()
 
@@ -48,9 +48,9 @@ def test_an_id_is_a_place_in_the_program():
 def test_siblings_settle_and_the_first_error_in_input_order_is_raised():
     stepper = Stepper(1, ctx.gather(ctx.ask(name) for name in "abc"))
     (a, _), (b, _), (c, _) = stepper.advance()
-    stepper.deliver(b, Outcome(error="second"))
-    stepper.deliver(a, Outcome(error="first"))
-    assert stepper.advance() == [] and not stepper.done
+    for call, outcome in {b: Outcome(error="second"), a: Outcome(error="first")}.items():
+        stepper.deliver(call, outcome)
+        assert stepper.advance() == [] and not stepper.done
     stepper.deliver(c, Outcome("fine"))
     stepper.advance()
     with pytest.raises(Denied, match="first"):
@@ -61,12 +61,8 @@ def test_an_empty_gather_gives_an_empty_tuple():
     assert drive(ctx.gather([]), None) == ((), {})
 
 
-def test_awaiting_anything_else_says_what_to_do_and_cannot_be_swallowed():
+def test_asyncios_gather_gives_the_same_ids():
     async def phase():
-        try:
-            await asyncio.sleep(0)
-        except Exception:
-            return "swallowed"
+        return tuple(await asyncio.gather(tree([], "0"), tree([], "1")))
 
-    with pytest.raises(AgentrtError, match=r"ctx\.sleep"):
-        Stepper(1, phase()).advance()
+    assert drive(phase(), lambda _: 0) == drive(tree([[], []]), lambda _: 0)

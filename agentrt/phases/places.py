@@ -23,3 +23,17 @@ class Places:
 def _positions(call: str) -> Iterator[tuple[str, int]]:
     parts = call.split(".")
     return ((".".join(parts[:at]), int(parts[at])) for at in range(1, len(parts), 2))
+
+
+class Order:
+    """The same for a step with asyncio tasks, any of which may have acted on another's outcome."""
+
+    def __init__(self, ids: Iterable[str], asked: list[str], delivered: dict[str, int]) -> None:
+        """`delivered` has how many of `asked` had been when each outcome was given."""
+        ids = set(ids)
+        self._last = max(((at, call) for at, call in enumerate(asked) if call in ids), default=None)
+        self._delivered = delivered
+
+    def after(self, call: str) -> str | None:
+        at = self._delivered.get(call)
+        return self._last[1] if self._last and at is not None and self._last[0] >= at else None

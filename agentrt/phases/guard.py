@@ -1,0 +1,59 @@
+"""Refuses network I/O in a phase, which no journal would record and each resume would repeat."""
+
+import socket
+import ssl
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from agentrt.core.awaiting import in_phase
+
+_NOT_THE_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/", "<frozen")
+_ONLY_WATCH = ("logging", "opentelemetry", "pydevd", "_pydevd", "debugpy")
+
+
+class Refusal(BaseException):
+    """No `Exception`, or a client library would catch it and try again."""
+
+
+def stack() -> Iterator[FrameType]:
+    """Of the running task, from the innermost frame out."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__") != "asyncio.events":
+        yield frame
+        frame = frame.f_back
+
+
+def is_the_users(file: str) -> bool:
+    return not (file.startswith(_NOT_THE_USERS) or "site-packages" in file)
+
+
+def place_of(frames: Iterable[FrameType]) -> str:
+    """The first that is in the user's own code, for a message."""
+    for frame in frames:
+        if is_the_users(file := frame.f_code.co_filename):
+            return f" (in {frame.f_code.co_name}, {Path(file).name} line {frame.f_lineno})"
+    return ""
+
+
+def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def guarded(sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
+        watch = in_phase.get()
+        if watch and watch.running and sock.family in (socket.AF_INET, socket.AF_INET6):
+            modules = (str(frame.f_globals.get("__name__")) for frame in stack())
+            if not any(module.startswith(_ONLY_WATCH) for module in modules):
+                watch.refuse("used the network")
+        return method(sock, *args, **kwargs)
+
+    return guarded
+
+
+# An audit hook would miss a request on a connection that is already open, and slow all Python.
+for _name in ("connect", "connect_ex", "send", "sendall", "sendto", "sendmsg"):
+    setattr(socket.socket, _name, _guarded(getattr(socket.socket, _name)))
+ssl.SSLSocket.send = _guarded(ssl.SSLSocket.send)  # type: ignore[method-assign]

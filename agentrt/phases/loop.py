@@ -1,0 +1,160 @@
+"""An asyncio event loop that nothing outside can wake, so that a phase always runs the same way.
+
+It has no selector, no threads and no clock. Its owner makes its tasks and keeps its timers.
+"""
+
+import asyncio
+import sys
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from contextvars import Context
+from itertools import count
+from typing import Any, NoReturn, Protocol
+
+from agentrt.core.awaiting import in_phase
+
+PATIENCE = 5000  # turns, after which code that keeps the loop busy is taken to be polling
+_ENDS_A_SLEEP = vars(asyncio.futures)["_set_result_unless_cancelled"]
+
+
+class Owner(Protocol):
+    def spawn(self, coroutine: Any, **options: Any) -> "Task": ...
+    def set_timer(self, timer: asyncio.TimerHandle, seconds: float, is_timeout: bool) -> None: ...
+    def clear_timer(self, timer: asyncio.TimerHandle) -> None: ...
+    def refuse(self, did: str) -> NoReturn: ...
+    def notice(self, text: str, error: BaseException) -> None: ...
+
+
+class Task(asyncio.Task[Any]):
+    """asyncio keeps tasks in sets, whose order would otherwise depend on their addresses."""
+
+    def __init__(self, coroutine: Any, loop: "PhaseLoop", branch: Any, **options: Any) -> None:
+        self._number, self.branch = next(loop.numbers), branch
+        super().__init__(coroutine, loop=loop, **options)
+
+    def __hash__(self) -> int:
+        return self._number
+
+
+class PhaseLoop(asyncio.AbstractEventLoop):
+    def __init__(self, owner: Owner) -> None:
+        self._owner, self._ready = owner, deque[asyncio.Handle]()
+        self.numbers, self.now = count(), 0.0
+        # Held until the phase ends, since the collector would close them at no fixed point.
+        self.generators: list[AsyncGenerator[Any, Any]] = []
+        self.running = self.closed = self.woken_from_outside = False
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._ready)
+
+    def run(
+        self,
+        first: Callable[[], None] | None,
+        on_idle: Callable[[], bool],
+        may_pause: Callable[[], bool],
+    ) -> None:
+        """Until nothing is ready and `on_idle` has nothing to add, or polling `may_pause`."""
+        outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
+        if outer and (task := asyncio.current_task(outer)):
+            asyncio._leave_task(outer, task)
+        asyncio._set_running_loop(self)
+        sys.set_asyncgen_hooks(self.generators.append, None)
+        self.running, ready = True, self._ready
+        try:
+            if first:
+                first()
+            for turn in count(1):
+                if not (ready or on_idle()) or (turn > PATIENCE and may_pause()):
+                    break
+                for _ in range(len(ready)):
+                    if not (handle := ready.popleft()).cancelled():
+                        handle._run()
+        finally:
+            self.running = False
+            sys.set_asyncgen_hooks(*hooks)
+            asyncio._set_running_loop(outer)
+            if outer and task:
+                asyncio._enter_task(outer, task)
+
+    def call_soon(self, callback: Any, *args: Any, context: Context | None = None) -> Any:  # type: ignore[override]
+        self._ready.append(handle := asyncio.Handle(callback, args, self, context))
+        self.woken_from_outside |= not self.running
+        return handle
+
+    def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        return self.call_at(self.now + delay, callback, *args, context=context)
+
+    def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        timer = asyncio.TimerHandle(when, callback, args, self, context)
+        if when <= self.now:
+            self.fire(timer)
+        else:
+            self._owner.set_timer(timer, round(when - self.now, 6), callback is not _ENDS_A_SLEEP)
+        return timer
+
+    def fire(self, timer: asyncio.TimerHandle) -> None:
+        self.now = max(self.now, timer.when())
+        self._ready.append(timer)
+
+    def _timer_handle_cancelled(self, timer: asyncio.TimerHandle) -> None:
+        self._owner.clear_timer(timer)
+
+    def time(self) -> float:
+        return self.now
+
+    def create_future(self) -> asyncio.Future[Any]:
+        return asyncio.Future(loop=self)
+
+    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> Task:
+        return self._owner.spawn(coro, name=name, context=context)
+
+    def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        """On the spot, since a thread would end at no fixed point."""
+        future = self.create_future()
+        try:
+            future.set_result(func(*args))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if "handle" in context:  # the others come from the collector
+            self._owner.notice("A callback failed", context["exception"])
+
+    def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        return asyncio.Handle(callback, args, self, context)  # which is never run
+
+    def get_task_factory(self) -> None:
+        return None
+
+    def get_debug(self) -> bool:
+        return False
+
+    def is_running(self) -> bool:
+        return not self.closed
+
+    def is_closed(self) -> bool:
+        return self.closed
+
+    def _use_network(self, *_: Any, **__: Any) -> NoReturn:
+        self._owner.refuse("used the network")
+
+    def _start_program(self, *_: Any, **__: Any) -> NoReturn:
+        self._owner.refuse("started a program")
+
+    create_connection = create_unix_connection = create_datagram_endpoint = _use_network
+    getaddrinfo = sock_connect = sock_sendall = sock_recv = _use_network
+    add_reader = add_writer = create_server = _use_network  # type: ignore[assignment]
+    subprocess_exec = subprocess_shell = _start_program
+
+
+def _set_of_tasks(items: Any = ()) -> set[Any]:
+    """`asyncio.as_completed` starts coroutines in the order of a set, which differs between
+    processes. In a phase they are started first, in the order given."""
+    if in_phase.get() and isinstance(asyncio._get_running_loop(), PhaseLoop):
+        items = map(asyncio.ensure_future, dict.fromkeys(items))
+    return set(items)
+
+
+vars(asyncio.tasks)["set"] = _set_of_tasks

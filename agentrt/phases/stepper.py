@@ -1,0 +1,420 @@
+"""Runs one phase on a loop of its own, turning what it awaits into calls with stable ids.
+
+Invariants:
+- A call's id is its place in the program: `step.position`, and inside a gather or a task
+  `step.position.branch.position`. An asyncio timer is a call too.
+- The phase moves only when it is given an outcome, and then as far as it can. So the same outcomes
+  in the same order always lead to the same calls.
+- Which branch won a race is the outcome of a call, whose id is the race's own place.
+- `Cancelled` is raised in a branch once, and never in a `finally`. Its later calls are made.
+- A step is done only when its tasks have ended and each of its calls has an outcome.
+"""
+
+import asyncio
+import types
+from collections.abc import Awaitable, Callable, Generator
+from contextvars import copy_context
+from functools import partial
+from itertools import chain
+from typing import Any, NoReturn
+
+from agentrt.core.awaiting import Watch, in_phase
+from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Sleep, Winner
+from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
+from agentrt.phases import gathers, guard
+from agentrt.phases.branches import Branch, Wait
+from agentrt.phases.clean_up import is_cleaning_up
+from agentrt.phases.loop import PhaseLoop, Task
+from agentrt.phases.places import Order, Places
+
+LARGE_GATHER = 20  # branches, from which its progress is shown
+
+
+class Stepper:
+    def __init__(
+        self,
+        step: int,
+        phase: Awaitable[Any],
+        is_context: Callable[[object], bool] = lambda value: False,
+    ) -> None:
+        self.loop = PhaseLoop(self)  # type: ignore[abstract]
+        self._watch = Watch(is_context, self.refuse)
+        self._root = Branch(str(step), phase, phase.__await__())
+        self._live: dict[Branch, None] = {}
+        self._open: dict[str, tuple[Branch, Call]] = {}
+        self._asked: dict[str, Call] = {}  # since the last `advance`
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timer_places: dict[int, str] = {}
+        self._dropped: set[str] = set()  # open calls that asyncio has cancelled
+        self._siblings: dict[int, list[BaseException]] = {}  # see `gathers.join`
+        self._failed_tasks: list[Task] = []
+        self._order: list[str] = []
+        self._delivered: dict[str, int] = {}  # see `Order`
+        self._next: Callable[[], None] | None = self._begin
+        self._refusal = self._timer_now = self._expired = ""
+        self._was_cancelled = self._swept = False
+        self.notes: list[Note] = []
+        self.losers: list[str] = []  # open calls that may no longer be wanted
+        self.progress: tuple[int, int] | None = None  # of the large gather that last moved
+        self.uses_asyncio = self.done = False
+
+    # What the driver does
+
+    def deliver(self, call: str, outcome: Outcome) -> None:
+        """`advance` has to follow each."""
+        self._next = partial(self._receive, call, outcome)
+
+    def advance(self) -> list[tuple[str, Call]]:
+        """Run every branch that can move, and return the calls they newly ask for."""
+        if self.loop.woken_from_outside:
+            raise self._stuck()
+        if self._next:
+            self._run(self._on_idle, lambda: bool(self._open or self._refusal))
+        if self._refusal:  # raised here and not in the phase, where an `except` could swallow it
+            raise AgentrtError(self._refusal)
+        if not self._root.error:  # which would be the better explanation
+            self._watch.check(ended=self.done)
+        asked, self._asked = list(self._asked.items()), {}
+        self._order += (place for place, _ in asked)
+        return asked
+
+    def result(self) -> Any:
+        error = self._root.error
+        if isinstance(error, BaseExceptionGroup) and not error.split(Cancelled)[1]:
+            raise Cancelled
+        if isinstance(error, asyncio.CancelledError):
+            raise AgentrtError("The phase awaited a task that had been cancelled.") from error
+        if error:
+            raise error
+        return self._root.value
+
+    def close(self) -> None:
+        """Abandon the step. A `finally` block that awaits a call will make it after the resume."""
+
+        def cancel_all() -> bool:
+            for branch in list(self._live):
+                branch.task.cancel()
+            return bool(self._live)
+
+        self.loop.closed, self._next = True, None
+        if self._live:
+            kept, self.notes = self.notes, []
+            self._run(cancel_all, lambda: True)
+            self.notes = kept
+        self._root.code.close()
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether `Cancelled` has been raised in the phase itself."""
+        return self._root.cleaning_up
+
+    def is_unwanted(self, call: str, run_cancelled: bool) -> bool:
+        """Whether an open call is to be cancelled."""
+        if call not in self._open or call in self._dropped:
+            return call in self._dropped
+        branch = self._open[call][0]
+        return branch.race != call and (run_cancelled or branch.has_lost) and not branch.is_spared()
+
+    def was_given_up(self, call: str) -> bool:
+        """Whether the phase itself has given a reason to cancel an open call."""
+        return call in self._dropped or self._open[call][0].has_lost
+
+    def race_of(self, call: str) -> str:
+        """The place of the outermost race that an open call is in, if it is in any. Among asyncio
+        tasks and timers, anything may be racing anything."""
+        if self.uses_asyncio or call not in self._open:
+            return self._root.path * self.uses_asyncio
+        races = [branch.race for branch in self._open[call][0].lineage() if branch.race]
+        return races[-1] if races else ""
+
+    def order_of(self, calls: list[str]) -> Places | Order:
+        return Order(calls, self._order, self._delivered) if self.uses_asyncio else Places(calls)
+
+    def failed_calls(self, error: BaseException) -> list[str]:
+        """The calls whose failures led to an error, however the phase wrapped or gathered them."""
+
+        def behind(one: BaseException) -> list[BaseException]:
+            # A call that failed while another's failure was being handled is at fault alone.
+            wrapped = [] if isinstance(one, CallError) and any(one.calls) else direct_causes(one)
+            return [*wrapped, *self._siblings.get(id(one), ())]
+
+        errors = causes(error, behind)
+        failed = [call for one in errors if isinstance(one, CallError) for call in one.calls]
+        timed_out = self._expired and any(type(one) is TimeoutError for one in errors)
+        return [*failed, self._expired] if timed_out else failed
+
+    # What the loop asks for
+
+    def spawn(self, coroutine: Any, **options: Any) -> Task:
+        """Tasks that are made together are numbered as the branches of a gather are."""
+        parent, self.uses_asyncio = self._current(), True
+        group = parent.spawned[0].path.rpartition(".")[0] if parent.spawned else parent.next_place()
+        path = f"{group}.{len(parent.spawned) + 1}"
+        branch = Branch(path, coroutine, _steps(coroutine), parent, is_task=True)
+        parent.spawned.append(branch)
+        return self._start(branch, **options)
+
+    def set_timer(self, timer: asyncio.TimerHandle, seconds: float, is_timeout: bool) -> None:
+        if not self.loop.closed:
+            branch, self.uses_asyncio = self._current(), True
+            place = self._timer_places[id(timer)] = branch.next_place()
+            self._timers[place] = timer
+            self._ask(branch, place, Sleep(seconds, is_timeout))
+
+    def clear_timer(self, timer: asyncio.TimerHandle) -> None:
+        if place := self._timer_places.pop(id(timer), ""):
+            del self._timers[place]
+            if self._asked.pop(place, None):
+                del self._open[place]
+            else:
+                self._drop(place)
+
+    def refuse(self, did: str) -> NoReturn:
+        where = guard.place_of(chain(guard.stack(), self._current().frames()))
+        self._refusal = self._refusal or (
+            f"The phase {did}{where}, which a resume would repeat. Move that into a @tool, and "
+            "write: await ctx.call(the_tool, ...). For a model, write: await ctx.model(...)."
+        )
+        raise guard.Refusal
+
+    def notice(self, text: str, error: BaseException) -> None:
+        self.notes.append(Note("notice", f"{text}: {describe(error)}"))
+
+    # Running branches
+
+    def _run(self, on_idle: Callable[[], bool], may_pause: Callable[[], bool]) -> None:
+        self._watch.running = True
+        try:
+            first, self._next = self._next, None
+            self.loop.run(first, on_idle, may_pause)
+        finally:
+            self._watch.running = False
+
+    def _begin(self) -> None:
+        (context := copy_context()).run(in_phase.set, self._watch)
+        self._start(self._root, context=context)
+
+    def _current(self) -> Branch:
+        task = asyncio.current_task(self.loop) if self.loop.running else None
+        return task.branch if isinstance(task, Task) else self._root
+
+    def _start(self, branch: Branch, **options: Any) -> Task:
+        task = branch.task = Task(self._main(branch), self.loop, branch, **options)
+        self._live[branch] = None
+        task.add_done_callback(self._settle)
+        return task
+
+    async def _main(self, branch: Branch) -> Any:
+        if branch.is_task:
+            return await self._drive(branch)
+        try:
+            branch.value = await self._drive(branch)
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
+            raise
+        except BaseException as error:
+            branch.error = error
+
+    @types.coroutine
+    def _drive(self, branch: Branch) -> Generator[Any, Any, Any]:
+        """Stands between a branch's code and its task, which knows only of futures."""
+        value: Any = None
+        error: BaseException | None = None
+        while True:
+            branch.cleaning_up |= _is_cancel(error, branch)
+            try:
+                awaited = branch.code.throw(error) if error else branch.code.send(value)
+            except StopIteration as finished:
+                return finished.value
+            value, error = None, None
+            if isinstance(awaited, Note):
+                self.notes.append(awaited)
+                continue
+            if branch.spawned or branch.owed:
+                self._give_way(branch)
+            try:
+                if not isinstance(awaited, Call | Gather):
+                    if branch.has_lost:
+                        branch.interrupt()
+                    yield awaited
+                elif self.loop.closed:
+                    error = asyncio.CancelledError()
+                    yield
+                else:
+                    value, error = yield from self._wait_for(branch, awaited)
+            except GeneratorExit:
+                raise
+            except BaseException as thrown:
+                error = thrown
+            branch.wait = None
+            if isinstance(error, asyncio.CancelledError):
+                branch.owed = None
+                if branch.interrupted:
+                    branch.interrupted, error = False, Cancelled()
+                    branch.task.uncancel()
+
+    def _give_way(self, branch: Branch) -> None:
+        shielded = bool(branch.spawned) and branch.is_spared()
+        for spawned in branch.spawned:
+            spawned.shielded = shielded
+        branch.spawned.clear()
+        if branch.owed and not is_cleaning_up(branch.awaitable):
+            (message,), branch.owed = branch.owed, None
+            if branch.task.cancelling():  # or a timeout has taken it back
+                branch.task.cancel(message)
+                branch.task.uncancel()
+
+    def _wait_for(self, branch: Branch, awaited: Call | Gather) -> Wait:
+        place = branch.next_place()
+        wait = branch.wait = Wait(self.loop, place, partial(self._on_cancel, branch))
+        if isinstance(awaited, Call):
+            self._ask(branch, place, awaited)
+            return wait
+        branch.children = [
+            Branch(f"{place}.{number}", awaitable, _steps(awaitable), branch)
+            for number, awaitable in enumerate(awaited.branches, 1)
+        ]
+        branch.unsettled = len(branch.children)
+        branch.race = place if isinstance(awaited, Race) else ""
+        for child in branch.children:
+            self._start(child)
+        gathers.join(branch, self._siblings)
+        return wait
+
+    def _ask(self, branch: Branch, place: str, call: Call) -> None:
+        self._open[place], self._asked[place] = (branch, call), call
+
+    def _on_cancel(self, branch: Branch, message: Any) -> None:
+        branch.owed, wait = (message,), branch.wait
+        assert wait
+        if self.loop.closed and not wait.done():
+            wait.set_result((None, asyncio.CancelledError()))
+        elif branch.children:
+            for child in branch.children:
+                child.task.cancel(message)
+        elif not wait.done():
+            # A side effect that a task was left to make is wanted, though nobody waits for it.
+            left = self._swept and not (self._root.error or self._open[wait.place][1].idempotent)
+            if not left:
+                self._drop(wait.place)
+
+    def _drop(self, place: str) -> None:
+        if place not in self._dropped:
+            self._dropped.add(place)
+            self.losers.append(place)
+            self._expired = self._timer_now or self._expired
+
+    def _receive(self, place: str, outcome: Outcome) -> None:
+        (branch, call), dropped = self._open.pop(place), place in self._dropped
+        self._dropped.discard(place)
+        self._delivered[place], self._timer_now = len(self._order), ""
+        cancelled = outcome.reason == "cancelled"
+        self._was_cancelled |= cancelled and not dropped
+        if timer := self._timers.pop(place, None):
+            del self._timer_places[id(timer)]
+            if cancelled:
+                branch.interrupt()
+            else:
+                self._timer_now = place
+                self.loop.fire(timer)
+        elif isinstance(call, Winner):
+            self._decide(branch, int(outcome.value))
+        elif branch.wait and branch.wait.place == place:  # or it was a timer's, since cleared
+            asked_for = asyncio.CancelledError(*filter(None, branch.owed or ()))
+            error = (asked_for if dropped else Cancelled()) if cancelled else None
+            branch.wait.set_result((outcome, error))
+
+    def _decide(self, parent: Branch, winner: int) -> None:
+        if winner >= len(parent.children):
+            raise AgentrtError(f"The branch that won call {parent.race} is no longer there.")
+        parent.winner = parent.children[winner]
+        losers = list(gathers.losers_of(parent))
+        if self.uses_asyncio:
+            losers = [branch for branch in self._live if branch.has_lost]
+        for loser in losers:
+            self.losers += [loser.wait.place] if loser.wait else []
+            loser.interrupt()
+        gathers.join(parent, self._siblings)
+
+    def _settle(self, task: Any) -> None:
+        branch, parent = task.branch, task.branch.parent
+        del self._live[branch]
+        branch.code.close()  # it may have been cancelled before it began
+        if branch.is_task:
+            if task._log_traceback:  # it has an error, and reading that would count as awaiting it
+                self._failed_tasks.append(task)
+                parent.child_cancelled |= _is_cancel(task._exception, branch)
+            return
+        branch.error = asyncio.CancelledError() if task.cancelled() else branch.error
+        if not parent or self.loop.closed:
+            return
+        parent.unsettled -= 1
+        total = len(parent.children)
+        if parent.race and parent.unsettled == total - 1:
+            self._ask(parent, parent.race, Winner(parent.children.index(branch)))
+        elif total >= LARGE_GATHER and not parent.race:
+            self.progress = total - parent.unsettled, total
+        gathers.join(parent, self._siblings)
+
+    def _on_idle(self) -> bool:
+        """Whether there is more to run after all."""
+        if self._refusal:
+            return False
+        if self._root in self._live:
+            if not self._open:
+                self._unblock()
+        elif self._live and not (self._swept and self._open):
+            # As `asyncio.run` does, but sparing those that are already on their way out.
+            for branch in [branch for branch in self._live if branch.is_task]:
+                if self._swept or not (branch.cleaning_up or branch.task.cancelling()):
+                    self._swept = True
+                    branch.task.cancel()
+            self._swept = True
+            return self.loop.has_ready or not self._open
+        elif not self._live:
+            self._finish()
+        return self.loop.has_ready
+
+    def _unblock(self) -> None:
+        """No call is open, so nothing will come. After a cancel, that is no fault of the code's."""
+        for branch in list(self._live) if self._was_cancelled else ():
+            branch.interrupt()
+        if not self.loop.has_ready:
+            raise self._stuck()
+
+    def _stuck(self) -> AgentrtError:
+        blocked = (branch for branch in self._live if not branch.wait)
+        where = guard.place_of(chain.from_iterable(branch.frames() for branch in blocked))
+        return AgentrtError(
+            f"The phase waits{where} for something that none of its own tasks will do. A thread, "
+            "or a lock or queue that is shared with other runs, belongs in a @tool."
+        )
+
+    def _finish(self) -> None:
+        generators, self.loop.generators[:] = list(self.loop.generators), []
+        if unfinished := [one for one in generators if getattr(one, "ag_frame", None)]:
+            for generator in unfinished:
+                self.spawn(generator.aclose())
+            return
+        for timer in list(self._timers.values()):
+            timer.cancel()
+        self.done = not self._open
+        while self.done and self._failed_tasks:
+            if (task := self._failed_tasks.pop())._log_traceback and not self._was_cancelled:
+                self.notice("A task that nobody awaited failed", task.exception() or Cancelled())
+
+
+def _steps(awaitable: Any) -> Generator[Any, Any, Any]:
+    steps: Generator[Any, Any, Any] = (
+        awaitable if isinstance(awaitable, types.GeneratorType) else awaitable.__await__()
+    )
+    return steps
+
+
+def _is_cancel(error: BaseException | None, branch: Branch) -> bool:
+    """asyncio passes a task's `Cancelled` on to its parent and its siblings in forms of its own."""
+    if isinstance(error, BaseExceptionGroup):
+        return bool(error.subgroup(Cancelled))
+    if not isinstance(error, asyncio.CancelledError):
+        return isinstance(error, Cancelled)
+    above = branch.parent if branch.is_task else None
+    return branch.child_cancelled or bool(above and (above.cleaning_up or above.child_cancelled))

@@ -1,0 +1,352 @@
+"""Plain asyncio in a workflow, through the real driver and store."""
+
+import asyncio
+import logging.handlers
+import socket
+import time
+import urllib.request
+from dataclasses import dataclass
+
+import anthropic
+import anyio
+import httpx2
+import pytest
+
+from agentrt import Agent, AgentrtError, Cancelled, ToolError, tool, workflow
+from agentrt.testing import crash_everywhere
+from tests.support import shop
+from tests.support.processes import cli_json, kill, spawn, until
+
+
+@tool(idempotent=True)
+async def after(seconds: float, name: str = "") -> str:
+    await asyncio.sleep(seconds)
+    return name
+
+
+def failing_once():
+    failures = [ToolError("Not now.")]
+
+    @tool(idempotent=True)
+    async def flaky() -> str:
+        await asyncio.sleep(0.05)
+        if failures:
+            raise failures.pop()
+        return "fine"
+
+    return flaky
+
+
+def done(run):
+    assert (run.status, run.error, run.replay()) == ("done", None, None)
+    return run.output
+
+
+@dataclass(frozen=True)
+class Order:
+    number: int
+    items: tuple[str, ...] = ()
+
+
+@workflow
+async def double(order: Order, ctx) -> Order:
+    return Order(order.number * 2, order.items)
+
+
+def test_a_goal_and_an_output_have_their_declared_types():
+    @workflow(name="parent")
+    async def calling(goal: int, ctx):
+        return (await ctx.run(double, Order(goal))).number
+
+    assert done(double.run(Order(2, ("a",)))) == Order(4, ("a",))
+    assert done(calling.run("4")) == 8
+    printed = cli_json("start", '{"number": 3}', "--agent", f"{__file__}:double")
+    assert printed["output"] == {"number": 6, "items": []}
+    with pytest.raises(AgentrtError, match="does not fit double"):
+        double.run("three")
+    with pytest.raises(AgentrtError, match=r"async def len\(goal, ctx\)"):
+        workflow(len)
+
+
+def test_the_winner_of_a_race_is_kept_across_a_resume():
+    @workflow
+    async def racing(goal, ctx):
+        calls = [ctx.call(after, seconds=s, name=n) for s, n in ((0.3, "slow"), (0, "quick"))]
+        tasks = list(map(asyncio.create_task, calls))
+        (first,), _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.gather(*tasks)
+        return await ctx.call(shop.refund, order=first.result())
+
+    assert done(racing.run("go").approve().resume()) == "did refund quick"
+
+
+def test_as_completed_starts_in_the_order_given():
+    @workflow
+    async def each(goal, ctx):
+        async def one(n):
+            return await ctx.call(shop.refund, order=str(n))
+
+        return [await next_one for next_one in asyncio.as_completed(map(one, range(12)))]
+
+    run = each.run("go")
+    assert [one.arguments["order"] for one in run.waiting] == list(map(str, range(12)))
+
+
+@pytest.mark.parametrize("style", ["timeout", "wait_for", "anyio"])
+def test_a_timeout_cancels_a_wait_and_is_recorded(style):
+    @workflow
+    async def patient(goal, ctx):
+        try:
+            if style == "wait_for":
+                return await asyncio.wait_for(ctx.ask("Well?"), 0.05)
+            if style == "anyio":
+                with anyio.fail_after(0.05):
+                    return await ctx.ask("Well?")
+            async with asyncio.timeout(0.05):
+                return await ctx.gather(ctx.ask("Well?"), ctx.call(after, seconds=60))
+        except TimeoutError:
+            return await ctx.call(shop.refund, order="late")
+
+    run = patient.run("go")
+    time.sleep(0.05)
+    run = run.resume()
+    assert [one.tool for one in run.waiting] == ["refund"]
+    assert done(run.approve().resume()) == "did refund late"
+
+
+def test_a_timeout_holds_the_process_only_if_no_person_is_waited_for():
+    @workflow
+    async def patient(goal, ctx):
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.Event().wait(), 0.05)
+        async with asyncio.timeout(3600):
+            return await ctx.call(shop.refund, order="7")
+
+    assert done(patient.run("go").approve().resume()) == "did refund 7"
+
+
+def test_a_cancel_waits_for_an_effect_and_is_raised_at_the_next_call_outside_a_finally():
+    @tool
+    async def charge() -> str:
+        await asyncio.sleep(0.3)
+        return shop.act("", "charge")
+
+    @workflow
+    async def paying(goal, ctx):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.1):
+                try:
+                    receipt = await ctx.call(charge)
+                finally:
+                    await ctx.call(shop.email, to="log")
+                await ctx.call(shop.email, to="never")
+        return receipt
+
+    assert done(paying.run("go")) == "did charge"
+    assert shop.ledger() == ["charge", "email log"]
+
+
+def test_a_timeout_that_stops_the_run_is_given_again_by_a_resume():
+    delays = [60, 0]
+
+    @tool(idempotent=True)
+    async def slow_once() -> str:
+        await asyncio.sleep(delays.pop(0))
+        return "in time"
+
+    @workflow
+    async def strict(goal, ctx):
+        async with asyncio.timeout(0.5):
+            return await ctx.call(slow_once)
+
+    run = strict.run("go")
+    assert "TimeoutError (in strict" in run.error
+    assert done(run.resume()) == "in time"
+
+
+@workflow
+async def charging(goal, ctx):
+    async with asyncio.timeout(2):
+        await ctx.call(shop.charge)
+        return await ctx.call(after, seconds=0, name="in time")
+
+
+def test_time_with_no_process_does_not_run_out_the_timeout_of_a_call_in_flight(tmp_path):
+    (tmp_path / "hold-charge").touch()
+    process = spawn("start", "go", "--agent", f"{__file__}:charging", "--id", "r")
+    until(shop.ledger)
+    kill(process)
+    (tmp_path / "hold-charge").unlink()
+    time.sleep(2)
+    assert done(charging.resume("r")) == "in time"
+
+
+@pytest.mark.parametrize("style", ["gather", "group"])
+def test_a_resume_after_a_failure_takes_up_the_tasks_that_it_cancelled(style):
+    flaky = failing_once()
+
+    @workflow
+    async def both(goal, ctx):
+        await ctx.call(shop.email, to="first")
+        calls = ctx.call(flaky), ctx.call(shop.refund, order="7")
+        if style == "gather":
+            return await asyncio.gather(*calls)
+        async with asyncio.TaskGroup() as group:
+            tasks = list(map(group.create_task, calls))
+        return [task.result() for task in tasks]
+
+    run = both.run("go")
+    assert (run.error, run.waiting) == ("flaky failed: Not now.", [])
+    assert done(run.resume().approve().resume()) == ["fine", "did refund 7"]
+    assert shop.ledger() == ["email first", "refund 7"]
+
+
+def test_a_failure_stands_once_another_task_has_acted_on_it():
+    flaky = failing_once()
+
+    @workflow
+    async def undoing(goal, ctx):
+        async def holding():
+            try:
+                await ctx.ask("Keep it?")
+            finally:
+                await ctx.call(shop.email, to="undo")
+
+        await asyncio.gather(ctx.call(flaky), holding())
+
+    assert "this failure stands" in undoing.run("go").resume().error
+    assert shop.ledger() == ["email undo"]
+
+
+@pytest.mark.parametrize("style", ["gather", "group", "queue"])
+def test_a_cancelled_run_cleans_up_in_each_task_and_does_nothing_more(style):
+    @workflow
+    async def working(goal, ctx):
+        async def part(name, waiting):
+            try:
+                await waiting
+                await ctx.call(shop.email, to="never")
+            except (Cancelled, asyncio.CancelledError):
+                await ctx.call(shop.email, to=name)
+                raise
+
+        other = asyncio.Queue().get() if style == "queue" else ctx.receive("x")
+        parts = part("a", ctx.ask("Well?")), part("b", other)
+        try:
+            if style != "group":
+                await asyncio.gather(*parts)
+            async with asyncio.TaskGroup() as group:
+                list(map(group.create_task, parts))
+        finally:
+            await asyncio.gather(ctx.call(shop.email, to="c"))
+
+    assert working.run("go").cancel().status == "cancelled"
+    assert sorted(shop.ledger()) == ["email a", "email b", "email c"]
+
+
+def test_a_loser_that_waits_on_asyncio_is_cancelled_too():
+    @workflow
+    async def racing(goal, ctx):
+        waits = asyncio.sleep(3600), asyncio.Event().wait(), asyncio.gather(ctx.ask("Well?"))
+        return await ctx.first(*waits, ctx.call(after, seconds=0, name="won"))
+
+    assert done(racing.run("go")) == [3, "won"]
+
+
+def test_tasks_that_are_left_are_cancelled_but_make_the_effect_that_they_asked_for():
+    @workflow
+    async def leaving(goal, ctx):
+        async def fails():
+            raise ValueError("unseen")
+
+        for left in (ctx.call(shop.email, to="a"), ctx.ask("?"), asyncio.sleep(3600), fails()):
+            asyncio.create_task(left)  # noqa: RUF006
+        asyncio.get_running_loop().call_later(3600, print)
+        return "left"
+
+    assert done(run := leaving.run("go")) == "left"
+    assert shop.ledger() == ["email a"]
+    assert "nobody awaited failed: ValueError: unseen" in str(run.events)
+
+
+def test_polling_threads_and_generators_work_and_the_clock_follows_the_record():
+    @workflow
+    async def mixed(goal, ctx):
+        async def numbers():
+            try:
+                yield await asyncio.to_thread(sum, [1, 2])
+                yield 0
+            finally:
+                await ctx.call(shop.email, to="closed")
+
+        task = asyncio.create_task(ctx.call(after, seconds=0.1))
+        while not task.done():
+            await asyncio.sleep(0)
+        async for number in numbers():
+            return [number, asyncio.get_running_loop().time() >= 0.1]
+
+    assert done(mixed.run("go")) == [3, True]
+    assert shop.ledger() == ["email closed"]
+
+
+def test_a_deadlock_names_its_line():
+    @workflow
+    async def stuck(goal, ctx):
+        await asyncio.Event().wait()
+
+    assert "waits (in stuck, test_asyncio.py line" in stuck.run("go").error
+
+
+@pytest.mark.parametrize("client", ["sdk", "async sdk", "urllib", "open connection", "thread"])
+def test_network_io_is_refused_with_its_line_even_if_the_error_is_caught(client, provider, site):
+    options = {"base_url": provider.url, "api_key": "made-up"}
+    request = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+    http = httpx2.Client()
+    http.get(site.url)
+
+    @workflow
+    async def careless(goal, ctx):
+        try:
+            if client == "sdk":
+                anthropic.Anthropic(**options).messages.create(**request)
+            elif client == "async sdk":
+                await anthropic.AsyncAnthropic(**options).messages.create(**request)
+            elif client == "urllib":
+                urllib.request.urlopen(site.url)
+            elif client == "thread":
+                await asyncio.to_thread(http.get, site.url)
+            else:
+                http.get(site.url)
+        except BaseException:
+            await ctx.call(shop.email, to="never")
+
+    error = careless.run("go").error
+    assert "used the network (in careless, test_asyncio.py line" in error
+    assert "ctx.call(" in error
+    assert (provider.headers, len(site.seen), shop.ledger()) == ([], 1, [])
+
+
+def test_a_log_may_go_over_the_network_but_no_run_may_be_started():
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        (log := logging.Logger("own")).addHandler(
+            logging.handlers.SysLogHandler(server.getsockname())
+        )
+
+        @workflow
+        async def nesting(goal, ctx):
+            log.warning("Heard.")
+            await Agent().arun("Hi")
+
+        assert "ctx.run(" in nesting.run("go").error
+        assert b"Heard." in server.recv(100)
+
+
+def test_a_timeout_that_is_not_reached_survives_a_crash_at_every_commit():
+    @workflow
+    async def careful(goal, ctx):
+        async with asyncio.timeout(60):
+            await asyncio.sleep(0.01)
+            return await ctx.call(shop.email, to="a")
+
+    assert crash_everywhere(careful, "go")
