@@ -44,7 +44,7 @@ class Provider(Loopback):
         self.fault, self.pace = lambda request: None, 0  # seconds between a reply's events
         self.requests, self.bodies, self.answered, self.refusals, self.keys = [], [], [], [], set()
         self.dialect, self.headers, self.counts = dialects.Chat(), [], 0
-        self.usage, self._paused = Counter(), []
+        self.usage, self._paused, self.rare_blocks = Counter(), [], True
         self.bills = defaultdict(float)  # by the path in front of /v1, so each run can have its own
         self._issued, self._cache, self._lock = defaultdict(list), set(), threading.Lock()
 
@@ -179,11 +179,14 @@ class Provider(Loopback):
     def _events(self, body, message, stop, usage):
         signature = rules.signatures(body)[-1]
         thought = dialects.THOUGHT if body.get("thinking", {}).get("display") else ""
-        blocks = [
-            {"type": "thinking", "thinking": thought, "signature": signature},
+        rare = [
             {"type": "redacted_thinking", "data": signature[:20]},
             {"type": "thinking", "thinking": "", "signature": signature},
             {"type": "from_the_future", "z": 1, "a": {"nested": [None, "é"]}},
+        ]
+        blocks = [
+            {"type": "thinking", "thinking": thought, "signature": signature},
+            *(rare if self.rare_blocks else []),
             *([{"type": "text", "text": message.text}] if message.text else []),
             *(
                 {"type": "tool_use", "id": c.id, "name": c.name, "input": json.loads(c.arguments)}

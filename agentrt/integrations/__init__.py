@@ -1,0 +1,1 @@
+"""Makes agents that were written for other frameworks durable."""

@@ -1,0 +1,164 @@
+"""The capability that ties an agent to the journal whenever it runs inside a phase."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext
+from pydantic_ai.durable_exec import (
+    JSON_CODEC,
+    BaseDurabilityCapability,
+    DurabilityEngineSpec,
+    replay_scope,
+)
+from pydantic_ai.messages import ToolCallPart
+from pydantic_ai.models import Model, infer_model
+from pydantic_ai.tools import ToolDefinition
+
+from agentrt.core.awaiting import in_phase
+from agentrt.core.calls import Gather, Question
+from agentrt.core.errors import UsageError
+from agentrt.integrations.pydantic_ai import backend, tools
+from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
+from agentrt.integrations.pydantic_ai.requests import shown_live
+from agentrt.integrations.pydantic_ai.units import in_tool
+from agentrt.phases.clean_up import WORK_IN_EXITS
+from agentrt.threads import Daemons
+
+T = TypeVar("T")
+_THREADS = Daemons()  # a phase's loop runs their work on the spot, and a tool's on a thread
+WORK_IN_EXITS.update(["pydantic_ai", "pydantic_graph"])  # its tools run as a stream is closed
+
+
+class Durability(BaseDurabilityCapability[Any]):
+    """Outside a durable run it does nothing.
+
+    idempotent: the tools that may be run twice. Any other is taken to have side effects.
+    repeats: the tools with side effects that a model may call again with the same arguments.
+    stream: whether requests are streamed, so that readers see replies as they are written.
+    The other options are those of Pydantic AI's own durability capabilities.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="agentrt",
+        durable_unit_noun="call",
+        durable_container_noun="run",
+        codec=JSON_CODEC,
+        toolset_lifecycles={
+            "function": "enter-always",
+            "mcp": "enter-outside-durable",
+            "dynamic": "enter-never",
+        },
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+        thread_wakeable_loop=False,
+    )
+    _records_wrapper_toolset_leaves = True  # or such tools would run again at every resume
+
+    def __init__(
+        self,
+        *,
+        idempotent: Collection[str] = (),
+        repeats: Collection[str] = (),
+        stream: bool = True,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: Any = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
+        for names in (idempotent, repeats):
+            if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+                raise UsageError(f"Durability takes lists of tools' names, not {names!r}.")
+        self._options = frozenset(idempotent), frozenset(repeats), stream
+
+    @property
+    def in_durable_context(self) -> bool:
+        return in_phase.get() is not None
+
+    def get_durable_operation_backend(self) -> Backend:
+        return Backend(self.name, *self._options)
+
+    async def resolve_model_id(self, ctx: Any, *, model_id: str) -> Model | None:
+        """Once for each name, or every request would make an HTTP client of its own."""
+        model = await super().resolve_model_id(ctx, model_id=model_id)
+        if model is None and self.in_durable_context:
+            model = self._models_by_id[model_id] = infer_model(model_id)
+        return model
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
+        if in_tool.get():
+            raise UsageError(
+                f"{self.name} was run inside a tool, where its requests would be outside the "
+                "journal and the budget. Make that tool async, and give it durable=False."
+            )
+        if not self.in_durable_context:
+            return await handler()
+        with _set(backend.agent_run, AgentRun()), replay_scope(), on_the_spot():
+            return await super().wrap_run(ctx, handler=handler)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, **others: Any
+    ) -> Any:
+        with _set(backend.current_call, call):
+            return await super().wrap_tool_execute(ctx, call=call, **others)
+
+    async def prepare_tools(
+        self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
+    ) -> list[ToolDefinition]:
+        if self.in_durable_context:
+            schemas = {tool.name: tool.parameters_json_schema for tool in tool_defs}
+            backend.agent_run.get().schemas.update(schemas)
+        return await super().prepare_tools(ctx, tool_defs)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if not self.in_durable_context:
+            return None
+        schemas, results = backend.agent_run.get().schemas, DeferredToolResults()
+
+        async def approve(call: ToolCallPart) -> None:
+            repeats = requests.metadata.get(call.tool_call_id, {}).get(backend.REPEATS, "")
+            verdict = await tools.approval(call, schemas.get(call.tool_name, {}), repeats)
+            results.approvals[call.tool_call_id] = verdict
+
+        async def ask(call: ToolCallPart) -> None:
+            answer = await Question(f"The result of {call.tool_name} {call.args_as_json_str()}?")
+            refused = answer.error is not None and ModelRetry(answer.error)
+            results.calls[call.tool_call_id] = refused or answer.value
+
+        await Gather((*map(approve, requests.approvals), *map(ask, requests.calls)))
+        return results
+
+    @asynccontextmanager
+    async def _model_request_dispatch_scope(
+        self, ctx: RunContext[Any], model: Model
+    ) -> AsyncIterator[None]:
+        with _set(backend.current_model, model):
+            yield
+
+    def _model_stream_event_handler(self) -> Any:
+        own = super()._model_stream_event_handler()
+
+        async def handle(ctx: RunContext[Any], events: AsyncIterable[Any]) -> None:
+            shown = shown_live(events)
+            if own:
+                await own(ctx, shown)
+            async for _ in shown:
+                pass
+
+        return handle
+
+
+def on_the_spot() -> Any:
+    """For plain functions such as instructions, which would otherwise get a thread."""
+    return Agent.using_thread_executor(_THREADS)
+
+
+@contextmanager
+def _set(variable: ContextVar[T], value: T) -> Iterator[None]:
+    marker = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(marker)

@@ -1,0 +1,153 @@
+"""A model request of Pydantic AI's as a model call, which is priced and reserved like any other."""
+
+import json
+import re
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pydantic_ai import messages as theirs
+from pydantic_ai.durable_exec import record_durable_unit
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
+from pydantic_ai.models import Model
+
+from agentrt.core.calls import ModelCall
+from agentrt.core.errors import ModelError, Outage, RateLimited, Rejected, TooManyTokens
+from agentrt.core.messages import Reply, Request, Usage, emit
+from agentrt.integrations.pydantic_ai.messages import said
+from agentrt.integrations.pydantic_ai.units import Unit
+from agentrt.models import endpoints, failures, prices
+from agentrt.retries import ATTEMPTS
+
+# Takes the longest reply to ask for, and gives the response with the form in which it is stored.
+Send = Callable[[int], Awaitable[tuple[theirs.ModelResponse, object]]]
+_borrowed: dict[int, tuple[int, int]] = {}  # by client: its retries, and our requests in flight
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class _NumberedCall(ModelCall):
+    """Known by its turn alone. Instructions often hold today's date, and are edited while runs
+    wait: a reply that is paid for, and has perhaps been acted on, has to stand."""
+
+    turn: int = 0
+
+    @property
+    def identity(self) -> str:
+        return f"=turn{self.turn}"
+
+
+async def request(model: Model, shown: Request, turn: int, send: Send) -> Any:
+    """The stored form of the response. A failure is raised as Pydantic AI's, for its fallbacks."""
+    sender = _Sender(model, send)
+    outcome = await _NumberedCall(shown, sender, turn=turn)
+    record_durable_unit(executed=sender.has_sent)
+    if outcome.error is None:
+        return json.loads(outcome.value["message"]["raw"])[0]
+    cause = ModelError(outcome.error, outcome.call)
+    if status := re.search(r" answered (\d{3}): (.*)", outcome.error, re.DOTALL):
+        raise ModelHTTPError(int(status[1]), model.model_name, status[2]) from cause
+    raise ModelAPIError(model.model_name, outcome.error) from cause
+
+
+def models_in(model: Model) -> Iterator[Model]:
+    """Those that may answer, behind any wrappers and fallbacks."""
+    inner = getattr(model, "models", None) or filter(None, [getattr(model, "wrapped", None)])
+    found = [one for each in inner for one in models_in(each)]
+    return iter(found or [model])
+
+
+class _Sender:
+    """The `Model` of one call."""
+
+    def __init__(self, model: Model, send: Send) -> None:
+        self._models, self._send, self._unit = list(models_in(model)), send, Unit()
+        self.name, self.provider = model.model_id, self._models[0].base_url or model.system
+        self.hosted = any(_is_hosted(one) for one in self._models)
+        self.has_sent, self._failures = False, 0
+        # The SDK's own retries would be outside the budget, so we make as many in their place.
+        self._client = getattr(self._models[0], "client", None) if len(self._models) == 1 else None
+
+    def price(self, usage: Usage) -> float | None:
+        """Of the dearest that may answer."""
+        costs = [(m, prices.cost(m.model_name, usage, m.base_url or "")) for m in self._models]
+        if any(cost is None and _is_hosted(model) for model, cost in costs):
+            return None
+        return max((cost for _, cost in costs if cost is not None), default=None)
+
+    async def complete(self, request: Request) -> Reply:
+        self.has_sent = True
+        with _without_retries(self._client) as retries:
+            try:
+                response, stored = await self._unit.run(partial(self._send, request.max_tokens))
+            except ModelAPIError as error:
+                raise self._refusal(error, request.max_tokens, retries) from error
+        answered = (one for one in self._models if one.model_name == response.model_name)
+        self._models, used = list(answered) or self._models, response.usage
+        return Reply(
+            replace(said(response), provider="pydantic-ai", raw=json.dumps([stored])),
+            "max_tokens" if response.finish_reason == "length" else "end",
+            Usage(
+                used.input_tokens,
+                used.output_tokens,
+                used.cache_read_tokens,
+                used.cache_write_tokens,
+            ),
+        )
+
+    def _refusal(self, error: ModelAPIError, max_tokens: int, retries: int) -> Outage:
+        """The last is `Rejected`, which Pydantic AI gets to see, for its fallbacks."""
+        status = getattr(error, "status_code", None)
+        detail = failures.message_of(getattr(error, "body", None)) or error.message
+        if status == 400 and failures.is_about_max_tokens(detail, max_tokens):
+            return TooManyTokens(f"{self.name}: {detail}", lasting=True, billed=False)
+        problem = f"{self.name} {f'answered {status}' if status else 'failed'}: {detail}"
+        billed = (
+            status in (200, *failures.MAY_BE_BILLED) if status else not failures.is_unsent(error)
+        )
+        self._failures += 1
+        if self._failures > min(retries, ATTEMPTS - 1) or (
+            status and not failures.may_pass(status)
+        ):
+            return Rejected(problem, billed=billed)
+        wait = failures.retry_after(getattr(error, "headers", None) or {})
+        kind = RateLimited if status == 429 else Outage
+        return kind(problem, transient=True, retry_after=wait, billed=billed)
+
+
+@contextmanager
+def _without_retries(client: Any) -> Iterator[int]:
+    """Gives how many it would make. It has them back once no request of ours is using it."""
+    if not isinstance(getattr(client, "max_retries", None), int):
+        yield 0
+        return
+    with _lock:
+        retries, users = _borrowed.get(id(client), (client.max_retries, 0))
+        _borrowed[id(client)], client.max_retries = (retries, users + 1), 0
+    try:
+        yield retries
+    finally:
+        with _lock:
+            if users := _borrowed.pop(id(client))[1] - 1:
+                _borrowed[id(client)] = retries, users
+            else:
+                client.max_retries = retries
+
+
+def _is_hosted(model: Model) -> bool:
+    return bool(model.base_url) and not endpoints.is_local(model.base_url or "")
+
+
+async def shown_live(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
+    """Passes them on, having given their text to the run's readers."""
+    async for event in events:
+        is_start = isinstance(event, theirs.PartStartEvent)
+        match event.part if is_start else getattr(event, "delta", None):
+            case theirs.TextPart(content=text) | theirs.TextPartDelta(content_delta=text):
+                emit(text)
+            case theirs.ThinkingPart(content=idea) | theirs.ThinkingPartDelta(content_delta=idea):
+                emit(idea or "", thinking=True)
+        yield event

@@ -1,0 +1,88 @@
+"""Pydantic AI's tool calls, approvals and other operations as our tool calls."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic_ai import ToolApproved, ToolDenied
+from pydantic_ai.durable_exec import record_durable_unit
+from pydantic_ai.messages import ToolCallPart
+
+from agentrt.agents.loop import CHECKING
+from agentrt.core.calls import Outcome, ToolCall
+from agentrt.core.errors import InDoubt, ToolError
+from agentrt.core.tool import Tool, ToolContext
+from agentrt.integrations.pydantic_ai.units import Unit
+
+_WHOLE = "pydantic_ai"  # the one key of a result that is more than the value which the tool gave
+Body = Callable[[ToolContext], Awaitable[Any]]
+
+
+async def perform(
+    name: str, arguments: dict[str, Any], body: Body, *, idempotent: bool, label: str = ""
+) -> Outcome:
+    """`arguments` identify the call, and are shown. A call with no label is a model's."""
+    unit, ran = Unit(), []
+
+    async def function(_context: ToolContext, **_: Any) -> Any:
+        ran.append(True)
+        return await unit.run(lambda: body(_context), _context)
+
+    tool = Tool(function, _name(name), idempotent=idempotent, repeats=True, timeout=None, schema={})
+    outcome = await ToolCall(tool, arguments, task=label, by_model=not label)
+    record_durable_unit(executed=bool(ran))
+    return outcome
+
+
+def value_of(outcome: Outcome, name: str) -> Any:
+    if outcome.error is not None:
+        raise ToolError(f"{name} failed: {outcome.error}", outcome.call)
+    return outcome.value
+
+
+def as_result(payload: Any, *, idempotent: bool) -> Any:
+    """Mostly just the tool's value, which is what people read, and give for a call in doubt."""
+    if not idempotent and str(payload.get("message")).startswith("Timed out after "):
+        raise InDoubt(payload["message"])  # the model would be asked to try again
+    is_plain = payload["kind"] == "tool_return" and not any(
+        value for key, value in payload.items() if key not in ("kind", "result")
+    )
+    return payload["result"] if is_plain and not _is_whole(payload["result"]) else {_WHOLE: payload}
+
+
+def as_payload(outcome: Outcome, name: str) -> Any:
+    if outcome.reason in ("given_up", "not_run"):
+        return {"kind": "tool_failed", "message": outcome.error}
+    result = value_of(outcome, name)
+    return result[_WHOLE] if _is_whole(result) else {"kind": "tool_return", "result": result}
+
+
+def _is_whole(result: Any) -> bool:
+    return isinstance(result, dict) and list(result) == [_WHOLE]
+
+
+async def approval(call: ToolCallPart, schema: Any, repeats: str) -> ToolApproved | ToolDenied:
+    """A call of its own, since Pydantic AI wants the verdict before it begins on the tool."""
+    tool = Tool(
+        _approved,
+        _name(call.tool_name),
+        idempotent=True,
+        repeats=True,
+        approval=True,
+        schema=schema,
+    )
+    arguments = call.args_as_dict()
+    outcome = await ToolCall(tool, arguments, repeats=repeats, task=CHECKING, by_model=True)
+    if outcome.error is not None:
+        return ToolDenied(f"The call was denied: {outcome.error}")
+    edited = arguments | json.loads(outcome.edited) if outcome.edited else None
+    return ToolApproved(override_args=edited)
+
+
+async def _approved(**_: Any) -> str:
+    return "Approved."
+
+
+def _name(theirs: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", theirs)[-64:]

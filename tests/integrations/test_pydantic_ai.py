@@ -1,0 +1,273 @@
+"""A Pydantic AI agent, through the real SDK and the strict fake."""
+
+import io
+import os
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelResponse, RunContext, TextPart
+from pydantic_ai.capabilities import ModelFallback, ResolveModelId
+from pydantic_ai.mcp import MCPToolset
+from pydantic_ai.models import infer_model
+from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from agentrt import AgentrtError, File, import_run, open_run, workflow
+from agentrt.integrations.pydantic_ai import Durability, durable, tool_context
+from agentrt.testing import crash_everywhere, use
+from tests.support import pydantic_shop, served, shop
+from tests.support.processes import cli, cli_json, kill, spawn, until
+from tests.support.pydantic_shop import MODEL, make, support
+from tests.support.served import REFUND, calling
+
+EMAIL = calling(["email", {"to": "a"}])
+
+
+@pytest.fixture(autouse=True)
+def provider(provider, monkeypatch):
+    provider.script, provider.rare_blocks = served.script, False
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-for-tests")
+    yield provider
+    assert provider.refusals == []
+
+
+def test_a_kill_during_a_payment_leaves_it_in_doubt_and_repeats_no_request(provider):
+    Path("hold-a").touch()
+    environment = os.environ | {"PYTHONPATH": str(served.ROOT)}
+    agent = f"{pydantic_shop.__file__}:support"
+    process = spawn("start", EMAIL, "--agent", agent, "--id", "r", env=environment)
+    until(shop.ledger)
+    kill(process)
+    assert [one.reason for one in open_run("r").waiting] == ["in_doubt"]
+    open_run("r").resolve(result="It was sent.")
+    assert cli_json("resume", "r", env=environment)["output"] == "It was sent."
+    assert (shop.ledger(), len(provider.requests)) == (["email a"], 2)
+    assert open_run("r").usage["cost_usd"] == pytest.approx(provider.bill)
+    shown = cli("inspect", "r", "--call", open_run("r").calls[-1].id).stdout
+    assert "It was sent." in shown and "It is Monday" in shown
+
+
+def test_its_approvals_are_ours_and_may_be_edited_or_denied(provider):
+    both = calling(*(["refund", {"order": order, "amount": 39}] for order in "ab"))
+    run = support().run(both)
+    first, second = run.waiting
+    assert (first.tool, first.arguments) == ("refund", {"order": "a", "amount": 39})
+    run.approve(first.call, arguments={"amount": 5}).deny(second.call, "Too old.").resume()
+    assert run.output == "did refund a 5 The call was denied: Too old."
+    assert (shop.ledger(), len(provider.requests), run.replay()) == (["refund a 5"], 2, None)
+    run.export("run.json")
+    assert import_run("run.json", id="copy").replay(support()) is None
+
+
+def test_a_tool_may_ask_for_approval_or_leave_its_result_to_a_person():
+    @(agent := make()).tool
+    def pay(ctx: RunContext) -> str:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return tool_context().idempotency_key
+
+    @agent.tool_plain
+    def outside() -> str:
+        raise CallDeferred
+
+    run = durable(agent).run(calling(["pay", {}], ["outside", {}]))
+    approval, question = run.waiting
+    run.approve(approval.call).resolve(question.call, result="Forty.").resume()
+    assert [len(word) for word in run.output.split()] == [32, 6]
+
+
+def test_a_request_that_might_pass_the_ceiling_is_not_sent(provider):
+    run = support().run("Hi.", budget=0.001)
+    assert ([one.reason for one in run.waiting], provider.requests) == (["budget"], [])
+    assert run.resume(budget=0.05).output == "You said: Hi."
+    assert provider.bodies[0]["max_tokens"] < 5000
+
+
+def test_a_hosted_model_needs_a_price_and_a_local_one_does_not(provider):
+    def at(url):
+        model = OpenAIChatModel("own", provider=OpenAIProvider(base_url=url, api_key="made-up"))
+        return durable(make(model))
+
+    provider.dialect.limit = "max_completion_tokens"
+    assert "price of openai:own is not known" in at("https://models.invalid/v1").run("Hi.").error
+    assert at(f"{provider.url}/v1").run("Hi.").usage["cost_usd"] is None
+    assert at(f"{provider.url}/v1").run("Hi.", price="1,1").usage["cost_usd"] > 0
+
+
+def test_a_providers_error_stops_the_run_until_a_resume_or_goes_to_a_fallback(provider):
+    provider.fault = lambda request: 401
+    run = support().run("Hi.")
+    assert "401" in run.error and run.usage["reserved_usd"] == 0
+    spare = FunctionModel(lambda messages, info: ModelResponse([TextPart("Spare.")]))
+    agent = make(MODEL, Durability(models={"spare": spare}), capabilities=[ModelFallback(spare)])
+    assert durable(agent).run("Hi.").output == "Spare."
+    provider.fault = lambda request: None
+    assert run.resume().output == "You said: Hi."
+
+
+def test_the_sdks_retries_are_made_by_us_and_one_that_may_be_billed_stays_reserved(provider):
+    faults, agent = [504, 429], make(infer_model(MODEL))
+    provider.fault = lambda request: faults and faults.pop()
+    run = durable(agent).run("Hi.")
+    assert (run.output, [call.attempts for call in run.calls]) == ("You said: Hi.", [3])
+    assert run.usage["reserved_usd"] > 0 and agent.model.client.max_retries == 2
+
+
+def test_a_name_is_resolved_once_and_a_resolver_of_the_users_comes_first(provider):
+    seen = []
+
+    @(agent := make()).tool
+    def which(ctx: RunContext) -> None:
+        seen.append(ctx.model)
+
+    for _ in range(2):
+        durable(agent).run(calling(["which", {}]))
+    assert seen[0] is seen[1]
+    own = FunctionModel(lambda messages, info: ModelResponse([TextPart("Own.")]))
+    agent = make(capabilities=[ResolveModelId(lambda ctx, model_id: own)])
+    assert durable(agent).run("Hi.").output == "Own."
+
+
+def test_a_cancel_starts_no_more_tools(provider):
+    @(agent := make()).tool_plain(sequential=True)
+    def first() -> None:
+        open_run("r").cancel()
+
+    assert durable(agent).run(calling(["first", {}], ["email", {"to": "a"}]), id="r").status == (
+        "cancelled"
+    )
+    assert (shop.ledger(), len(provider.requests)) == ([], 1)
+
+
+def test_the_same_side_effect_again_is_put_to_a_person_unless_it_may_repeat(provider):
+    provider.script = lambda r: use("email", to="a") if len(r.messages) < 5 else "Sent."
+    run = support().run("Go.")
+    assert "This repeats an earlier call" in run.waiting[0].detail
+    assert (run.deny().resume().output, shop.ledger()) == ("Sent.", ["email a"])
+    assert durable(make(durability=Durability(repeats=["email"]))).run("Go.").output == "Sent."
+
+
+def test_a_side_effect_that_times_out_is_in_doubt_and_giving_up_tells_the_model():
+    @(agent := make()).tool_plain(timeout=0.05)
+    def slow() -> None:
+        time.sleep(0.5)
+
+    run = durable(agent).run(calling(["slow", {}]))
+    assert run.waiting[0].reason == "in_doubt"
+    assert "It bounced." in run.resolve(fail="It bounced.").resume().output
+
+
+def test_a_thread_goes_on_with_its_files_and_after_a_cancelled_turn(provider):
+    Image.new("RGB", (8, 8)).save(picture := io.BytesIO(), "PNG")
+    agent = support()
+    agent.run("One.", thread="t", files=[File(picture.getvalue())])
+    agent.run(REFUND, thread="t").cancel()
+    provider.script = lambda request: "Three."
+    assert agent.run("Two.", thread="t").output == "Three."
+    sent = str(provider.bodies[-1]["messages"])
+    assert all(part in sent for part in ("image/png", "You said: One.", "was stopped", "Two."))
+
+
+def test_a_reply_is_streamed_as_it_is_written(provider):
+    provider.pace = 0.02
+    events = list(support().stream(calling(["look", {"order": "7"}])))
+    pieces = [event.text for event in events if event.type == "text"]
+    assert len(pieces) > 1 and "".join(pieces) == events[-1].text == '{"order":"7"}'
+    assert [e.text for e in events if e.type == "result"] == ['{"order": "7"}']
+
+
+class Verdict(BaseModel):
+    refund: bool
+
+
+@dataclass
+class Shop:
+    name: str
+
+
+def test_deps_and_a_typed_output(provider):
+    @(agent := make(output_type=Verdict, deps_type=Shop)).instructions
+    def named(ctx: RunContext[Shop]) -> str:
+        return f"You work for {ctx.deps.name}."
+
+    provider.script = lambda request: use("final_result", refund=True)
+    machine = durable(agent, deps=lambda tags: Shop(tags["shop"]))
+    assert machine.run("Well?", tags={"shop": "North"}).output == Verdict(refund=True)
+    assert "You work for North." in str(provider.bodies[0]["system"])
+    with pytest.raises(AgentrtError, match="deps="):
+        durable(agent).run("Well?")
+
+
+def test_it_is_served_with_a_worker_a_console_and_ag_ui(provider):
+    with served.mounted(provider, also=[support()], identify=lambda request: "ann") as url:
+        http = served.client(url)
+        ending = served.agui(http, "t", ("1", REFUND), agent="pydantic")[-1]
+        (interrupt,) = ending["outcome"]["interrupts"]
+        resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": True}]
+        served.agui(http, "t", ("1", REFUND), agent="pydantic", resume=resume)
+        for page in ("runs", "threads"):
+            assert "did refund 7 39" in http.get(f"/{page}/{open_run('last').id}").text
+    assert shop.ledger() == ["refund 7 39"]
+
+
+def test_a_crash_at_any_commit_changes_nothing():
+    calls = (
+        ["email", {"to": "a"}],
+        ["look", {"order": "7"}],
+        ["refund", {"order": "7", "amount": 1}],
+    )
+    report = crash_everywhere(
+        support(),
+        calling(*calls),
+        reset=lambda: Path("ledger").unlink(missing_ok=True),
+        effects=lambda: sorted(shop.ledger()),
+    )
+    assert (report.problems, report.crashes > 15) == ([], True)
+
+
+def test_agents_share_a_workflows_journal_but_not_from_inside_a_recorded_tool(provider):
+    inner, outer = Agent(MODEL, name="inner", capabilities=[Durability()]), make()
+
+    async def delegate() -> str:
+        return (await inner.run("Inner.")).output
+
+    outer.tool_plain(name="recorded")(delegate)
+    outer.tool_plain(name="open", durable=False)(delegate)
+
+    @workflow
+    async def both(goal, ctx):
+        return await ctx.ask("Send?", proposal=(await outer.run(calling([goal, {}]))).output)
+
+    run = both.run("open").approve().resume()
+    assert (run.output, len(provider.requests)) == ("You said: Inner.", 3)
+    assert run.usage["cost_usd"] == pytest.approx(provider.bill)
+    assert "durable=False" in both.run("recorded").error
+    assert outer.run_sync("Plain.").output == "You said: Plain."
+
+
+def test_an_mcp_server_is_called_through_the_journal(tmp_path):
+    config = {"mcpServers": {"time": {"command": sys.executable, "args": [str(tmp_path / "s.py")]}}}
+    (tmp_path / "s.py").write_text(
+        "from fastmcp import FastMCP\n"
+        "server, seen = FastMCP(), []\n"
+        "@server.tool\n"
+        "def count(n: int) -> int:\n    return seen.append(n) or len(seen)\n"
+        "server.run(show_banner=False)\n"
+    )
+    agent = make(toolsets=[MCPToolset(config, id="own")])
+    run = durable(agent).run(calling(["count", {"n": 1}], ["count", {"n": 2}]))
+    assert sorted(run.output.split()) == ["1", "2"]  # so both went to one process
+
+
+def test_what_cannot_work_is_refused_by_name():
+    with pytest.raises(AgentrtError, match="Durability"):
+        durable(Agent(MODEL))
+    with pytest.raises(AgentrtError, match="`model=` has no effect"):
+        support().run("Hi.", model="openai:other")
