@@ -43,6 +43,12 @@ TURN_COLUMNS = {
 }
 
 
+KILL_COLUMNS = {
+    "Payments made": lambda f: str(f["payments"]),
+    "The run": lambda f: {"in_doubt": "Waits for a person", "done": "Ends as done"}[f["ending"]],
+}
+
+
 def turn_targets(agents):
     ours, peers = agents["agentrt"], [agents["LangChain"], agents["Pydantic AI on DBOS"]]
     for title, work in zip(TURN_COLUMNS, ("many", "long", "in_a_row"), strict=False):
@@ -51,6 +57,13 @@ def turn_targets(agents):
     rate = ours["crowd"]["rate"] / max(peer["crowd"].get("rate", 0) for peer in peers)
     yield "1,000 agent runs: turns/s, over the best peer's", rate, 1, False
     yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
+    for title, work in zip(TURN_COLUMNS, ("many", "long", "in_a_row"), strict=False):
+        bare, on_ours, on_dbos = (
+            agents[f"Pydantic AI{form}"][work]["cpu"]
+            for form in (", not durable", " on agentrt", " on DBOS")
+        )
+        what = f"{title}: CPU that we add to Pydantic AI's turn, over what DBOS adds"
+        yield what, (on_ours - bare) / (on_dbos - bare), 0.5, True
 
 
 def targets(agents, together, own, worker, stream, served):
@@ -131,6 +144,9 @@ def main(rounds=3):
     print(own, file=sys.stderr)
     tables = {
         "turns": compared("CPU ms a turn", TURN_COLUMNS, agents),
+        "kill": compared(
+            "", KILL_COLUMNS, {n: f["kill"] for n, f in agents.items() if "kill" in f}
+        ),
         "steps": compared("", COLUMNS, together),
         "targets": table([("Target", "Measured", "Limit", "Met"), *targets(*found)]),
     }

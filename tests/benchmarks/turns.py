@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from statistics import median
@@ -13,23 +14,36 @@ from tests.benchmarks.turn_trial import WORKLOADS
 PATIENCE = 300  # seconds, after which a contender has no figure
 
 
-def trial(workload, agent, port):
-    with scratch() as folder, scratch() as empty:
-        module = [sys.executable, "-m", "tests.benchmarks.turn_trial"]
+def run(module, *arguments):
+    with scratch() as empty:
         keys = {"ANTHROPIC_API_KEY": "made-up", "ANTHROPIC_CONFIG_DIR": str(empty)}
+        return subprocess.run(
+            [sys.executable, "-m", f"tests.benchmarks.{module}", *arguments],
+            env=os.environ | keys,
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE,
+        )
+
+
+def figures_of(done):
+    if done.returncode:
+        raise RuntimeError(f"{done.args} failed:\n{done.stderr[-2000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def trial(workload, agent, port):
+    with scratch() as folder:
         try:
-            done = subprocess.run(
-                [*module, workload, agent, folder, port],
-                env=os.environ | keys,
-                capture_output=True,
-                text=True,
-                timeout=PATIENCE,
-            )
+            return figures_of(run("turn_trial", workload, agent, folder, port))
         except subprocess.TimeoutExpired:
             return {}
-    if done.returncode:
-        raise RuntimeError(f"{agent} failed on {workload}:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+
+
+def killed_while_paying(agent, port):
+    with scratch() as folder:
+        assert run("payment_trial", agent, folder, port).returncode == -signal.SIGKILL
+        return figures_of(run("payment_trial", agent, folder, port))
 
 
 def measure(rounds, agents=AGENTS, workloads=WORKLOADS):
@@ -47,6 +61,8 @@ def measure(rounds, agents=AGENTS, workloads=WORKLOADS):
                     found[agent][workload] = {
                         name: median(one[agent][name] for one in taken) for name in figures
                     }
+            for agent in filter(lambda name: name.startswith("Pydantic AI on"), agents):
+                found[agent]["kill"] = killed_while_paying(agent, port)
         finally:
             server.kill()
     return found

@@ -9,7 +9,9 @@ from tests.benchmarks.trial import text
 AGENTS = {
     "agentrt": "ours",
     "LangChain": "with_langchain",
-    "Pydantic AI on DBOS": "with_pydantic_ai",
+    "Pydantic AI on DBOS": "pydantic_on_dbos",
+    "Pydantic AI on agentrt": "pydantic_on_ours",
+    "Pydantic AI, not durable": "pydantic_alone",
     "The SDK alone": "bare",
 }
 INSTRUCTIONS, GOAL, MAX_TOKENS = "Read the pages.", "Go.", 4000

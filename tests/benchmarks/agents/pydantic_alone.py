@@ -1,15 +1,12 @@
-"""With `DBOSDurability`, on DBOS at its best. The tool is a step, so that it is recorded too."""
+"""Pydantic AI with no durability, and the agent that its two durable forms share."""
 
 from contextlib import asynccontextmanager, contextmanager
 
-from dbos import DBOS
 from pydantic_ai import Agent, UsageLimits
-from pydantic_ai.durable_exec.dbos import DBOSDurability
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 
 from tests.benchmarks.agents import GOAL, INSTRUCTIONS, MAX_TOKENS, page
-from tests.benchmarks.contenders.with_dbos import configure
 from tests.benchmarks.model_server import MODEL
 
 UNLIMITED = UsageLimits(request_limit=None)
@@ -21,37 +18,28 @@ async def drain(ctx, events):
         pass
 
 
-def make(path, url):
-    configure(path, "best", "agents")
+def make(url, tool=page, *capabilities):
     return Agent(
         AnthropicModel(MODEL, provider=AnthropicProvider(base_url=url)),
         name="reader",
         instructions=INSTRUCTIONS,
-        tools=[DBOS.step(name="page")(page)],
+        tools=[tool],
         model_settings={"max_tokens": MAX_TOKENS},
-        capabilities=[DBOSDurability(event_stream_handler=drain)],
+        capabilities=capabilities,
     )
 
 
 @contextmanager
 def sync(path, url):
-    agent = make(path, url)
-
-    @DBOS.workflow(name="run")
-    def run():
-        return agent.run_sync(GOAL, usage_limits=UNLIMITED).output
-
-    DBOS.launch()
-    yield run
+    agent = make(url)
+    yield lambda: agent.run_sync(GOAL, usage_limits=UNLIMITED, event_stream_handler=drain).output
 
 
 @asynccontextmanager
 async def concurrent(path, url):
-    agent = make(path, url)
+    agent = make(url)
 
-    @DBOS.workflow(name="run")
     async def run():
-        return (await agent.run(GOAL, usage_limits=UNLIMITED)).output
+        return (await agent.run(GOAL, usage_limits=UNLIMITED, event_stream_handler=drain)).output
 
-    DBOS.launch()
     yield run
