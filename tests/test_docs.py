@@ -44,6 +44,8 @@ def obliging(request):
 def test_the_snippets_of_a_page_run_in_order(page, provider, monkeypatch):
     provider.script = obliging
     monkeypatch.setenv("AGENTRT_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key-for-tests")
     library.write(Path("manuals"))
     Path("snippets.py").write_text("\n".join(blocks(page, "python")))
     names = runpy.run_path("snippets.py", run_name="__main__")
