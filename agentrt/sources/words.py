@@ -4,7 +4,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from Stemmer import Stemmer
+from snowballstemmer import stemmer
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\u0e00-\u0e7f"
 _UNSPACED = re.compile(f"[{_CJK}]+")
@@ -59,8 +59,12 @@ def tokens(text: str) -> list[str]:
     if not text.isascii():
         bare = _ACCENTS.sub("", unicodedata.normalize("NFD", spaced(text).casefold()))
         text = unicodedata.normalize("NFC", bare)
-    stemmer = Stemmer("english", 0)  # one must not serve two threads
-    return list(stemmer.stemWords(_TOKEN.findall(text)))
+    return list(map(_stem_of_token, _TOKEN.findall(text)))
+
+
+@lru_cache(2**16)
+def _stem_of_token(token: str) -> str:
+    return str(stemmer("english").stemWord(token))  # one must not serve two threads
 
 
 @lru_cache(2**14)
