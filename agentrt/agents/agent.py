@@ -16,7 +16,7 @@ from agentrt.agents.conversation import Conversation, without_research
 from agentrt.agents.delegation import delegated
 from agentrt.agents.instructions import instructor
 from agentrt.agents.loop import CHECKING, ENDING, SETUP, Loop
-from agentrt.agents.observations import as_text, canonical, read_more
+from agentrt.agents.observations import as_text, canonical, read_more, said_in
 from agentrt.agents.settings import AgentSettings
 from agentrt.agents.threads import continued
 from agentrt.core import secrets
@@ -25,7 +25,6 @@ from agentrt.core.definition import DONE, Origin
 from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
-from agentrt.core.stored import untagged
 from agentrt.core.structured import shape
 from agentrt.core.text import addresses_in
 from agentrt.core.tool import Tool, tool
@@ -152,9 +151,7 @@ class Agent(Machine[Conversation, Output]):
         return await loop.open(goal, ctx)
 
     def hear(self, state: Conversation, messages: Sequence[Any]) -> Conversation:
-        return replace(
-            state, heard=(*state.heard, *filter(str.strip, map(as_text, map(untagged, messages))))
-        )
+        return replace(state, heard=(*state.heard, *said_in(messages)))
 
     def result(self, state: Conversation) -> dict[str, Any]:
         return {"output": state.output, "cut_short": state.cut_short}

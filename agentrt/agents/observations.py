@@ -23,6 +23,7 @@ from agentrt.core.context import Context
 from agentrt.core.errors import Denied, ToolError
 from agentrt.core.files import File, replace_files
 from agentrt.core.messages import Excerpt, Message, ToolResult, ToolUse
+from agentrt.core.stored import untagged
 from agentrt.core.text import clip, one_line
 from agentrt.core.tool import Tool, ToolContext, tool
 from agentrt.core.values import Unstorable, one_level, plain
@@ -42,6 +43,11 @@ def read_more(result: str, start: int, context: ToolContext, length: int = 4000)
         raise ToolError(f"The result has characters 0 to {len(text) - 1}.")
     end = min(start + min(max(length, 1), 16_000), len(text))
     return f"{text[start:end]}\n[Characters {start} to {end} of {len(text)}.]"
+
+
+def said_in(messages: Sequence[Any]) -> list[str]:
+    """Those that were sent to a working agent, as text for its model."""
+    return list(filter(str.strip, map(as_text, map(untagged, messages))))
 
 
 def as_text(value: Any, files: list[File] | None = None) -> str:

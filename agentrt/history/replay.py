@@ -85,7 +85,7 @@ class _Recording:
                 raise self._mismatch(record, call, step.recorded.get(record.id))
         returned = step.result() if finished else None  # an exception is the best explanation
         for gone in step.recorded.values():
-            if step.done and gone.id not in step.asked:
+            if step.done and gone.id not in step.asked and gone.status != "new":  # or withdrawn
                 raise Difference(number, f"call {gone.id}, {gone.name}, is no longer made.")
         return returned
 

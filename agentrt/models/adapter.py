@@ -54,8 +54,7 @@ class Adapter:
         timeout = self._client.timeout
         self._patience: float | None = getattr(timeout, "read", timeout)
         self._refused: set[str] = set()  # optional parts of a request, to go without from now on
-        for kind in _CREDENTIALS:
-            secrets.learn(kind, getattr(self._client, kind, None) or "")
+        learn_credentials(self._client)
 
     async def complete(self, request: Request) -> Reply:
         with self._lanes.client() as client:
@@ -212,3 +211,9 @@ def split_thought(text: str) -> tuple[str, str]:
     while found := _THOUGHT.match(text, start):
         thoughts, start = [*thoughts, found[2]], found.end()
     return "\n\n".join(map(str.strip, thoughts)), text[start:]
+
+
+def learn_credentials(client: object) -> None:
+    for kind in _CREDENTIALS:
+        if isinstance(value := getattr(client, kind, None), str):
+            secrets.learn(kind, value)

@@ -21,6 +21,7 @@ class Owner(Protocol):
     def spawn(self, coroutine: Any, **options: Any) -> "Task": ...
     def set_timer(self, timer: asyncio.TimerHandle, seconds: float, is_timeout: bool) -> None: ...
     def clear_timer(self, timer: asyncio.TimerHandle) -> None: ...
+    def may_cancel(self, branch: Any) -> bool: ...
     def refuse(self, did: str) -> NoReturn: ...
     def notice(self, text: str, error: BaseException) -> None: ...
 
@@ -29,16 +30,19 @@ class Task(asyncio.Task[Any]):
     """asyncio keeps tasks in sets, whose order would otherwise depend on their addresses."""
 
     def __init__(self, coroutine: Any, loop: "PhaseLoop", branch: Any, **options: Any) -> None:
-        self._number, self.branch = next(loop.numbers), branch
+        self._number, self.branch, self._owner = next(loop.numbers), branch, loop.owner
         super().__init__(coroutine, loop=loop, **options)
 
     def __hash__(self) -> int:
         return self._number
 
+    def cancel(self, msg: Any = None) -> bool:
+        return self._owner.may_cancel(self.branch) and super().cancel(msg)
+
 
 class PhaseLoop(asyncio.AbstractEventLoop):
     def __init__(self, owner: Owner) -> None:
-        self._owner, self._ready = owner, deque[asyncio.Handle]()
+        self.owner, self._ready = owner, deque[asyncio.Handle]()
         self.numbers, self.now = count(), 0.0
         # Held until the phase ends, since the collector would close them at no fixed point.
         self.generators: list[AsyncGenerator[Any, Any]] = []
@@ -90,7 +94,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         if when <= self.now:
             self.fire(timer)
         else:
-            self._owner.set_timer(timer, round(when - self.now, 6), callback is not _ENDS_A_SLEEP)
+            self.owner.set_timer(timer, round(when - self.now, 6), callback is not _ENDS_A_SLEEP)
         return timer
 
     def fire(self, timer: asyncio.TimerHandle) -> None:
@@ -98,7 +102,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         self._ready.append(timer)
 
     def _timer_handle_cancelled(self, timer: asyncio.TimerHandle) -> None:
-        self._owner.clear_timer(timer)
+        self.owner.clear_timer(timer)
 
     def time(self) -> float:
         return self.now
@@ -107,7 +111,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         return asyncio.Future(loop=self)
 
     def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> Task:
-        return self._owner.spawn(coro, name=name, context=context)
+        return self.owner.spawn(coro, name=name, context=context)
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """On the spot, since a thread would end at no fixed point."""
@@ -120,7 +124,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if "handle" in context:  # the others come from the collector
-            self._owner.notice("A callback failed", context["exception"])
+            self.owner.notice("A callback failed", context["exception"])
 
     def call_soon_threadsafe(self, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
         return asyncio.Handle(callback, args, self, context)  # which is never run
@@ -138,10 +142,10 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         return self.closed
 
     def _use_network(self, *_: Any, **__: Any) -> NoReturn:
-        self._owner.refuse("used the network")
+        self.owner.refuse("used the network")
 
     def _start_program(self, *_: Any, **__: Any) -> NoReturn:
-        self._owner.refuse("started a program")
+        self.owner.refuse("started a program")
 
     create_connection = create_unix_connection = create_datagram_endpoint = _use_network
     getaddrinfo = sock_connect = sock_sendall = sock_recv = _use_network

@@ -1,6 +1,7 @@
 """The order of a step's calls, read from their ids."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 
 class Places:
@@ -26,14 +27,27 @@ def _positions(call: str) -> Iterator[tuple[str, int]]:
 
 
 class Order:
-    """The same for a step with asyncio tasks, any of which may have acted on another's outcome."""
+    """The same for a step with asyncio tasks, any of which may have acted on another's outcome.
+    The branches of one of our gathers still stand apart, since none is cancelled for another."""
 
-    def __init__(self, ids: Iterable[str], asked: list[str], delivered: dict[str, int]) -> None:
+    def __init__(
+        self, ids: Iterable[str], asked: list[str], delivered: dict[str, int], gathers: set[str]
+    ) -> None:
         """`delivered` has how many of `asked` had been when each outcome was given."""
         ids = set(ids)
-        self._last = max(((at, call) for at, call in enumerate(asked) if call in ids), default=None)
-        self._delivered = delivered
+        self._asked = [(at, call) for at, call in enumerate(asked) if call in ids]
+        self._delivered, self._gathers = delivered, gathers
 
     def after(self, call: str) -> str | None:
-        at = self._delivered.get(call)
-        return self._last[1] if self._last and at is not None and self._last[0] >= at else None
+        for at, later in reversed(self._asked):
+            if at < self._delivered.get(call, at + 1):
+                break
+            if _parting(call, later) not in self._gathers:
+                return later
+        return None
+
+
+def _parting(one: str, other: str) -> str:
+    """The place at which the ways to two calls part."""
+    pairs = zip(one.split("."), other.split("."), strict=False)
+    return ".".join(part for part, _ in takewhile(lambda pair: pair[0] == pair[1], pairs))

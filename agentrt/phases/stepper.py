@@ -22,7 +22,7 @@ from agentrt.core.awaiting import Watch, in_phase
 from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Sleep, Winner
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
 from agentrt.phases import gathers, guard
-from agentrt.phases.branches import Branch, Wait
+from agentrt.phases.branches import AsyncioCancelled, Branch, Wait
 from agentrt.phases.clean_up import is_cleaning_up
 from agentrt.phases.loop import PhaseLoop, Task
 from agentrt.phases.places import Order, Places
@@ -46,17 +46,21 @@ class Stepper:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._timer_places: dict[int, str] = {}
         self._dropped: set[str] = set()  # open calls that asyncio has cancelled
+        self._left: set[str] = set()  # side effects that tasks had asked for at the phase's end
+        self._gathers: set[str] = set()
         self._siblings: dict[int, list[BaseException]] = {}  # see `gathers.join`
         self._failed_tasks: list[Task] = []
         self._order: list[str] = []
         self._delivered: dict[str, int] = {}  # see `Order`
         self._next: Callable[[], None] | None = self._begin
-        self._refusal = self._timer_now = self._expired = ""
-        self._was_cancelled = self._swept = False
+        self._refusal = ""
+        self._timeout_now = self._expired = ""  # that has just run out; that last cancelled a call
+        self._was_cancelled = self._swept = self._has_tasks = self._has_timers = False
         self.notes: list[Note] = []
         self.losers: list[str] = []  # open calls that may no longer be wanted
+        self.overtaken: list[str] = []  # calls that ran to their end after a cancel
         self.progress: tuple[int, int] | None = None  # of the large gather that last moved
-        self.uses_asyncio = self.done = False
+        self.done = False
 
     # What the driver does
 
@@ -80,9 +84,7 @@ class Stepper:
 
     def result(self) -> Any:
         error = self._root.error
-        if isinstance(error, BaseExceptionGroup) and not error.split(Cancelled)[1]:
-            raise Cancelled
-        if isinstance(error, asyncio.CancelledError):
+        if isinstance(error, asyncio.CancelledError) and not isinstance(error, Cancelled):
             raise AgentrtError("The phase awaited a task that had been cancelled.") from error
         if error:
             raise error
@@ -105,8 +107,8 @@ class Stepper:
 
     @property
     def cancelled(self) -> bool:
-        """Whether `Cancelled` has been raised in the phase itself."""
-        return self._root.cleaning_up
+        """Whether `Cancelled` has been raised in the phase itself, or in a task of its own."""
+        return self._root.is_cancelled
 
     def is_unwanted(self, call: str, run_cancelled: bool) -> bool:
         """Whether an open call is to be cancelled."""
@@ -122,13 +124,16 @@ class Stepper:
     def race_of(self, call: str) -> str:
         """The place of the outermost race that an open call is in, if it is in any. Among asyncio
         tasks and timers, anything may be racing anything."""
-        if self.uses_asyncio or call not in self._open:
-            return self._root.path * self.uses_asyncio
-        races = [branch.race for branch in self._open[call][0].lineage() if branch.race]
+        if self._has_tasks or self._has_timers:
+            return self._root.path
+        lineage = self._open[call][0].lineage() if call in self._open else ()
+        races = [branch.race for branch in lineage if branch.race]
         return races[-1] if races else ""
 
     def order_of(self, calls: list[str]) -> Places | Order:
-        return Order(calls, self._order, self._delivered) if self.uses_asyncio else Places(calls)
+        if not self._has_tasks:
+            return Places(calls)
+        return Order(calls, self._order, self._delivered, self._gathers)
 
     def failed_calls(self, error: BaseException) -> list[str]:
         """The calls whose failures led to an error, however the phase wrapped or gathered them."""
@@ -147,18 +152,19 @@ class Stepper:
 
     def spawn(self, coroutine: Any, **options: Any) -> Task:
         """Tasks that are made together are numbered as the branches of a gather are."""
-        parent, self.uses_asyncio = self._current(), True
+        parent, self._has_tasks = self._current(), True
         group = parent.spawned[0].path.rpartition(".")[0] if parent.spawned else parent.next_place()
         path = f"{group}.{len(parent.spawned) + 1}"
         branch = Branch(path, coroutine, _steps(coroutine), parent, is_task=True)
+        branch.shielded = parent.is_spared() or is_cleaning_up(guard.stack())
         parent.spawned.append(branch)
         return self._start(branch, **options)
 
     def set_timer(self, timer: asyncio.TimerHandle, seconds: float, is_timeout: bool) -> None:
         if not self.loop.closed:
-            branch, self.uses_asyncio = self._current(), True
+            branch, self._has_timers = self._current(), True
             place = self._timer_places[id(timer)] = branch.next_place()
-            self._timers[place] = timer
+            self._timers[place], branch.sleep = timer, branch.sleep if is_timeout else place
             self._ask(branch, place, Sleep(seconds, is_timeout))
 
     def clear_timer(self, timer: asyncio.TimerHandle) -> None:
@@ -168,6 +174,11 @@ class Stepper:
                 del self._open[place]
             else:
                 self._drop(place)
+
+    def may_cancel(self, branch: Branch) -> bool:
+        """A task's clean-up gives way to a timeout, but not to the cancel that led to it."""
+        is_undoing = branch.is_task and branch.cleaning_up and (branch.wait or branch.sleep)
+        return self.loop.closed or bool(self._timeout_now) or not is_undoing
 
     def refuse(self, did: str) -> NoReturn:
         where = guard.place_of(chain(guard.stack(), self._current().frames()))
@@ -220,7 +231,6 @@ class Stepper:
         value: Any = None
         error: BaseException | None = None
         while True:
-            branch.cleaning_up |= _is_cancel(error, branch)
             try:
                 awaited = branch.code.throw(error) if error else branch.code.send(value)
             except StopIteration as finished:
@@ -229,8 +239,9 @@ class Stepper:
             if isinstance(awaited, Note):
                 self.notes.append(awaited)
                 continue
-            if branch.spawned or branch.owed:
-                self._give_way(branch)
+            branch.spawned.clear()
+            if branch.owed:
+                branch.collect()
             try:
                 if not isinstance(awaited, Call | Gather):
                     if branch.has_lost:
@@ -245,23 +256,9 @@ class Stepper:
                 raise
             except BaseException as thrown:
                 error = thrown
-            branch.wait = None
-            if isinstance(error, asyncio.CancelledError):
-                branch.owed = None
-                if branch.interrupted:
-                    branch.interrupted, error = False, Cancelled()
-                    branch.task.uncancel()
-
-    def _give_way(self, branch: Branch) -> None:
-        shielded = bool(branch.spawned) and branch.is_spared()
-        for spawned in branch.spawned:
-            spawned.shielded = shielded
-        branch.spawned.clear()
-        if branch.owed and not is_cleaning_up(branch.awaitable):
-            (message,), branch.owed = branch.owed, None
-            if branch.task.cancelling():  # or a timeout has taken it back
-                branch.task.cancel(message)
-                branch.task.uncancel()
+            branch.wait, branch.sleep = None, ""
+            if error or branch.child_cancelled:
+                error = error if self.loop.closed else branch.woken_with(error)
 
     def _wait_for(self, branch: Branch, awaited: Call | Gather) -> Wait:
         place = branch.next_place()
@@ -273,6 +270,8 @@ class Stepper:
             Branch(f"{place}.{number}", awaitable, _steps(awaitable), branch)
             for number, awaitable in enumerate(awaited.branches, 1)
         ]
+        if not isinstance(awaited, Race):
+            self._gathers.add(place)
         branch.unsettled = len(branch.children)
         branch.race = place if isinstance(awaited, Race) else ""
         for child in branch.children:
@@ -291,36 +290,35 @@ class Stepper:
         elif branch.children:
             for child in branch.children:
                 child.task.cancel(message)
-        elif not wait.done():
-            # A side effect that a task was left to make is wanted, though nobody waits for it.
-            left = self._swept and not (self._root.error or self._open[wait.place][1].idempotent)
-            if not left:
-                self._drop(wait.place)
+        elif not (wait.done() or wait.place in self._left):
+            self._drop(wait.place)
 
     def _drop(self, place: str) -> None:
         if place not in self._dropped:
             self._dropped.add(place)
             self.losers.append(place)
-            self._expired = self._timer_now or self._expired
+            self._expired = self._timeout_now or self._expired
 
     def _receive(self, place: str, outcome: Outcome) -> None:
         (branch, call), dropped = self._open.pop(place), place in self._dropped
         self._dropped.discard(place)
-        self._delivered[place], self._timer_now = len(self._order), ""
+        self._delivered[place], self._timeout_now = len(self._order), ""
         cancelled = outcome.reason == "cancelled"
         self._was_cancelled |= cancelled and not dropped
         if timer := self._timers.pop(place, None):
             del self._timer_places[id(timer)]
-            if cancelled:
-                branch.interrupt()
-            else:
-                self._timer_now = place
+            if not cancelled:
+                self._timeout_now = "" if branch.sleep == place else place
                 self.loop.fire(timer)
+            elif branch.sleep == place:
+                branch.interrupt()
         elif isinstance(call, Winner):
             self._decide(branch, int(outcome.value))
         elif branch.wait and branch.wait.place == place:  # or it was a timer's, since cleared
             asked_for = asyncio.CancelledError(*filter(None, branch.owed or ()))
-            error = (asked_for if dropped else Cancelled()) if cancelled else None
+            error = (asked_for if dropped else AsyncioCancelled()) if cancelled else None
+            if (dropped or branch.has_lost) and not (cancelled or outcome.error):
+                self.overtaken.append(place)
             branch.wait.set_result((outcome, error))
 
     def _decide(self, parent: Branch, winner: int) -> None:
@@ -328,7 +326,7 @@ class Stepper:
             raise AgentrtError(f"The branch that won call {parent.race} is no longer there.")
         parent.winner = parent.children[winner]
         losers = list(gathers.losers_of(parent))
-        if self.uses_asyncio:
+        if self._has_tasks:
             losers = [branch for branch in self._live if branch.has_lost]
         for loser in losers:
             self.losers += [loser.wait.place] if loser.wait else []
@@ -342,7 +340,7 @@ class Stepper:
         if branch.is_task:
             if task._log_traceback:  # it has an error, and reading that would count as awaiting it
                 self._failed_tasks.append(task)
-                parent.child_cancelled |= _is_cancel(task._exception, branch)
+            parent.child_cancelled |= branch.is_cancelled
             return
         branch.error = asyncio.CancelledError() if task.cancelled() else branch.error
         if not parent or self.loop.closed:
@@ -363,6 +361,8 @@ class Stepper:
             if not self._open:
                 self._unblock()
         elif self._live and not (self._swept and self._open):
+            if not (self._swept or self._root.error):  # nobody waits for them, but they are wanted
+                self._left = {at for at, (_, call) in self._open.items() if not call.idempotent}
             # As `asyncio.run` does, but sparing those that are already on their way out.
             for branch in [branch for branch in self._live if branch.is_task]:
                 if self._swept or not (branch.cleaning_up or branch.task.cancelling()):
@@ -408,13 +408,3 @@ def _steps(awaitable: Any) -> Generator[Any, Any, Any]:
         awaitable if isinstance(awaitable, types.GeneratorType) else awaitable.__await__()
     )
     return steps
-
-
-def _is_cancel(error: BaseException | None, branch: Branch) -> bool:
-    """asyncio passes a task's `Cancelled` on to its parent and its siblings in forms of its own."""
-    if isinstance(error, BaseExceptionGroup):
-        return bool(error.subgroup(Cancelled))
-    if not isinstance(error, asyncio.CancelledError):
-        return isinstance(error, Cancelled)
-    above = branch.parent if branch.is_task else None
-    return branch.child_cancelled or bool(above and (above.cleaning_up or above.child_cancelled))

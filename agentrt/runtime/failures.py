@@ -50,12 +50,13 @@ def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
     """Take back the outcomes that led to a phase's error, or say why they have to stand.
 
     `blamed` are the calls that the error names. A phase may also look at a failure and raise an
-    error of its own later, so a failure that no call followed counts too, if it had no effect.
+    error of its own later, so a failure with no effect counts too, if only sleeps followed.
     """
     asked = step.asked
     failed = {call: asked[call] for call in blamed if call in asked}
+    made = [one for one in asked.values() if one.status != "cancelled"]
     effects = step.order_of(
-        [one.id for one in asked.values() if not one.idempotent and one.status != "cancelled"]
+        [one.id for one in made if not one.idempotent or one.id in step.effects]
     )
     for effect in filter(None, map(effects.after, failed)):
         # It may have undone earlier work, as a `finally` does, so going on would be wrong.
@@ -64,14 +65,18 @@ def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
             f"\nThe phase then called {asked[effect].name}, so this failure stands. To start the "
             f"step over, side effects included: {fork}"
         )
-    every = step.order_of(list(asked))
-    failed |= {
-        record.id: record
+    every = step.order_of([one.id for one in asked.values() if one.kind != "sleep"])
+    last = [
+        record
         for record in asked.values()
         if record.status == "failed" and _had_no_effect(record) and not every.after(record.id)
-    }
+    ]
+    failed |= {record.id: record for record in last}
     for record in failed.values():
         _withdraw(journal, record)
+    for sleep in (one for one in asked.values() if (one.kind, one.status) == ("sleep", "done")):
+        if last and any(map(step.order_of([sleep.id]).after, (record.id for record in last))):
+            journal.transition(sleep, "withdraw", result=None, started=0.0, due=0.0)
     for race in (record for record in asked.values() if record.kind == "first" and failed):
         _reopen(journal, race, asked, effects)
     return ""

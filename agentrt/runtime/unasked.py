@@ -32,6 +32,7 @@ class Unasked:
                 f"{record.name}({one_line(record.request)}), "
                 f"which {'took a message' if record.kind == 'receive' else 'has side effects'} "
                 f"and is recorded as {record.status}. "
+                "Either it has changed, or it reads a clock or a random number outside `ctx`. "
                 + ("Restore the code" + (f", or: {deny}" if record.reason == "approval" else "."))
             )
 

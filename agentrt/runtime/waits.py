@@ -41,11 +41,14 @@ class Waits:
         self._attempts, self._journal, self._on_parked = attempts, attempts.journal, on_parked
         self.parked: dict[str, Pending] = {}
         self._asleep: set[str] = set()
+        self._timeouts: set[str] = set()  # timers that only limit another wait
+        self._deadlines: list[tuple[float, str]] = []  # a heap, in which some are out of date
         self._ready: list[tuple[float, list[int], str]] = []  # a heap
         self._known_until = 0.0  # all that came before this time is in the inbox
+        self._version = self._journal.inbox.version
         self._lag: dict[str, float] = {}  # by race: how far behind the clock it is
         self._since = time.time()  # from when this process has seen what happens
-        self.next_deadline = self.held_until = math.inf
+        self.held_until = math.inf
 
     def add(self, record: CallRecord, call: Question | Receive | Sleep) -> None:
         match call:
@@ -68,12 +71,16 @@ class Waits:
             record.edited = ""
         self.parked[record.id] = record, call
         if wait.asleep:
-            self._asleep.add(record.id)
+            is_timeout = isinstance(call, Sleep) and call.is_timeout
+            (self._timeouts if is_timeout else self._asleep).add(record.id)
+        if record.due > self._known_until:
+            heapq.heappush(self._deadlines, (record.due, record.id))
         if not self.consider(record):
             self._on_parked(record)
 
     def take(self, call_id: str) -> Pending:
         self._asleep.discard(call_id)
+        self._timeouts.discard(call_id)
         self._journal.inbox.awake.pop(self.parked[call_id][0].key, None)
         return self.parked.pop(call_id)
 
@@ -85,13 +92,21 @@ class Waits:
     def sleeps_until(self) -> float:
         """When the first of its sleeps ends, or 0 if it has none. The timeout of a wait for a
         person or a message is a deadline, for which no process stays."""
-        only_timers = len(self._asleep) == len(self.parked)
-        timers = (self.parked[call_id] for call_id in self._asleep)
-        sleeps = (r for r, call in timers if only_timers or not getattr(call, "is_timeout", False))
-        return min((record.due for record in sleeps), default=0.0)
+        if self._timeouts and len(self._asleep) + len(self._timeouts) == len(self.parked):
+            return min(self.next_deadline, END_OF_TIME)
+        return min((self.parked[call_id][0].due for call_id in self._asleep), default=0.0)
+
+    @property
+    def next_deadline(self) -> float:
+        while self._deadlines:
+            due, call_id = self._deadlines[0]
+            if call_id in self.parked and self.parked[call_id][0].due == due:
+                return due
+            heapq.heappop(self._deadlines)
+        return math.inf
 
     def stop_sleeping(self, why: Wait) -> None:
-        for record, call in map(self.take, list(self._asleep)):
+        for record, call in map(self.take, [*self._asleep, *self._timeouts]):
             record.due = 0.0
             self.park(record, call, why)
 
@@ -106,18 +121,20 @@ class Waits:
         before = time.time()
         await self._journal.save()
         self._known_until = before
-        self.look(again=True)
+        self.look()
+        while self.next_deadline <= before:
+            self.consider(self.parked[heapq.heappop(self._deadlines)[1]][0])
 
-    def look(self, *, again: bool = False) -> None:
-        if self._journal.inbox.refresh() or again:
-            self._ready, self.next_deadline = [], math.inf
+    def look(self) -> None:
+        inbox = self._journal.inbox
+        inbox.refresh()
+        if self._version != inbox.version:
+            self._version, self._ready = inbox.version, []
             for record, _ in self.parked.values():
                 self.consider(record)
 
     def consider(self, record: CallRecord) -> bool:
         """Whether it can end."""
-        if record.due > self._known_until:
-            self.next_deadline = min(self.next_deadline, record.due)
         if first := self._first(record):
             heapq.heappush(self._ready, (first[0], place(record.id), record.id))
         return bool(first)
@@ -161,7 +178,7 @@ class Waits:
             race, now = self._race_of(record), time.time()
             is_old = (record.started if record.kind == "sleep" else first[0]) < self._since
             its_time = first[0] + self._lag.get(race, 0) * is_old
-            if its_time > now and any(call.startswith(f"{race}.") for call in in_flight):
+            if its_time > now and self._is_moving(race, in_flight, its_time):
                 held.append(entry)
                 self.held_until = min(self.held_until, its_time)
                 continue
@@ -174,6 +191,12 @@ class Waits:
         for entry in held:
             heapq.heappush(self._ready, entry)
         return ending
+
+    def _is_moving(self, race: str, in_flight: Collection[str], until: float) -> bool:
+        """Whether a call of that race is in flight, or has gone to sleep since it was woken."""
+        sleeps = (self.parked[call][0] for call in self._asleep)
+        fresh = (sleep.id for sleep in sleeps if self._since <= sleep.started and sleep.due < until)
+        return any(call.startswith(f"{race}.") for call in chain(in_flight, fresh))
 
     def _race_of(self, record: CallRecord) -> str:
         return self._attempts.step.race_of(record.id) if self._attempts.step else ""

@@ -11,12 +11,13 @@ Invariants:
 import heapq
 import json
 from collections.abc import Awaitable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import Any
 
 from agentrt.core import secrets
-from agentrt.core.calls import Call, Outcome
+from agentrt.core.calls import Call, Note, Outcome, ToolCall
 from agentrt.core.context import Context
 from agentrt.core.errors import AgentrtError
 from agentrt.core.values import Unstorable, plain
@@ -90,6 +91,8 @@ class Step(Stepper):
         self.unasked = {(call.id, call.digest): call for call in recorded}
         self.recorded = {call.id: call for call in self.unasked.values()}  # the latest of each id
         self.changed: set[str] = set()  # ids at which the code now asks for something else
+        self.effects: set[str] = set()  # ids of side effects, even those that are safe to retry
+        self._overtaken: dict[str, str] = {}  # ids by digest
         self._ended: list[tuple[int, int, CallRecord, Call | Outcome]] = []  # a heap
         self._ties, self._began = count(), 0.0
 
@@ -105,8 +108,13 @@ class Step(Stepper):
         """Run as far as outcomes take it, and give the calls that have none."""
         pending = []
         while True:
-            for call_id, call in self.advance():
+            asked = self.advance()
+            while self.overtaken:
+                self._note_overtaken(self.asked[self.overtaken.pop()])
+            for call_id, call in asked:
                 record = self.asked[call_id] = self._match(call_id, call)
+                if isinstance(call, ToolCall):
+                    call = self._guarded(record, call)
                 if record.finished:
                     self._queue(record, call)
                 else:
@@ -122,6 +130,20 @@ class Step(Stepper):
             self._began = self._began or record.started
             self.loop.now = max(self.loop.now, record.ended - self._began)
             self.deliver(record.id, ending)
+
+    def _note_overtaken(self, record: CallRecord) -> None:
+        if record.has_effects:
+            self._overtaken[record.digest] = record.id
+            text = f"{record.name} had started when it was cancelled, and has succeeded."
+            self.notes.append(Note("notice", text, record.id))
+
+    def _guarded(self, record: CallRecord, call: ToolCall) -> ToolCall:
+        """Code that retries after a timeout takes it that the first call did not happen."""
+        if call.tool.has_effects:
+            self.effects.add(record.id)
+        if (earlier := self._overtaken.get(record.digest)) and not call.tool.repeats:
+            return replace(call, repeats=f"call {earlier}, which succeeded after it was cancelled")
+        return call
 
     def _queue(self, record: CallRecord, ending: Call | Outcome) -> None:
         heapq.heappush(self._ended, (record.last_change, next(self._ties), record, ending))

@@ -11,11 +11,13 @@ import pytest
 from PIL import Image
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelResponse, RunContext, TextPart
-from pydantic_ai.capabilities import ModelFallback, ResolveModelId
+from pydantic_ai.capabilities import ModelFallback, ProcessHistory, ResolveModelId
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models import infer_model
+from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from agentrt import AgentrtError, File, import_run, open_run, workflow
@@ -61,6 +63,7 @@ def test_its_approvals_are_ours_and_may_be_edited_or_denied(provider):
     assert (first.tool, first.arguments) == ("refund", {"order": "a", "amount": 39})
     run.approve(first.call, arguments={"amount": 5}).deny(second.call, "Too old.").resume()
     assert run.output == "did refund a 5 The call was denied: Too old."
+    assert "The approver changed" in provider.requests[-1].messages[-1].text
     assert (shop.ledger(), len(provider.requests), run.replay()) == (["refund a 5"], 2, None)
     run.export("run.json")
     assert import_run("run.json", id="copy").replay(support()) is None
@@ -147,11 +150,19 @@ def test_a_cancel_starts_no_more_tools(provider):
 
 
 def test_the_same_side_effect_again_is_put_to_a_person_unless_it_may_repeat(provider):
-    provider.script = lambda r: use("email", to="a") if len(r.messages) < 5 else "Sent."
-    run = support().run("Go.")
+    provider.script = [use("pay", amount=39), use("pay", amount="39.0", to="a"), "Sent."]
+
+    def paying(**options):
+        @(agent := make(durability=Durability(**options))).tool_plain
+        def pay(amount: float, to: str = "a") -> str:
+            return shop.act(to, f"email {to}")
+
+        return durable(agent)
+
+    run = paying().run("Go.")
     assert "This repeats an earlier call" in run.waiting[0].detail
     assert (run.deny().resume().output, shop.ledger()) == ("Sent.", ["email a"])
-    assert durable(make(durability=Durability(repeats=["email"]))).run("Go.").output == "Sent."
+    assert paying(repeats=["pay"]).run("Go.").output == "Sent."
 
 
 def test_a_side_effect_that_times_out_is_in_doubt_and_giving_up_tells_the_model():
@@ -235,11 +246,13 @@ def test_a_crash_at_any_commit_changes_nothing():
 def test_agents_share_a_workflows_journal_but_not_from_inside_a_recorded_tool(provider):
     inner, outer = Agent(MODEL, name="inner", capabilities=[Durability()]), make()
 
+    @outer.tool_plain
+    async def recorded() -> str:
+        return (await Agent(MODEL).run("Inner.")).output
+
+    @outer.tool_plain(name="open", durable=False)
     async def delegate() -> str:
         return (await inner.run("Inner.")).output
-
-    outer.tool_plain(name="recorded")(delegate)
-    outer.tool_plain(name="open", durable=False)(delegate)
 
     @workflow
     async def both(goal, ctx):
@@ -250,6 +263,59 @@ def test_agents_share_a_workflows_journal_but_not_from_inside_a_recorded_tool(pr
     assert run.usage["cost_usd"] == pytest.approx(provider.bill)
     assert "durable=False" in both.run("recorded").error
     assert outer.run_sync("Plain.").output == "You said: Plain."
+
+
+def test_an_output_function_runs_only_if_it_is_said_to_be_harmless(provider):
+    def book(to: str) -> str:
+        return shop.act(to, "booked")
+
+    provider.script = lambda request: use("final_result", to="a")
+    run = durable(make(output_type=book)).run("Go.")
+    assert ("idempotent=['book']" in run.error, shop.ledger()) == (True, [])
+    agent = durable(make(output_type=book, durability=Durability(idempotent=["book"])))
+    assert (agent.resume(run.id).output, len(provider.requests)) == ("did booked", 1)
+
+
+def test_a_message_to_a_working_agent_is_answered(provider):
+    run = support().run(REFUND)
+    run.send("Use the other card.")
+    assert run.deny().resume().output.endswith("Use the other card.")
+    assert run.replay() is None
+
+
+def test_an_outage_is_not_raised_in_a_workflow(provider):
+    provider.fault, agent = (lambda request: 401), make()
+
+    @workflow
+    async def careful(goal, ctx):
+        try:
+            return (await agent.run(goal)).output
+        finally:
+            await ctx.call(shop.email, to="log")
+
+    run = careful.run("Hi.")
+    provider.fault = lambda request: None
+    assert (shop.ledger(), run.resume().output) == ([], "You said: Hi.")
+
+
+def test_a_history_that_is_edited_in_place_is_measured_again(provider):
+    def grow(messages):
+        messages[0].parts[0].content += " word" * 50_000 * (len(messages) > 1)
+        return messages
+
+    agent = durable(make(capabilities=[ProcessHistory(grow)]))
+    run = agent.run(calling(["look", {"order": "7"}]), budget=0.05)
+    assert ([one.reason for one in run.waiting], len(provider.requests)) == (["budget"], 1)
+
+
+def test_credentials_reach_neither_the_model_nor_the_store(provider):
+    key = "made-up-Key-4711abc"
+    own = AnthropicProvider(base_url=provider.url, api_key=key)
+    agent = make(AnthropicModel("claude-sonnet-5-5", provider=own), instructions=f"It is {key}.")
+    run = durable(agent).run(calling(["look", {"order": "7"}]))
+    run = durable(agent).run(f"My key is {key}.", thread=run.id)
+    run.export("run.json")
+    assert run.status == "done" and key not in f"{provider.bodies} {Path('run.json').read_text()}"
 
 
 def test_an_mcp_server_is_called_through_the_journal(tmp_path):
@@ -271,3 +337,5 @@ def test_what_cannot_work_is_refused_by_name():
         durable(Agent(MODEL))
     with pytest.raises(AgentrtError, match="`model=` has no effect"):
         support().run("Hi.", model="openai:other")
+    with pytest.raises(AgentrtError, match="takes no `usage_limit`"):
+        durable(make(), usage_limit=3)

@@ -1,6 +1,7 @@
 """Plain asyncio in a workflow, through the real driver and store."""
 
 import asyncio
+import contextlib
 import logging.handlers
 import socket
 import time
@@ -12,7 +13,7 @@ import anyio
 import httpx2
 import pytest
 
-from agentrt import Agent, AgentrtError, Cancelled, ToolError, tool, workflow
+from agentrt import Agent, AgentrtError, Cancelled, ToolError, open_run, tool, workflow
 from agentrt.testing import crash_everywhere
 from tests.support import shop
 from tests.support.processes import cli_json, kill, spawn, until
@@ -168,6 +169,7 @@ def test_a_timeout_that_stops_the_run_is_given_again_by_a_resume():
 async def charging(goal, ctx):
     async with asyncio.timeout(2):
         await ctx.call(shop.charge)
+        await asyncio.sleep(0.05)
         return await ctx.call(after, seconds=0, name="in time")
 
 
@@ -218,30 +220,140 @@ def test_a_failure_stands_once_another_task_has_acted_on_it():
     assert shop.ledger() == ["email undo"]
 
 
-@pytest.mark.parametrize("style", ["gather", "group", "queue"])
-def test_a_cancelled_run_cleans_up_in_each_task_and_does_nothing_more(style):
+@pytest.mark.parametrize("caught", [Cancelled, asyncio.CancelledError])
+@pytest.mark.parametrize("timeout", [None, 3600])
+@pytest.mark.parametrize("style", ["gather", "group", "anyio", "queue"])
+def test_a_cancelled_run_cleans_up_in_each_task_and_does_nothing_more(style, timeout, caught):
     @workflow
     async def working(goal, ctx):
         async def part(name, waiting):
             try:
                 await waiting
                 await ctx.call(shop.email, to="never")
-            except (Cancelled, asyncio.CancelledError):
+            except caught:
+                if name == "b":
+                    await ctx.call(after, seconds=0.05)
+                    await asyncio.sleep(0.01)
                 await ctx.call(shop.email, to=name)
                 raise
 
         other = asyncio.Queue().get() if style == "queue" else ctx.receive("x")
-        parts = part("a", ctx.ask("Well?")), part("b", other)
+        parts = ("a", ctx.ask("Well?")), ("b", other)
         try:
-            if style != "group":
-                await asyncio.gather(*parts)
-            async with asyncio.TaskGroup() as group:
-                list(map(group.create_task, parts))
-        finally:
+            async with asyncio.timeout(timeout):
+                if style == "group":
+                    async with asyncio.TaskGroup() as group:
+                        [group.create_task(part(*one)) for one in parts]
+                elif style == "anyio":
+                    async with anyio.create_task_group() as group:
+                        [group.start_soon(part, *one) for one in parts]
+                else:
+                    await asyncio.gather(*(part(*one) for one in parts))
+        except caught:
             await asyncio.gather(ctx.call(shop.email, to="c"))
+            raise
 
     assert working.run("go").cancel().status == "cancelled"
     assert sorted(shop.ledger()) == ["email a", "email b", "email c"]
+
+
+@pytest.mark.parametrize("style", ["generator", "stack"])
+def test_a_cancel_stops_the_tasks_of_a_wrapped_group_but_not_those_of_a_clean_up(style):
+    @tool
+    def stop() -> None:
+        open_run("r").cancel()
+
+    @contextlib.asynccontextmanager
+    async def pool(ctx):
+        try:
+            async with asyncio.TaskGroup() as group:
+                yield group
+        finally:
+            await asyncio.gather(ctx.call(shop.email, to="closed"))
+
+    @workflow
+    async def working(goal, ctx):
+        async def work():
+            await ctx.call(stop)
+            await ctx.call(shop.email, to="never")
+
+        if style == "generator":
+            async with pool(ctx) as group:
+                group.create_task(work())
+            return
+        async with contextlib.AsyncExitStack() as stack:
+            (await stack.enter_async_context(pool(ctx))).create_task(work())
+
+    assert working.run("go", id="r").status == "cancelled"
+    assert shop.ledger() == ["email closed"]
+
+
+def test_a_retry_of_a_payment_that_outlasted_its_timeout_is_put_to_a_person():
+    @tool
+    async def charge() -> str:
+        await asyncio.sleep(0.6)
+        return shop.act("", "charge")
+
+    @workflow
+    async def retrying(goal, ctx):
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.3):
+                    return await asyncio.gather(ctx.call(charge), ctx.call(after, seconds=0))
+
+    run = retrying.run("go")
+    assert "which succeeded after it was cancelled" in str(run.waiting)
+    assert shop.ledger() == ["charge"]
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+def test_a_task_that_is_left_asks_for_nothing_more(cancels):
+    @workflow
+    async def leaving(goal, ctx):
+        async def endless():
+            for n in range(50):
+                await ctx.call(shop.email, to=str(n))
+
+        task = asyncio.create_task(endless())
+        await asyncio.sleep(0)
+        return cancels and task.cancel()
+
+    done(leaving.run("go"))
+    assert shop.ledger() == ([] if cancels else ["email 0"])
+
+
+def test_a_failure_is_tried_again_after_a_backoff_and_beside_another_branchs_effect():
+    flaky = failing_once()
+
+    @workflow
+    async def patient(goal, ctx):
+        async def trying():
+            with contextlib.suppress(ToolError):
+                return await asyncio.create_task(ctx.call(flaky))
+            await asyncio.sleep(0.01)
+            raise RuntimeError("gave up")
+
+        async def other():
+            await ctx.call(after, seconds=0.3)
+            return await ctx.call(shop.email, to="a")
+
+        async with asyncio.timeout(3600):
+            return await ctx.gather(trying(), other())
+
+    assert done(patient.run("go").resume()) == ["fine", "did email a"]
+
+
+def test_a_failure_stands_after_an_undo_that_is_safe_to_retry():
+    flaky, undo = failing_once(), tool(lambda: None, name="undo", idempotent=True, repeats=False)
+
+    @workflow
+    async def undoing(goal, ctx):
+        try:
+            await ctx.call(flaky)
+        finally:
+            await ctx.call(undo)
+
+    assert "this failure stands" in undoing.run("go").resume().error
 
 
 def test_a_loser_that_waits_on_asyncio_is_cancelled_too():

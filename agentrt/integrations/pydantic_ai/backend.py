@@ -8,13 +8,16 @@ from typing import Any
 
 from pydantic_ai import ApprovalRequired
 from pydantic_ai import durable_exec as theirs
+from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model
+from pydantic_core import to_json
 
 from agentrt.agents.loop import SETUP
+from agentrt.core.secrets import mask
 from agentrt.core.tool import ToolContext
 from agentrt.integrations.pydantic_ai import requests, tools
-from agentrt.integrations.pydantic_ai.messages import Transcript
+from agentrt.integrations.pydantic_ai.messages import Transcript, masked
 
 REPEATS = "agentrt_repeats"  # in an approval's metadata
 Operation = theirs.DurableOperation[Any, Any, Any]
@@ -91,29 +94,37 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
 
         async def send(max_tokens: int) -> tuple[ModelResponse, object]:
             limited = replace(asked, model_settings={**settings, "max_tokens": max_tokens})
+            if shown.masked() != shown:
+                limited = _without_credentials(limited)
             result = await handler(replace(params, **{inside: limited}) if inside else limited)
             response: Any = getattr(result, "response", result)
             is_as_asked = getattr(operation.operation_id, "streaming", False)
             return response, operation.result_codec.dump(result if is_as_asked else response)
 
         shown = replace(shown, max_tokens=longest or shown.max_tokens)
-        return await requests.request(model, shown, params.run_context.run_step, send)
+        capabilities: list[Any] = []
+        params.run_context.root_capability.apply(capabilities.append)
+        has_fallback = any(isinstance(one, ModelFallback) for one in capabilities)
+        sender = requests.Sender(model, send, has_fallback)
+        return await sender.request(shown, params.run_context.run_step)
 
     async def _call_tool(self, operation: Operation, params: Any) -> Any:
         name, call, made = params.name, current_call.get(), agent_run.get().effects
         # As the model wrote them, since a default that validation fills in may differ next time.
         arguments, idempotent = call.args_as_dict(), name in self.idempotent
         if not (idempotent or name in self.repeats):
-            key = json.dumps([name, arguments], sort_keys=True)
-            if key in made and not params.ctx.tool_call_approved:
+            spellings = (to_json(one, fallback=repr) for one in (arguments, params.tool_args))
+            keys = {json.dumps([name, json.loads(one)], sort_keys=True) for one in spellings}
+            if keys & made and not params.ctx.tool_call_approved:
                 raise ApprovalRequired({REPEATS: "an earlier call"})
-            made.add(key)
+            made |= keys
 
         async def body(_: ToolContext) -> Any:
             payload = operation.result_codec.dump(await operation.handler(params))
             return tools.as_result(payload, idempotent=idempotent)
 
-        outcome = await tools.perform(name, arguments, body, idempotent=idempotent)
+        repeats = name in self.repeats
+        outcome = await tools.perform(name, arguments, body, idempotent=idempotent, repeats=repeats)
         return tools.as_payload(outcome, name)
 
 
@@ -124,6 +135,15 @@ class _Bound:
 
     async def __call__(self, params: Any, *, config: object = None) -> Any:
         return self.operation.result_codec.load(await self.backend.record(self.operation, params))
+
+
+def _without_credentials(asked: Any) -> Any:
+    parameters = asked.model_request_parameters
+    if parts := parameters.instruction_parts:
+        parts = [replace(part, content=mask(part.content)) for part in parts]
+        parameters = replace(parameters, instruction_parts=parts)
+    messages = list(map(masked, asked.messages))
+    return replace(asked, messages=messages, model_request_parameters=parameters)
 
 
 def _streams_alike(model: Model) -> bool:

@@ -1,5 +1,6 @@
 """The capability that ties an agent to the journal whenever it runs inside a phase."""
 
+import json
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.models import Model, infer_model
+from pydantic_ai.output import OutputContext
 from pydantic_ai.tools import ToolDefinition
 
 from agentrt.core.awaiting import in_phase
@@ -22,7 +24,6 @@ from agentrt.core.errors import UsageError
 from agentrt.integrations.pydantic_ai import backend, tools
 from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
 from agentrt.integrations.pydantic_ai.requests import shown_live
-from agentrt.integrations.pydantic_ai.units import in_tool
 from agentrt.phases.clean_up import WORK_IN_EXITS
 from agentrt.threads import Daemons
 
@@ -86,11 +87,6 @@ class Durability(BaseDurabilityCapability[Any]):
         return model
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
-        if in_tool.get():
-            raise UsageError(
-                f"{self.name} was run inside a tool, where its requests would be outside the "
-                "journal and the budget. Make that tool async, and give it durable=False."
-            )
         if not self.in_durable_context:
             return await handler()
         with _set(backend.agent_run, AgentRun()), replay_scope(), on_the_spot():
@@ -101,6 +97,17 @@ class Durability(BaseDurabilityCapability[Any]):
     ) -> Any:
         with _set(backend.current_call, call):
             return await super().wrap_tool_execute(ctx, call=call, **others)
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, **others: Any
+    ) -> Any:
+        name, idempotent = output_context.function_name or "output", self._options[0]
+        if self.in_durable_context and output_context.has_function and name not in idempotent:
+            raise UsageError(
+                f"The output function {name} would run again at each resume. If that is harmless, "
+                f"write Durability(idempotent=[{name!r}]). If it has side effects, make it a tool."
+            )
+        return await super().wrap_output_process(ctx, output_context=output_context, **others)
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
@@ -121,6 +128,10 @@ class Durability(BaseDurabilityCapability[Any]):
             repeats = requests.metadata.get(call.tool_call_id, {}).get(backend.REPEATS, "")
             verdict = await tools.approval(call, schemas.get(call.tool_name, {}), repeats)
             results.approvals[call.tool_call_id] = verdict
+            if edited := getattr(verdict, "override_args", None):
+                ctx.enqueue(
+                    f"The approver changed that {call.tool_name} call to {json.dumps(edited)}."
+                )
 
         async def ask(call: ToolCallPart) -> None:
             answer = await Question(f"The result of {call.tool_name} {call.args_as_json_str()}?")

@@ -1,5 +1,6 @@
 """`durable`: a Pydantic AI agent as a machine of one phase."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -20,14 +21,13 @@ from pydantic_ai.messages import (
 )
 from pydantic_core import to_jsonable_python
 
-from agentrt.agents.observations import as_text
+from agentrt.agents.observations import as_text, said_in
 from agentrt.agents.threads import stopped
 from agentrt.core.calls import Earlier
 from agentrt.core.context import Context
 from agentrt.core.definition import DONE, R
 from agentrt.core.errors import UsageError
 from agentrt.core.files import File
-from agentrt.core.secrets import mask
 from agentrt.core.settings import Option, Settings
 from agentrt.core.structured import adapter
 from agentrt.integrations.pydantic_ai.durability import Durability, on_the_spot
@@ -43,6 +43,7 @@ class Exchange:
     goal: str
     files: tuple[File, ...] = ()
     messages: tuple[str, ...] = ()  # of its whole thread, each as Pydantic AI's JSON
+    heard: tuple[str, ...] = ()  # what was sent to it while it worked
     turns: int = 0
     output: Any = None
 
@@ -56,36 +57,53 @@ class _Settings(Settings):
 
 
 class DurableAgent(Machine[Exchange, R]):
-    settings = _Settings
+    settings, listens = _Settings, True
 
     def __init__(self, agent: AbstractAgent[Any, R], deps: Any, options: dict[str, Any]) -> None:
         if not (isinstance(agent, AbstractAgent) and (durability := Durability.from_agent(agent))):
             raise UsageError(
                 "durable() takes a Pydantic AI agent with capabilities=[Durability()]."
             )
+        if unknown := options.keys() - inspect.signature(agent.run).parameters.keys():
+            raise UsageError(f"An agent's run takes no `{min(unknown)}`.")
         self.agent = agent
 
         async def running(state: Exchange, ctx: Context) -> tuple[Any, Exchange]:
-            history = _history(await ctx.earlier())
+            prompt: list[Any]
             files = [BinaryContent(file.data, media_type=file.media_type) for file in state.files]
+            if state.messages:
+                history, prompt = _parsed(state.messages), [*state.heard]
+            else:
+                history, prompt = _history(await ctx.earlier()), [state.goal, *state.heard, *files]
+            if not prompt:
+                return DONE, state
             with on_the_spot():
                 result = await agent.run(
-                    [mask(state.goal), *files] if files else mask(state.goal),
+                    prompt[0] if len(prompt) == 1 else prompt,
                     message_history=history or None,
                     deps=ctx.settings.deps,
-                    run_id=ctx.run_id,
+                    run_id=f"{ctx.run_id}-{state.turns}" if state.turns else ctx.run_id,
                     **options,
                 )
             dumped = (ModelMessagesTypeAdapter.dump_json([one]) for one in result.all_messages())
             return DONE, replace(
                 state,
                 messages=tuple(map(bytes.decode, dumped)),
-                turns=result.usage.requests,
+                heard=(),
+                turns=state.turns + result.usage.requests,
                 output=to_jsonable_python(result.output, bytes_mode="base64"),
             )
 
         super().__init__(Exchange, {running: [DONE]}, name=durability.name, deps=deps)
         self.needs_deps = agent.deps_type not in (object, type(None))
+
+    def accept(self, goal: Any) -> Any:
+        if not isinstance(goal, str):
+            raise UsageError("The goal must be text. Pictures and PDFs are given as `files=`.")
+        return goal
+
+    def hear(self, state: Exchange, messages: Sequence[Any]) -> Exchange:
+        return replace(state, heard=(*state.heard, *said_in(messages)))
 
     @property
     def output_type(self) -> Any:
@@ -106,12 +124,16 @@ def durable(agent: AbstractAgent[Any, R], *, deps: Any = None, **options: Any) -
     return DurableAgent(agent, deps, options)
 
 
+def _parsed(messages: Sequence[str]) -> list[ModelMessage]:
+    return [ModelMessagesTypeAdapter.validate_json(one)[0] for one in messages]
+
+
 def _history(earlier: Sequence[Earlier]) -> list[ModelMessage]:
     messages: list[ModelMessage] = []
     for run in earlier:
         stored = run.state.get("messages")
         if stored and isinstance(stored[0], str):
-            messages = [ModelMessagesTypeAdapter.validate_json(one)[0] for one in stored]
+            messages = _parsed(stored)
         elif run.status == "done":
             reply = ModelResponse([TextPart(as_text(run.output))])
             messages += [ModelRequest([UserPromptPart(run.goal)]), reply]

@@ -5,6 +5,7 @@ What a model is really sent is always Pydantic AI's own.
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import messages as theirs
@@ -14,6 +15,7 @@ from pydantic_core import to_json
 from agentrt.core.errors import UsageError
 from agentrt.core.files import File
 from agentrt.core.messages import Message, Request, ToolResult, ToolSpec, ToolUse
+from agentrt.core.secrets import each_text, mask
 
 
 class Transcript:
@@ -41,11 +43,35 @@ class Transcript:
         )
 
     def _message(self, message: theirs.ModelMessage, first: bool) -> Message:
-        key = tuple(map(id, message.parts))
-        if key not in self._made:  # the parts are held, so that their ids stay theirs
-            made = said(message) if message.kind == "response" else _sent(message, first)
-            self._made[key] = list(message.parts), made
+        # A history processor may edit a part in place.
+        held = [piece for part in message.parts for piece in _pieces(part)]
+        key = tuple(map(id, held))
+        if key not in self._made:  # the pieces are held, so that their ids stay theirs
+            made = _said_again(message) if message.kind == "response" else _sent(message, first)
+            self._made[key] = held, made
         return self._made[key][1]
+
+
+def _pieces(part: Any) -> tuple[Any, ...]:
+    content = getattr(part, "content", None)
+    return (part, *content) if isinstance(content, list) else (part, content)
+
+
+def _said_again(response: theirs.ModelResponse) -> Message:
+    """With the parts that we have no form for, such as a native tool's, since they are sent too."""
+    if all(isinstance(part, theirs.TextPart | theirs.ToolCallPart) for part in response.parts):
+        return said(response)
+    raw = to_json(response.parts, bytes_mode="base64", fallback=repr, exclude_none=True)
+    return replace(said(response), provider="pydantic-ai", raw=raw.decode())
+
+
+def masked(message: theirs.ModelMessage) -> theirs.ModelMessage:
+    """Without the credentials that this process knows. A reply goes back exactly as it came."""
+    if message.kind == "response":
+        return message
+    adapter = theirs.ModelMessagesTypeAdapter
+    plain = each_text(json.loads(adapter.dump_json([message])), mask)
+    return adapter.validate_json(json.dumps(plain))[0]
 
 
 def said(response: theirs.ModelResponse) -> Message:

@@ -20,6 +20,7 @@ from agentrt.core.messages import Reply, Request, Usage, emit
 from agentrt.integrations.pydantic_ai.messages import said
 from agentrt.integrations.pydantic_ai.units import Unit
 from agentrt.models import endpoints, failures, prices
+from agentrt.models.adapter import learn_credentials
 from agentrt.retries import ATTEMPTS
 
 # Takes the longest reply to ask for, and gives the response with the form in which it is stored.
@@ -40,19 +41,6 @@ class _NumberedCall(ModelCall):
         return f"=turn{self.turn}"
 
 
-async def request(model: Model, shown: Request, turn: int, send: Send) -> Any:
-    """The stored form of the response. A failure is raised as Pydantic AI's, for its fallbacks."""
-    sender = _Sender(model, send)
-    outcome = await _NumberedCall(shown, sender, turn=turn)
-    record_durable_unit(executed=sender.has_sent)
-    if outcome.error is None:
-        return json.loads(outcome.value["message"]["raw"])[0]
-    cause = ModelError(outcome.error, outcome.call)
-    if status := re.search(r" answered (\d{3}): (.*)", outcome.error, re.DOTALL):
-        raise ModelHTTPError(int(status[1]), model.model_name, status[2]) from cause
-    raise ModelAPIError(model.model_name, outcome.error) from cause
-
-
 def models_in(model: Model) -> Iterator[Model]:
     """Those that may answer, behind any wrappers and fallbacks."""
     inner = getattr(model, "models", None) or filter(None, [getattr(model, "wrapped", None)])
@@ -60,16 +48,29 @@ def models_in(model: Model) -> Iterator[Model]:
     return iter(found or [model])
 
 
-class _Sender:
+class Sender:
     """The `Model` of one call."""
 
-    def __init__(self, model: Model, send: Send) -> None:
+    def __init__(self, model: Model, send: Send, has_fallback: bool) -> None:
         self._models, self._send, self._unit = list(models_in(model)), send, Unit()
         self.name, self.provider = model.model_id, self._models[0].base_url or model.system
         self.hosted = any(_is_hosted(one) for one in self._models)
-        self.has_sent, self._failures = False, 0
-        # The SDK's own retries would be outside the budget, so we make as many in their place.
+        self._has_fallback, self._has_sent, self._failures = has_fallback, False, 0
+        # The SDK's own retries would be outside the budget, so we make them in its place.
         self._client = getattr(self._models[0], "client", None) if len(self._models) == 1 else None
+        for one in self._models:
+            learn_credentials(getattr(one, "client", None))
+
+    async def request(self, shown: Request, turn: int) -> Any:
+        """The stored form of the response. A failure is raised as Pydantic AI's own."""
+        outcome = await _NumberedCall(shown, self, turn=turn)
+        record_durable_unit(executed=self._has_sent)
+        if outcome.error is None:
+            return json.loads(outcome.value["message"]["raw"])[0]
+        cause, name = ModelError(outcome.error, outcome.call), self._models[0].model_name
+        if status := re.search(r" answered (\d{3}): (.*)", outcome.error, re.DOTALL):
+            raise ModelHTTPError(int(status[1]), name, status[2]) from cause
+        raise ModelAPIError(name, outcome.error) from cause
 
     def price(self, usage: Usage) -> float | None:
         """Of the dearest that may answer."""
@@ -79,7 +80,7 @@ class _Sender:
         return max((cost for _, cost in costs if cost is not None), default=None)
 
     async def complete(self, request: Request) -> Reply:
-        self.has_sent = True
+        self._has_sent = True
         with _without_retries(self._client) as retries:
             try:
                 response, stored = await self._unit.run(partial(self._send, request.max_tokens))
@@ -99,7 +100,7 @@ class _Sender:
         )
 
     def _refusal(self, error: ModelAPIError, max_tokens: int, retries: int) -> Outage:
-        """The last is `Rejected`, which Pydantic AI gets to see, for its fallbacks."""
+        """An outage stops the run, unless the agent has another model to turn to."""
         status = getattr(error, "status_code", None)
         detail = failures.message_of(getattr(error, "body", None)) or error.message
         if status == 400 and failures.is_about_max_tokens(detail, max_tokens):
@@ -109,13 +110,13 @@ class _Sender:
             status in (200, *failures.MAY_BE_BILLED) if status else not failures.is_unsent(error)
         )
         self._failures += 1
-        if self._failures > min(retries, ATTEMPTS - 1) or (
-            status and not failures.may_pass(status)
-        ):
+        may_pass = not status or failures.may_pass(status)
+        is_last = not may_pass or self._failures > min(retries, ATTEMPTS - 1)
+        if status in (400, 413, 422) or (self._has_fallback and is_last):
             return Rejected(problem, billed=billed)
         wait = failures.retry_after(getattr(error, "headers", None) or {})
         kind = RateLimited if status == 429 else Outage
-        return kind(problem, transient=True, retry_after=wait, billed=billed)
+        return kind(problem, transient=may_pass, retry_after=wait, billed=billed)
 
 
 @contextmanager

@@ -20,16 +20,29 @@ Body = Callable[[ToolContext], Awaitable[Any]]
 
 
 async def perform(
-    name: str, arguments: dict[str, Any], body: Body, *, idempotent: bool, label: str = ""
+    name: str,
+    arguments: dict[str, Any],
+    body: Body,
+    *,
+    idempotent: bool,
+    repeats: bool = True,
+    label: str = "",
 ) -> Outcome:
     """`arguments` identify the call, and are shown. A call with no label is a model's."""
     unit, ran = Unit(), []
 
     async def function(_context: ToolContext, **_: Any) -> Any:
         ran.append(True)
-        return await unit.run(lambda: body(_context), _context)
+        return await unit.run(lambda: body(_context), None if label else _context)
 
-    tool = Tool(function, _name(name), idempotent=idempotent, repeats=True, timeout=None, schema={})
+    tool = Tool(
+        function,
+        _name(name),
+        idempotent=idempotent,
+        repeats=repeats or idempotent,
+        timeout=None,
+        schema={},
+    )
     outcome = await ToolCall(tool, arguments, task=label, by_model=not label)
     record_durable_unit(executed=bool(ran))
     return outcome
@@ -52,7 +65,7 @@ def as_result(payload: Any, *, idempotent: bool) -> Any:
 
 
 def as_payload(outcome: Outcome, name: str) -> Any:
-    if outcome.reason in ("given_up", "not_run"):
+    if outcome.denied or outcome.reason in ("given_up", "not_run"):
         return {"kind": "tool_failed", "message": outcome.error}
     result = value_of(outcome, name)
     return result[_WHOLE] if _is_whole(result) else {"kind": "tool_return", "result": result}

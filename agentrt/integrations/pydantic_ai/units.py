@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
+from functools import wraps
 from typing import Any
 
+from pydantic_ai import Agent
 from pydantic_ai.durable_exec import durable_unit_scope
 
 from agentrt.core.awaiting import in_phase
@@ -42,3 +44,18 @@ class Unit:
                 return await work()
 
         return await asyncio.create_task(outside(), context=self._context.copy())
+
+
+@wraps(_iter := Agent.iter)
+def _iter_outside_tools(agent: Agent[Any, Any], *args: Any, **kwargs: Any) -> Any:
+    """Every run begins here, even that of an agent which has no hook of ours."""
+    if in_tool.get():
+        raise UsageError(
+            "An agent was run inside a tool, where its requests would be outside the journal and "
+            "the budget. Give that agent Durability() too, and write the tool as an async function "
+            "with @agent.tool(durable=False)."
+        )
+    return _iter(agent, *args, **kwargs)
+
+
+Agent.iter = _iter_outside_tools  # type: ignore[method-assign, assignment]
