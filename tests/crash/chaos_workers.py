@@ -19,6 +19,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentrt import DONE, AgentrtError, Cancelled, Machine, Runtime, tool
+from agentrt.runtime.worker import MOST_CRASHES
 from agentrt.store.factory import open_store
 
 WORKERS, OPEN_RUNS, PARTS = 3, 24, 3
@@ -89,9 +90,9 @@ class Chaos:
         try:
             while (more := self.counts["kills"] < kills) or self.open:
                 for worker, due in list(workers.items()):
-                    if due is None and self.owns_a_run(worker):
+                    if due is None and self.crashes_of_its_runs(worker):
                         workers[worker] = time.monotonic() + self.dice.random() * 0.8
-                    elif due and more and time.monotonic() > due and self.owns_a_run(worker):
+                    elif due and more and time.monotonic() > due and self.may_kill(worker):
                         self.counts["kills"] += 1
                         worker.kill()
                         worker.join()
@@ -104,9 +105,14 @@ class Chaos:
             for worker in workers:
                 worker.kill()
 
-    def owns_a_run(self, worker):
-        sql = "SELECT 1 FROM run WHERE status = 'running' AND owner LIKE ?"
-        return bool(self.store.query(sql, [f"% {worker.pid} %"]))
+    def crashes_of_its_runs(self, worker):
+        sql = "SELECT crashes FROM run WHERE status = 'running' AND owner LIKE ?"
+        return [crashes for (crashes,) in self.store.query(sql, [f"% {worker.pid} %"])]
+
+    def may_kill(self, worker):
+        """Not if that would be a run's last crash, after which it is rightly stopped."""
+        crashes = self.crashes_of_its_runs(worker)
+        return crashes and max(crashes) < MOST_CRASHES - 1
 
     def tend(self, more):
         """Do to one run what a webhook or a person would."""
