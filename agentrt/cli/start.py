@@ -99,7 +99,7 @@ def _drive(work: Coroutine[Any, Any, Any], given: Any, as_json: bool) -> NoRetur
     "--at", type=int, required=True, metavar="STEP", help="The last step to keep; 0 keeps none."
 )
 @click.option(
-    "--set", "edits", metavar="FIELD=JSON", multiple=True, help="Change a field of the state."
+    "--set", "edits", metavar="NAME=JSON", multiple=True, help="Change a field of the state."
 )
 @click.option("--id", "run_id", metavar="ID", help="Name the new run.")
 @options.agent

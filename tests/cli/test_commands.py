@@ -108,7 +108,7 @@ def test_follow_tails_a_live_run(database):
         (["resolve", "r", "1.1"], "exactly one"),
         (["cancel", "r"], "already finished"),
         (["fork", "r", "--at", "1", "--set", "nope=1"], "no field 'nope'"),
-        (["fork", "r", "--at", "1", "--set", "turns=x"], "FIELD=JSON"),
+        (["fork", "r", "--at", "1", "--set", "turns=x"], "NAME=JSON"),
         (["memory", "forget", "4"], "no note 4"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

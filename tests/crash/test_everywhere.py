@@ -104,14 +104,14 @@ def test_research_too(database, docs, seed):
 def test_research_with_rounds_sections_and_repairs_too(tmp_path):
     def script(request):
         if library.role(request) in ("planning", "next_round"):
-            return {"tasks": author.tasks(request)["tasks"][:1]}
+            return {"tasks": author.tasks(request)["tasks"][:2]}
         if library.role(request) == "outlining":
             halves = [range(1, 6), range(8, 14)]
             sections = [{"heading": "Locks", "purpose": "", "findings": [*one]} for one in halves]
             return {"title": "SQLite", "sections": sections}
         return author.script(request)
 
-    options = {"docs": author.write_manuals(tmp_path / "m"), "depth": "deep", "max_tasks": 2}
+    options = {"docs": author.write_manuals(tmp_path / "m"), "depth": "deep", "max_tasks": 3}
     run = research.run(author.QUESTION, model=ScriptedModel(script), **options)
     assert [step.phase for step in run.steps].count("tasking") == run.output.count("### Locks") == 2
     report = crash_everywhere(research, author.QUESTION, model=ScriptedModel(script), **options)

@@ -49,7 +49,7 @@ def test_a_one_word_prompt_change_is_shown_as_such(exported, monkeypatch):
     with pytest.raises(AssertionError) as failure:
         assert_replays("r.json")
     summary, line = str(failure.value).split("\n")
-    assert summary.startswith("Step 3: call 3.1") and "research [-report-]{+essay+} for" in line
+    assert summary.startswith("Step 3: call 3.1") and "research [-report-]{+essay+}." in line
 
 
 def emails(*names, result="same"):

@@ -240,4 +240,4 @@ def test_what_cannot_work_is_refused_where_it_is_defined():
     with pytest.raises(UsageError, match="ToolContext"):
         tool(phased)
     with pytest.raises(UsageError, match="instructions are text"):
-        Agent(instructions=lambda: "Be brief.")
+        Agent(instructions=["Be brief."])
