@@ -53,6 +53,7 @@ def test_every_client_ends_with_its_whole_answer(provider, kind, request, monkey
         flags += Workers(request.getfixturevalue("temporal")).flags
     # Each reply stalls in the middle of its text until the kill, so that every stream is open then.
     provider.script, provider.fault = served.script, lambda request: "pings"
+    provider.ping_seconds = 2  # or the pings of 200 replies would take all of the processor
     open_now, heard, over = set(), [], threading.Event()
     with ExitStack() as stack:
         servers = [
@@ -67,6 +68,8 @@ def test_every_client_ends_with_its_whole_answer(provider, kind, request, monkey
             httpx2.Client(headers={"authorization": f"Bearer {TOKEN}"}, **options)
         )
         pool = stack.enter_context(ThreadPoolExecutor(CLIENTS))
+        for server in servers:  # or, after a failure, the pool would wait for ever for its streams
+            stack.callback(lambda server=server: server.process.kill())
         stack.callback(over.set)
         urls = [server.url for server in servers]
         clients = [

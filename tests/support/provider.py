@@ -43,6 +43,7 @@ class Provider(Loopback):
         self.script, self.window, self.padding = script, 1_000_000, 0
         self.fault, self.pace = lambda request: None, 0  # seconds between a reply's events
         self.requests, self.bodies, self.answered, self.refusals, self.keys = [], [], [], [], set()
+        self.ping_seconds = 0.05
         self.dialect, self.headers, self.counts = dialects.Chat(), [], 0
         self.usage, self._paused, self.rare_blocks = Counter(), [], True
         self.bills = defaultdict(float)  # by the path in front of /v1, so each run can have its own
@@ -107,7 +108,7 @@ class Provider(Loopback):
             self.closing.wait(self.pace)
         if fault == "silent":
             self.closing.wait(60)
-        while fault == "pings" and not self.closing.wait(0.05):
+        while fault == "pings" and not self.closing.wait(self.ping_seconds):
             empty = 'data: {"choices": [{"delta": {"content": ""}}], "type": "keepalive"}'
             http.wfile.write(f"{empty if chat else 'event: ping'}\n\n".encode())
 
