@@ -51,5 +51,5 @@ bench-workers: .venv/.installed-dev  ## Runs a second through Temporal and Postg
 
 .venv-bench/.installed: pyproject.toml tests/benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
-	.venv-bench/bin/pip install -q -e . -r tests/benchmarks/requirements.txt
+	.venv-bench/bin/pip install -q -e '.[server]' -r tests/benchmarks/requirements.txt
 	touch $@
