@@ -43,6 +43,8 @@ TURN_COLUMNS = {
 }
 
 
+ON = ("agentrt adds", "DBOS adds")
+PEERS = ("agentrt", "LangChain", "Pydantic AI on DBOS", "The SDK alone")
 KILL_COLUMNS = {
     "Payments made": lambda f: str(f["payments"]),
     "The run": lambda f: {"in_doubt": "Waits for a person", "done": "Ends as done"}[f["ending"]],
@@ -57,13 +59,28 @@ def turn_targets(agents):
     rate = ours["crowd"]["rate"] / max(peer["crowd"].get("rate", 0) for peer in peers)
     yield "1,000 agent runs: turns/s, over the best peer's", rate, 1, False
     yield "1,000 agent runs: peak MB", ours["crowd"]["megabytes"], 400, True
-    for title, work in zip(TURN_COLUMNS, ("many", "long", "in_a_row"), strict=False):
-        bare, on_ours, on_dbos = (
-            agents[f"Pydantic AI{form}"][work]["cpu"]
-            for form in (", not durable", " on agentrt", " on DBOS")
-        )
+    for title, ours, theirs in zip(TURN_COLUMNS, *map(added(agents).get, ON), strict=False):
         what = f"{title}: CPU that we add to Pydantic AI's turn, over what DBOS adds"
-        yield what, (on_ours - bare) / (on_dbos - bare), 0.5, True
+        yield what, ours / theirs, 0.5, True
+
+
+def added(agents):
+    """The seconds of Pydantic AI's own turn in each workload, and what each engine adds."""
+    own, *others = (
+        [agents[name][work]["cpu"] for work in ("many", "long", "in_a_row")]
+        for name in ("Pydantic AI, not durable", "Pydantic AI on agentrt", "Pydantic AI on DBOS")
+    )
+    more = ([a - b for a, b in zip(one, own, strict=True)] for one in others)
+    return {"With no durability": own} | dict(zip(ON, more, strict=True))
+
+
+def pydantic_tables(agents):
+    rows = ((name, *(f"{s * 1000:.1f}" for s in one)) for name, one in added(agents).items())
+    killed = {name: one["kill"] for name, one in agents.items() if "kill" in one}
+    return {
+        "added": table([("CPU ms a turn", *list(TURN_COLUMNS)[:3]), *rows]),
+        "kill": compared("", KILL_COLUMNS, killed),
+    }
 
 
 def targets(agents, together, own, worker, stream, served):
@@ -143,10 +160,8 @@ def main(rounds=3):
     agents, together, own, *_ = found
     print(own, file=sys.stderr)
     tables = {
-        "turns": compared("CPU ms a turn", TURN_COLUMNS, agents),
-        "kill": compared(
-            "", KILL_COLUMNS, {n: f["kill"] for n, f in agents.items() if "kill" in f}
-        ),
+        "turns": compared("CPU ms a turn", TURN_COLUMNS, {name: agents[name] for name in PEERS}),
+        **pydantic_tables(agents),
         "steps": compared("", COLUMNS, together),
         "targets": table([("Target", "Measured", "Limit", "Met"), *targets(*found)]),
     }
@@ -166,4 +181,5 @@ def main(rounds=3):
     (DOCS / "images/cost.svg").write_text(chart({name: together[name]["curve"] for name in shown}))
 
 
-main(*sys.argv[1:])
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -57,7 +57,9 @@ def test_the_order_example(workers):
         "shipped",
         "cancelled",
     )
-    effects = re.findall(r"(?:Shipped|Refunded) [a-z\d]+", workers.said())  # prints may share a line
+    effects = re.findall(
+        r"(?:Shipped|Refunded) [a-z\d]+", workers.said()
+    )  # prints may share a line
     assert sorted(effects) == ["Refunded 2000", "Refunded 39", "Shipped piano"]
 
 
