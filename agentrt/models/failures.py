@@ -80,14 +80,11 @@ def overflow_or_raise(
         raise TooManyTokens(f"{name}: {detail}", lasting=lasting, billed=in_stream) from error
     if status == 413 or (status in (400, None) and _OVERFLOW.search(said)):
         return Reply(Message("assistant"), "overflow", detail=detail)
-    passing = bool(status and may_pass(status))
     if in_stream:
-        raise Outage(
-            f"{name} failed during its reply: {detail}",
-            transient=(passing or bool(_PASSING.search(said))) and not _NEEDS_MONEY.search(said),
-        ) from error
-    general = _ANY_REQUEST.search(said) or _NEEDS_MONEY.search(said)
-    if status in (400, 422) and not (general or any(option in said for option in options)):
+        code = 500 if _PASSING.search(said) else status or 0
+        problem = f"{name} failed during its reply: {detail}"
+        raise Outage(problem, transient=may_pass(code, said)) from error
+    if is_about_the_request(status, said) and not any(option in said for option in options):
         raise Rejected(f"{name} answered {status}: {detail}", billed=False) from error
     wait = retry_after(error.response.headers)  # type: ignore[attr-defined]
     advice = {401: " Check the API key.", 404: " Check `model=` and `base_url=`."}.get(
@@ -102,14 +99,20 @@ def overflow_or_raise(
     raise (RateLimited if status == 429 else Outage)(
         f"{name} answered {status}: {detail}{advice}"
         + (f" It asks for a wait of {wait:.0f} s." if wait >= 60 else ""),
-        transient=passing and not _NEEDS_MONEY.search(said),
+        transient=may_pass(status or 0, said),
         retry_after=wait,
         billed=status in MAY_BE_BILLED,
     ) from error
 
 
-def may_pass(status: int) -> bool:
-    return status in (408, 409, 429) or status >= 500
+def may_pass(status: int, said: str) -> bool:
+    return (status in (408, 409, 429) or status >= 500) and not _NEEDS_MONEY.search(said)
+
+
+def is_about_the_request(status: int | None, said: str) -> bool:
+    """Whether the server refuses what this one holds, and would take another."""
+    is_general = _ANY_REQUEST.search(said) or _NEEDS_MONEY.search(said)
+    return status in (400, 413, 422) and not is_general
 
 
 def is_unsent(error: Exception) -> bool:

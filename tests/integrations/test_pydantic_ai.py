@@ -1,9 +1,11 @@
 """A Pydantic AI agent, through the real SDK and the strict fake."""
 
+import asyncio
 import io
 import os
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,9 +14,12 @@ from PIL import Image
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelResponse, RunContext, TextPart
 from pydantic_ai.capabilities import ModelFallback, ProcessHistory, ResolveModelId
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.concurrency import ConcurrencyLimitedModel
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
@@ -115,12 +120,66 @@ def test_a_providers_error_stops_the_run_until_a_resume_or_goes_to_a_fallback(pr
     assert run.resume().output == "You said: Hi."
 
 
+def test_each_attempt_of_a_fallback_model_is_charged_and_within_the_ceiling(provider):
+    def is_poor(response: ModelResponse) -> bool:
+        return response.text == "Poor."
+
+    provider.script = lambda request: "Good." if len(provider.bodies) > 1 else "Poor."
+    agent = make(FallbackModel(MODEL, MODEL, fallback_on=is_poor))
+    run = durable(agent).run("Hi.")
+    assert (run.output, len(run.calls), run.replay(durable(agent))) == ("Good.", 2, None)
+    assert run.usage["cost_usd"] == pytest.approx(provider.bill)
+    assert not Durability.from_agent(agent)._extra_models
+
+    agent = make(FallbackModel("anthropic:claude-haiku-5-5", MODEL))
+    provider.fault = lambda request: 401
+    run = durable(agent).run("Hi.", budget=0.008)
+    assert [one.reason for one in run.waiting] == ["budget"]
+    assert "haiku" in provider.bodies[-1]["model"]
+
+
+def test_a_fallback_model_moves_on_after_an_error_and_tries_again_at_a_resume(provider):
+    agent = durable(make(FallbackModel(MODEL, "anthropic:claude-haiku-5-5")))
+    provider.fault = lambda request: 401
+    run = agent.run("Hi.")
+    assert ("401" in run.error, len(provider.bodies)) == (True, 2)
+    faults = [401]
+    provider.fault = lambda request: faults and faults.pop()
+    assert run.resume().output == "You said: Hi."
+    assert "haiku" in provider.bodies[-1]["model"]
+
+
+def test_a_limit_on_requests_holds_across_runs(provider):
+    agent = durable(make(ConcurrencyLimitedModel(MODEL, limiter=1)))
+    provider.pace = 0.01
+
+    async def three():
+        return await asyncio.gather(*(agent.arun(goal) for goal in "abc"))
+
+    assert [run.output for run in asyncio.run(three())] == [f"You said: {g}" for g in "abc"]
+
+
 def test_the_sdks_retries_are_made_by_us_and_one_that_may_be_billed_stays_reserved(provider):
     faults, agent = [504, 429], make(infer_model(MODEL))
     provider.fault = lambda request: faults and faults.pop()
     run = durable(agent).run("Hi.")
     assert (run.output, [call.attempts for call in run.calls]) == ("You said: Hi.", [3])
     assert run.usage["reserved_usd"] > 0 and agent.model.client.max_retries == 2
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [(429, "rate_limit_error", "insufficient_quota"), (400, "error", "Low credit balance")],
+)
+def test_an_empty_account_is_neither_retried_nor_raised_in_a_workflow(provider, refusal):
+    provider.fault, agent = (lambda request: refusal), make()
+
+    @workflow
+    async def forgiving(goal, ctx):
+        with suppress(ModelHTTPError):
+            return (await agent.run(goal)).output
+
+    assert (forgiving.run("Hi.").status, len(provider.bodies)) == ("failed", 1)
 
 
 def test_a_name_is_resolved_once_and_a_resolver_of_the_users_comes_first(provider):
@@ -339,3 +398,5 @@ def test_what_cannot_work_is_refused_by_name():
         support().run("Hi.", model="openai:other")
     with pytest.raises(AgentrtError, match="takes no `usage_limit`"):
         durable(make(), usage_limit=3)
+    with pytest.raises(AgentrtError, match=r"max_concurrency.*--max-runs"):
+        durable(make(max_concurrency=1))

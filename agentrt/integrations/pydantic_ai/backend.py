@@ -8,7 +8,6 @@ from typing import Any
 
 from pydantic_ai import ApprovalRequired
 from pydantic_ai import durable_exec as theirs
-from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model
 from pydantic_core import to_json
@@ -16,7 +15,7 @@ from pydantic_core import to_json
 from agentrt.agents.loop import SETUP
 from agentrt.core.secrets import mask
 from agentrt.core.tool import ToolContext
-from agentrt.integrations.pydantic_ai import requests, tools
+from agentrt.integrations.pydantic_ai import fallbacks, requests, tools
 from agentrt.integrations.pydantic_ai.messages import Transcript, masked
 
 REPEATS = "agentrt_repeats"  # in an approval's metadata
@@ -84,12 +83,13 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
     async def _request(self, operation: Operation, params: Any, inside: str) -> Any:
         """`inside` is the field of the parameters that holds the request, unless they are it."""
         asked = getattr(params, inside) if inside else params
-        model, settings = current_model.get(params.run_context.model), asked.model_settings or {}
+        model = fallbacks.unwrapped(current_model.get(params.run_context.model))
+        settings = asked.model_settings or {}
         shown = agent_run.get().transcript.request(asked.messages, asked.model_request_parameters)
-        own = (one.settings or {} for one in requests.models_in(model))
-        longest = settings.get("max_tokens") or max(one.get("max_tokens") or 0 for one in own)
+        longest = settings.get("max_tokens") or (model.settings or {}).get("max_tokens")
         handler = operation.handler
-        if self.stream and self._streaming and not inside and _streams_alike(model):
+        # A model with no address is a test's, which may have no stream.
+        if self.stream and self._streaming and not inside and model.base_url:
             handler = self._streaming.handler
 
         async def send(max_tokens: int) -> tuple[ModelResponse, object]:
@@ -102,10 +102,7 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
             return response, operation.result_codec.dump(result if is_as_asked else response)
 
         shown = replace(shown, max_tokens=longest or shown.max_tokens)
-        capabilities: list[Any] = []
-        params.run_context.root_capability.apply(capabilities.append)
-        has_fallback = any(isinstance(one, ModelFallback) for one in capabilities)
-        sender = requests.Sender(model, send, has_fallback)
+        sender = requests.Sender(model, send, fallbacks.has_fallback(params.run_context))
         return await sender.request(shown, params.run_context.run_step)
 
     async def _call_tool(self, operation: Operation, params: Any) -> Any:
@@ -144,9 +141,3 @@ def _without_credentials(asked: Any) -> Any:
         parameters = replace(parameters, instruction_parts=parts)
     messages = list(map(masked, asked.messages))
     return replace(asked, messages=messages, model_request_parameters=parameters)
-
-
-def _streams_alike(model: Model) -> bool:
-    """A fallback cannot look at a streamed reply, and a test's model may have no stream."""
-    first, *others = requests.models_in(model)
-    return bool(first.base_url) and not others

@@ -4,6 +4,7 @@ import json
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext
@@ -13,15 +14,17 @@ from pydantic_ai.durable_exec import (
     DurabilityEngineSpec,
     replay_scope,
 )
+from pydantic_ai.durable_exec._utils import DurableModel
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.models import Model, infer_model
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputContext
 from pydantic_ai.tools import ToolDefinition
 
 from agentrt.core.awaiting import in_phase
 from agentrt.core.calls import Gather, Question
 from agentrt.core.errors import UsageError
-from agentrt.integrations.pydantic_ai import backend, tools
+from agentrt.integrations.pydantic_ai import backend, fallbacks, tools
 from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
 from agentrt.integrations.pydantic_ai.requests import shown_live
 from agentrt.phases.clean_up import WORK_IN_EXITS
@@ -140,6 +143,22 @@ class Durability(BaseDurabilityCapability[Any]):
 
         await Gather((*map(approve, requests.approvals), *map(ask, requests.calls)))
         return results
+
+    async def _build_durable_model(self, ctx: RunContext[Any], request_context: Any) -> Any:
+        build, scope = super()._build_durable_model, self._request_model_scope.get()
+        if not (scope and fallbacks.is_chain(request_context.model)):
+            return await build(ctx, request_context)
+
+        async def journaled(model: Model) -> Model:
+            if isinstance(model, DurableModel):
+                return model
+            # Only a registered model may be used, and other runs may be using the same one.
+            model = WrapperModel(model)
+            self.register_model(name := f"fallback-{id(model)}", model)
+            scope.callback(self._extra_models.pop, name)
+            return await build(ctx, replace(request_context, model=model))
+
+        return await fallbacks.with_each(request_context.model, journaled)
 
     @asynccontextmanager
     async def _model_request_dispatch_scope(

@@ -66,6 +66,11 @@ class DurableAgent(Machine[Exchange, R]):
             )
         if unknown := options.keys() - inspect.signature(agent.run).parameters.keys():
             raise UsageError(f"An agent's run takes no `{min(unknown)}`.")
+        if getattr(agent, "_concurrency_limiter", None):
+            raise UsageError(
+                "A durable run cannot wait for an agent's `max_concurrency`. Limit runs with "
+                "`--max-runs`, or requests with Pydantic AI's ConcurrencyLimitedModel."
+            )
         self.agent = agent
 
         async def running(state: Exchange, ctx: Context) -> tuple[Any, Exchange]:

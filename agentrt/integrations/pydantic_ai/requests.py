@@ -41,25 +41,16 @@ class _NumberedCall(ModelCall):
         return f"=turn{self.turn}"
 
 
-def models_in(model: Model) -> Iterator[Model]:
-    """Those that may answer, behind any wrappers and fallbacks."""
-    inner = getattr(model, "models", None) or filter(None, [getattr(model, "wrapped", None)])
-    found = [one for each in inner for one in models_in(each)]
-    return iter(found or [model])
-
-
 class Sender:
     """The `Model` of one call."""
 
     def __init__(self, model: Model, send: Send, has_fallback: bool) -> None:
-        self._models, self._send, self._unit = list(models_in(model)), send, Unit()
-        self.name, self.provider = model.model_id, self._models[0].base_url or model.system
-        self.hosted = any(_is_hosted(one) for one in self._models)
+        self._model, self._send, self._unit = model, send, Unit()
+        self.name, self.provider = model.model_id, model.base_url or model.system
+        self.hosted = bool(model.base_url) and not endpoints.is_local(model.base_url or "")
         self._has_fallback, self._has_sent, self._failures = has_fallback, False, 0
-        # The SDK's own retries would be outside the budget, so we make them in its place.
-        self._client = getattr(self._models[0], "client", None) if len(self._models) == 1 else None
-        for one in self._models:
-            learn_credentials(getattr(one, "client", None))
+        self._client = getattr(model, "client", None)
+        learn_credentials(self._client)
 
     async def request(self, shown: Request, turn: int) -> Any:
         """The stored form of the response. A failure is raised as Pydantic AI's own."""
@@ -67,27 +58,23 @@ class Sender:
         record_durable_unit(executed=self._has_sent)
         if outcome.error is None:
             return json.loads(outcome.value["message"]["raw"])[0]
-        cause, name = ModelError(outcome.error, outcome.call), self._models[0].model_name
+        cause, name = ModelError(outcome.error, outcome.call), self._model.model_name
         if status := re.search(r" answered (\d{3}): (.*)", outcome.error, re.DOTALL):
             raise ModelHTTPError(int(status[1]), name, status[2]) from cause
         raise ModelAPIError(name, outcome.error) from cause
 
     def price(self, usage: Usage) -> float | None:
-        """Of the dearest that may answer."""
-        costs = [(m, prices.cost(m.model_name, usage, m.base_url or "")) for m in self._models]
-        if any(cost is None and _is_hosted(model) for model, cost in costs):
-            return None
-        return max((cost for _, cost in costs if cost is not None), default=None)
+        return prices.cost(self._model.model_name, usage, self._model.base_url or "")
 
     async def complete(self, request: Request) -> Reply:
         self._has_sent = True
+        # The SDK's own retries would be outside the budget, so we make them in its place.
         with _without_retries(self._client) as retries:
             try:
                 response, stored = await self._unit.run(partial(self._send, request.max_tokens))
             except ModelAPIError as error:
                 raise self._refusal(error, request.max_tokens, retries) from error
-        answered = (one for one in self._models if one.model_name == response.model_name)
-        self._models, used = list(answered) or self._models, response.usage
+        used = response.usage
         return Reply(
             replace(said(response), provider="pydantic-ai", raw=json.dumps([stored])),
             "max_tokens" if response.finish_reason == "length" else "end",
@@ -102,7 +89,8 @@ class Sender:
     def _refusal(self, error: ModelAPIError, max_tokens: int, retries: int) -> Outage:
         """An outage stops the run, unless the agent has another model to turn to."""
         status = getattr(error, "status_code", None)
-        detail = failures.message_of(getattr(error, "body", None)) or error.message
+        body = getattr(error, "body", None)
+        said, detail = str(body), failures.message_of(body) or error.message
         if status == 400 and failures.is_about_max_tokens(detail, max_tokens):
             return TooManyTokens(f"{self.name}: {detail}", lasting=True, billed=False)
         problem = f"{self.name} {f'answered {status}' if status else 'failed'}: {detail}"
@@ -110,9 +98,9 @@ class Sender:
             status in (200, *failures.MAY_BE_BILLED) if status else not failures.is_unsent(error)
         )
         self._failures += 1
-        may_pass = not status or failures.may_pass(status)
+        may_pass = not status or failures.may_pass(status, said)
         is_last = not may_pass or self._failures > min(retries, ATTEMPTS - 1)
-        if status in (400, 413, 422) or (self._has_fallback and is_last):
+        if failures.is_about_the_request(status, said) or (self._has_fallback and is_last):
             return Rejected(problem, billed=billed)
         wait = failures.retry_after(getattr(error, "headers", None) or {})
         kind = RateLimited if status == 429 else Outage
@@ -136,10 +124,6 @@ def _without_retries(client: Any) -> Iterator[int]:
                 _borrowed[id(client)] = retries, users
             else:
                 client.max_retries = retries
-
-
-def _is_hosted(model: Model) -> bool:
-    return bool(model.base_url) and not endpoints.is_local(model.base_url or "")
 
 
 async def shown_live(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
