@@ -25,7 +25,7 @@ from agentrt.phases import gathers, guard
 from agentrt.phases.branches import AsyncioCancelled, Branch, Wait
 from agentrt.phases.clean_up import is_cleaning_up
 from agentrt.phases.loop import PhaseLoop, Task
-from agentrt.phases.places import Order, Places
+from agentrt.phases.open_calls import OpenCalls
 
 LARGE_GATHER = 20  # branches, from which its progress is shown
 
@@ -41,23 +41,14 @@ class Stepper:
         self._watch = Watch(is_context, self.refuse)
         self._root = Branch(str(step), phase, phase.__await__())
         self._live: dict[Branch, None] = {}
-        self._open: dict[str, tuple[Branch, Call]] = {}
-        self._asked: dict[str, Call] = {}  # since the last `advance`
-        self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._timer_places: dict[int, str] = {}
-        self._dropped: set[str] = set()  # open calls that asyncio has cancelled
+        self.calls = OpenCalls(self._root)
         self._left: set[str] = set()  # side effects that tasks had asked for at the phase's end
-        self._gathers: set[str] = set()
         self._siblings: dict[int, list[BaseException]] = {}  # see `gathers.join`
         self._failed_tasks: list[Task] = []
-        self._order: list[str] = []
-        self._delivered: dict[str, int] = {}  # see `Order`
         self._next: Callable[[], None] | None = self._begin
         self._refusal = ""
-        self._timeout_now = self._expired = ""  # that has just run out; that last cancelled a call
-        self._was_cancelled = self._swept = self._has_tasks = self._has_timers = False
+        self._was_cancelled = self._swept = False
         self.notes: list[Note] = []
-        self.losers: list[str] = []  # open calls that may no longer be wanted
         self.overtaken: list[str] = []  # calls that ran to their end after a cancel
         self.progress: tuple[int, int] | None = None  # of the large gather that last moved
         self.done = False
@@ -73,14 +64,12 @@ class Stepper:
         if self.loop.woken_from_outside:
             raise self._stuck()
         if self._next:
-            self._run(self._on_idle, lambda: bool(self._open or self._refusal))
+            self._run(self._on_idle, lambda: bool(self.calls or self._refusal))
         if self._refusal:  # raised here and not in the phase, where an `except` could swallow it
             raise AgentrtError(self._refusal)
         if not self._root.error:  # which would be the better explanation
             self._watch.check(ended=self.done)
-        asked, self._asked = list(self._asked.items()), {}
-        self._order += (place for place, _ in asked)
-        return asked
+        return self.calls.take_new()
 
     def result(self) -> Any:
         error = self._root.error
@@ -110,31 +99,6 @@ class Stepper:
         """Whether `Cancelled` has been raised in the phase itself, or in a task of its own."""
         return self._root.is_cancelled
 
-    def is_unwanted(self, call: str, run_cancelled: bool) -> bool:
-        """Whether an open call is to be cancelled."""
-        if call not in self._open or call in self._dropped:
-            return call in self._dropped
-        branch = self._open[call][0]
-        return branch.race != call and (run_cancelled or branch.has_lost) and not branch.is_spared()
-
-    def was_given_up(self, call: str) -> bool:
-        """Whether the phase itself has given a reason to cancel an open call."""
-        return call in self._dropped or self._open[call][0].has_lost
-
-    def race_of(self, call: str) -> str:
-        """The place of the outermost race that an open call is in, if it is in any. Among asyncio
-        tasks and timers, anything may be racing anything."""
-        if self._has_tasks or self._has_timers:
-            return self._root.path
-        lineage = self._open[call][0].lineage() if call in self._open else ()
-        races = [branch.race for branch in lineage if branch.race]
-        return races[-1] if races else ""
-
-    def order_of(self, calls: list[str]) -> Places | Order:
-        if not self._has_tasks:
-            return Places(calls)
-        return Order(calls, self._order, self._delivered, self._gathers)
-
     def failed_calls(self, error: BaseException) -> list[str]:
         """The calls whose failures led to an error, however the phase wrapped or gathered them."""
 
@@ -145,14 +109,14 @@ class Stepper:
 
         errors = causes(error, behind)
         failed = [call for one in errors if isinstance(one, CallError) for call in one.calls]
-        timed_out = self._expired and any(type(one) is TimeoutError for one in errors)
-        return [*failed, self._expired] if timed_out else failed
+        timed_out = self.calls.expired and any(type(one) is TimeoutError for one in errors)
+        return [*failed, self.calls.expired] if timed_out else failed
 
     # What the loop asks for
 
     def spawn(self, coroutine: Any, **options: Any) -> Task:
         """Tasks that are made together are numbered as the branches of a gather are."""
-        parent, self._has_tasks = self._current(), True
+        parent, self.calls.has_tasks = self._current(), True
         group = parent.spawned[0].path.rpartition(".")[0] if parent.spawned else parent.next_place()
         path = f"{group}.{len(parent.spawned) + 1}"
         branch = Branch(path, coroutine, _steps(coroutine), parent, is_task=True)
@@ -162,23 +126,17 @@ class Stepper:
 
     def set_timer(self, timer: asyncio.TimerHandle, seconds: float, is_timeout: bool) -> None:
         if not self.loop.closed:
-            branch, self._has_timers = self._current(), True
-            place = self._timer_places[id(timer)] = branch.next_place()
-            self._timers[place], branch.sleep = timer, branch.sleep if is_timeout else place
-            self._ask(branch, place, Sleep(seconds, is_timeout))
+            branch = self._current()
+            place = self.calls.set_timer(branch, timer, Sleep(seconds, is_timeout))
+            branch.sleep = branch.sleep if is_timeout else place
 
     def clear_timer(self, timer: asyncio.TimerHandle) -> None:
-        if place := self._timer_places.pop(id(timer), ""):
-            del self._timers[place]
-            if self._asked.pop(place, None):
-                del self._open[place]
-            else:
-                self._drop(place)
+        self.calls.clear_timer(timer)
 
     def may_cancel(self, branch: Branch) -> bool:
         """A task's clean-up gives way to a timeout, but not to the cancel that led to it."""
         is_undoing = branch.is_task and branch.cleaning_up and (branch.wait or branch.sleep)
-        return self.loop.closed or bool(self._timeout_now) or not is_undoing
+        return self.loop.closed or bool(self.calls.timeout_now) or not is_undoing
 
     def refuse(self, did: str) -> NoReturn:
         where = guard.place_of(chain(guard.stack(), self._current().frames()))
@@ -264,23 +222,20 @@ class Stepper:
         place = branch.next_place()
         wait = branch.wait = Wait(self.loop, place, partial(self._on_cancel, branch))
         if isinstance(awaited, Call):
-            self._ask(branch, place, awaited)
+            self.calls.ask(branch, place, awaited)
             return wait
         branch.children = [
             Branch(f"{place}.{number}", awaitable, _steps(awaitable), branch)
             for number, awaitable in enumerate(awaited.branches, 1)
         ]
         if not isinstance(awaited, Race):
-            self._gathers.add(place)
+            self.calls.gathers.add(place)
         branch.unsettled = len(branch.children)
         branch.race = place if isinstance(awaited, Race) else ""
         for child in branch.children:
             self._start(child)
         gathers.join(branch, self._siblings)
         return wait
-
-    def _ask(self, branch: Branch, place: str, call: Call) -> None:
-        self._open[place], self._asked[place] = (branch, call), call
 
     def _on_cancel(self, branch: Branch, message: Any) -> None:
         branch.owed, wait = (message,), branch.wait
@@ -291,24 +246,15 @@ class Stepper:
             for child in branch.children:
                 child.task.cancel(message)
         elif not (wait.done() or wait.place in self._left):
-            self._drop(wait.place)
-
-    def _drop(self, place: str) -> None:
-        if place not in self._dropped:
-            self._dropped.add(place)
-            self.losers.append(place)
-            self._expired = self._timeout_now or self._expired
+            self.calls.drop(wait.place)
 
     def _receive(self, place: str, outcome: Outcome) -> None:
-        (branch, call), dropped = self._open.pop(place), place in self._dropped
-        self._dropped.discard(place)
-        self._delivered[place], self._timeout_now = len(self._order), ""
+        branch, call, dropped = self.calls.close(place)
         cancelled = outcome.reason == "cancelled"
         self._was_cancelled |= cancelled and not dropped
-        if timer := self._timers.pop(place, None):
-            del self._timer_places[id(timer)]
+        if timer := self.calls.take_timer(place):
             if not cancelled:
-                self._timeout_now = "" if branch.sleep == place else place
+                self.calls.timeout_now = "" if branch.sleep == place else place
                 self.loop.fire(timer)
             elif branch.sleep == place:
                 branch.interrupt()
@@ -326,10 +272,10 @@ class Stepper:
             raise AgentrtError(f"The branch that won call {parent.race} is no longer there.")
         parent.winner = parent.children[winner]
         losers = list(gathers.losers_of(parent))
-        if self._has_tasks:
+        if self.calls.has_tasks:
             losers = [branch for branch in self._live if branch.has_lost]
         for loser in losers:
-            self.losers += [loser.wait.place] if loser.wait else []
+            self.calls.losers += [loser.wait.place] if loser.wait else []
             loser.interrupt()
         gathers.join(parent, self._siblings)
 
@@ -348,7 +294,7 @@ class Stepper:
         parent.unsettled -= 1
         total = len(parent.children)
         if parent.race and parent.unsettled == total - 1:
-            self._ask(parent, parent.race, Winner(parent.children.index(branch)))
+            self.calls.ask(parent, parent.race, Winner(parent.children.index(branch)))
         elif total >= LARGE_GATHER and not parent.race:
             self.progress = total - parent.unsettled, total
         gathers.join(parent, self._siblings)
@@ -358,18 +304,18 @@ class Stepper:
         if self._refusal:
             return False
         if self._root in self._live:
-            if not self._open:
+            if not self.calls:
                 self._unblock()
-        elif self._live and not (self._swept and self._open):
+        elif self._live and not (self._swept and self.calls):
             if not (self._swept or self._root.error):  # nobody waits for them, but they are wanted
-                self._left = {at for at, (_, call) in self._open.items() if not call.idempotent}
+                self._left = self.calls.with_effects()
             # As `asyncio.run` does, but sparing those that are already on their way out.
             for branch in [branch for branch in self._live if branch.is_task]:
                 if self._swept or not (branch.cleaning_up or branch.task.cancelling()):
                     self._swept = True
                     branch.task.cancel()
             self._swept = True
-            return self.loop.has_ready or not self._open
+            return self.loop.has_ready or not self.calls
         elif not self._live:
             self._finish()
         return self.loop.has_ready
@@ -395,9 +341,8 @@ class Stepper:
             for generator in unfinished:
                 self.spawn(generator.aclose())
             return
-        for timer in list(self._timers.values()):
-            timer.cancel()
-        self.done = not self._open
+        self.calls.cancel_timers()
+        self.done = not self.calls
         while self.done and self._failed_tasks:
             if (task := self._failed_tasks.pop())._log_traceback and not self._was_cancelled:
                 self.notice("A task that nobody awaited failed", task.exception() or Cancelled())

@@ -40,7 +40,9 @@ class Attempts:
 
     def is_unwanted(self, record: CallRecord) -> bool:
         """Whether its run is cancelled, or its branch has lost a race."""
-        return bool(self.step and self.step.is_unwanted(record.id, self.journal.run.cancelling > 0))
+        return bool(
+            self.step and self.step.calls.is_unwanted(record.id, self.journal.run.cancelling > 0)
+        )
 
     async def begin(self, record: CallRecord, *, even_unwanted: bool = False) -> None:
         journal = self.journal

@@ -172,7 +172,9 @@ class Children:
         # Even with no clean-up of its own, its parent's may depend on how its side effects end.
         new.record.settings, new.record.cleans_up = to_json(settings), 1
         step = self._attempts.step
-        new.record.shielded = int(not (step and step.is_unwanted(record.id, run_cancelled=True)))
+        new.record.shielded = int(
+            not (step and step.calls.is_unwanted(record.id, run_cancelled=True))
+        )
         return new
 
     def _settings_of(self, machine: Definition[Any], call: ChildCall) -> Settings:

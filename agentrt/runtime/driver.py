@@ -281,9 +281,9 @@ class Driver:
                     )
             if not step.can_move:
                 break
-        if step.losers:
-            self._scheduler.cancel(step.losers)
-            step.losers.clear()
+        if step.calls.losers:
+            self._scheduler.cancel(step.calls.losers)
+            step.calls.losers.clear()
         if step.progress:
             for observer in self.journal.observers:
                 observer.progress(self.run.phase, *step.progress)

@@ -55,7 +55,7 @@ def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
     asked = step.asked
     failed = {call: asked[call] for call in blamed if call in asked}
     made = [one for one in asked.values() if one.status != "cancelled"]
-    effects = step.order_of(
+    effects = step.calls.order_of(
         [one.id for one in made if not one.idempotent or one.id in step.effects]
     )
     for effect in filter(None, map(effects.after, failed)):
@@ -65,7 +65,7 @@ def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
             f"\nThe phase then called {asked[effect].name}, so this failure stands. To start the "
             f"step over, side effects included: {fork}"
         )
-    every = step.order_of([one.id for one in asked.values() if one.kind != "sleep"])
+    every = step.calls.order_of([one.id for one in asked.values() if one.kind != "sleep"])
     last = [
         record
         for record in asked.values()
@@ -74,9 +74,9 @@ def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
     failed |= {record.id: record for record in last}
     for record in failed.values():
         _withdraw(journal, record)
-    for sleep in (one for one in asked.values() if (one.kind, one.status) == ("sleep", "done")):
-        if last and any(map(step.order_of([sleep.id]).after, (record.id for record in last))):
-            journal.transition(sleep, "withdraw", result=None, started=0.0, due=0.0)
+    slept = [one.id for one in asked.values() if (one.kind, one.status) == ("sleep", "done")]
+    for sleep in step.calls.order_of(slept).after_any(record.id for record in last):
+        journal.transition(asked[sleep], "withdraw", result=None, started=0.0, due=0.0)
     for race in (record for record in asked.values() if record.kind == "first" and failed):
         _reopen(journal, race, asked, effects)
     return ""

@@ -152,7 +152,7 @@ class Waits:
         # A child has to clean up first, and a doubt has to be settled.
         can_cancel = not (record.kind == "run" or record.may_have_acted)
         if step and can_cancel and self._attempts.is_unwanted(record):
-            lost = step.is_unwanted(record.id, run_cancelled=False)
+            lost = step.calls.is_unwanted(record.id, run_cancelled=False)
             causes.append((0.0 if lost else self._journal.run.cancelling, "cancelled"))
         if record.due:
             causes.append((record.due, "deadline"))
@@ -199,7 +199,7 @@ class Waits:
         return any(call.startswith(f"{race}.") for call in chain(in_flight, fresh))
 
     def _race_of(self, record: CallRecord) -> str:
-        return self._attempts.step.race_of(record.id) if self._attempts.step else ""
+        return self._attempts.step.calls.race_of(record.id) if self._attempts.step else ""
 
     def _end(self, record: CallRecord, call: Call, cause: Cause) -> Outcome | Pending | None:
         journal = self._journal

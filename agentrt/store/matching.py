@@ -150,7 +150,7 @@ class Step(Stepper):
 
     def _may_cancel(self, record: CallRecord) -> bool:
         """It may not if that was for a failure which has since been withdrawn, or mended."""
-        return bool(self._run_record.cancelling) or self.was_given_up(record.id)
+        return bool(self._run_record.cancelling) or self.calls.was_given_up(record.id)
 
     def _match(self, call_id: str, call: Call) -> CallRecord:
         fresh = self._codec.intent(call_id, call)
