@@ -23,7 +23,7 @@ from agentrt.sources.limits import LARGEST_FILE
 from agentrt.sources.passages import Document, Passage, Reading
 from agentrt.sources.readers import read_document, stop_idle
 
-VERSION = 4  # raise it when reading or cutting changes, and every index is built afresh
+VERSION = 5  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _LAYOUT = Layout(writer=("synchronous=NORMAL",))
 _FILE = {"id": int, "path": bytes, "stamp": str, "problem": str}

@@ -152,7 +152,7 @@ def found(
 
 
 def _distinct(passages: Iterable[Passage], limit: int) -> list[Passage]:
-    """Folders hold copies and drafts of a document. Of copies, the latest is kept."""
+    """Folders hold copies of a document, of which the latest is kept."""
     kept: list[Passage] = []
     for passage in passages:
         twin = next((at for at, one in enumerate(kept) if versions.is_copy(one, passage)), None)

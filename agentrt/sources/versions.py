@@ -1,17 +1,19 @@
 """Passages that are copies of one text, or versions of it from different dates."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
+from itertools import filterfalse, groupby, pairwise
+from typing import NamedTuple
 
 from agentrt.sources.dates import MONTHS
+from agentrt.sources.formats.dating import without_date
 from agentrt.sources.passages import Passage
 from agentrt.sources.words import tokens
 
-COPY = 0.85  # of their pairs of words, for two passages with the same figures to count as one
-VERSION = 0.6  # the same share, with the figures left out
+VERSION = 0.6  # of their pairs of words that two versions share, with the figures left out
 LEAST_SHARED = 12  # pairs of words: two writers may state a fact in the same few
 _EDITION = re.compile(  # what the titles and file names of one document's versions differ in
     r"(?i)\.[a-z]{2,5}$|\(\d+\)|\d{4}(?:-\d\d){1,2}|\b(?:v|version|rev|revision)\.? ?[\d.]+"
@@ -19,13 +21,22 @@ _EDITION = re.compile(  # what the titles and file names of one document's versi
 )
 
 
+class _Shape(NamedTuple):
+    words: list[str]  # with their signs, and without a line that gives the document's date
+    pairs: set[tuple[str, str]]  # of neighbouring words
+    figures: dict[tuple[str, str], set[str]]  # by the words on either side
+
+
 @lru_cache(2048)
-def _shape(text: str) -> tuple[list[str], set[tuple[str, str]], set[tuple[str, str]]]:
-    """Its figures, and its pairs of words with and without them."""
-    parts = tokens(text)
-    wording = [part for part in parts if not part.isdigit()]
-    figures = [part for part in parts if part.isdigit()]
-    return figures, set(pairwise(["", *parts])), set(pairwise(["", *wording]))
+def _shape(text: str) -> _Shape:
+    parts = tokens(text := without_date(text))
+    runs = [[""], *(list(run) for _, run in groupby(parts, str.isdigit)), [""]]
+    figures = defaultdict(set)
+    for before, run, after in zip(runs, runs[1:], runs[2:], strict=False):
+        if run[0].isdigit():
+            figures[before[-1], after[0]].add(" ".join(run))
+    words = [word.rstrip(".,;:") for word in text.casefold().split()]
+    return _Shape(words, set(pairwise(["", *filterfalse(str.isdigit, parts)])), figures)
 
 
 def _share(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> float:
@@ -33,15 +44,17 @@ def _share(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> float:
 
 
 def is_copy(one: Passage, other: Passage) -> bool:
-    ours, theirs = _shape(one.text), _shape(other.text)
-    return ours[0] == theirs[0] and _share(ours[1], theirs[1]) >= COPY
+    """Word for word, since one word more may be a "not"."""
+    return _shape(one.text).words == _shape(other.text).words
 
 
 def is_reprint(one: Passage, other: Passage) -> bool:
     """Sites cut a text that they share at different places, so most of the shorter must do."""
-    (our_figures, ours, _), (their_figures, theirs, _) = _shape(one.text), _shape(other.text)
-    agree = {*our_figures} <= {*their_figures} or {*their_figures} <= {*our_figures}
-    return agree and len(ours & theirs) >= max(VERSION * min(len(ours), len(theirs)), LEAST_SHARED)
+    ours, theirs = _shape(one.text), _shape(other.text)
+    places = ours.figures.keys() & theirs.figures.keys()
+    agree = all(ours.figures[place] & theirs.figures[place] for place in places)
+    least = max(VERSION * min(len(ours.pairs), len(theirs.pairs)), LEAST_SHARED)
+    return agree and len(ours.pairs & theirs.pairs) >= least
 
 
 def is_later(one: Passage, other: Passage) -> bool:
@@ -55,7 +68,7 @@ def supersedes(one: Passage, other: Passage) -> bool:
     return (
         is_later(one, other)
         and _subject(one.title, one.date[:4]) == _subject(other.title, other.date[:4])
-        and _share(_shape(one.text)[2], _shape(other.text)[2]) >= VERSION
+        and _share(_shape(one.text).pairs, _shape(other.text).pairs) >= VERSION
     )
 
 
@@ -74,7 +87,7 @@ def with_newer(passages: Sequence[Passage], among: Sequence[Passage] = ()) -> tu
 
     def marked(passage: Passage) -> Passage:
         newer = next((one for one in dated if supersedes(one, passage)), None)
-        if not newer or newer.text == passage.text:
+        if not newer or is_copy(newer, passage):
             return passage
         return replace(passage, newer=f"{newer.origin}, {newer.date}")
 

@@ -7,8 +7,9 @@ import pytest
 
 from agentrt import research
 from agentrt.core.errors import UsageError
-from agentrt.sources import filters, formats
+from agentrt.sources import filters, formats, ranking
 from agentrt.sources.passages import Link
+from agentrt.sources.versions import is_reprint, with_newer
 from agentrt.testing import use
 from tests.agents.test_research import model
 from tests.support import library
@@ -35,6 +36,8 @@ def stated(text, kind="markdown", name="a.md"):
         ("Version 3 | Effective date: March 5, 2024", "2024-03-05"),
         ("Published 2021-01-02 · Updated on 2024-03-05", "2024-03-05"),
         ("This page last modified on 2022-10-10 17:29:48 UTC", "2022-10-10"),
+        ("Last updated: 2020", "2020"),
+        ("Data 2020", ""),
         ("March 2024", "2024-03"),
         ("Stand: 05.03.2024", "2024-03-05"),
         ("Mis à jour le 5 mars 2024", "2024-03-05"),
@@ -209,3 +212,21 @@ def test_the_report_says_what_rests_on_one_source_or_on_copies(docs, second, mar
     run = research.run(library.QUESTION, docs=docs, model=model(tasking=tasking, writing=writer))
     assert f"47 metres tall. [[1]] [[2]]{mark}\n" in run.output
     assert "1871. [[3]] *(one source)*\n" in run.output
+
+
+def passage(text, name):
+    (only,) = formats.read(f"/{name}", name, "text", text.encode()).passages
+    return only
+
+
+def test_a_text_that_was_only_dated_again_is_a_copy_and_has_no_newer_version():
+    old, new = (passage(f"Last updated: {n}-01-01\n{WIRE}", f"wire_v{n}.txt") for n in (2020, 2024))
+    assert ranking.best([old, new], "Orla", 5).passages == (new,)
+    assert with_newer([old, new]) == (old, new)
+
+
+@pytest.mark.parametrize(("height", "expected"), [("47", True), ("48", False)])
+def test_reprints_have_datelines_of_their_own_but_the_same_figures(height, expected):
+    one = passage(f"Leith, 2 May: {WIRE}", "a.txt")
+    other = passage(f"Oban, 3 May: {WIRE.replace('47', height)}", "b.txt")
+    assert is_reprint(one, other) == expected

@@ -134,12 +134,13 @@ def test_a_question_finds_the_file_that_it_names(index, docs):
     assert found(index, "Bry revenue in FY18")[0] == "Bry_2018.md"
 
 
-def test_copies_are_merged_unless_their_figures_differ(index, docs):
+def test_copies_are_merged_unless_a_word_or_a_figure_differs(index, docs):
     text = " ".join(f"word{chr(97 + n)}{chr(97 + m)}" for n in range(8) for m in range(8))
-    for name, ending in {"a": "rent is 5", "b": "rent is  5, finally", "c": "rent is 6"}.items():
+    endings = ("rent is 5", "Rent is  5.", "rent is 6", "rent is not 5")
+    for name, ending in zip("abcd", endings, strict=True):
         (docs / f"{name}.txt").write_text(f"{text} {ending}")
     index.update()
-    assert sorted(found(index, "rent")) == ["a.txt", "c.txt"]
+    assert sorted(found(index, "rent")) == ["a.txt", "c.txt", "d.txt"]
 
 
 def test_the_point_of_a_long_question_may_come_last(index):

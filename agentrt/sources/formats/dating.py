@@ -32,6 +32,10 @@ _LABELLED = re.compile(
     r"(?P<date>[^|·•;]{0,30}?\d{4}(?:[-/.年]\d\d?(?:[-/.月]\d\d?)?[月日]?)?+)"
     r"(?![),]? (?-i:[a-z]{2,} [a-z]))"  # or it is part of a sentence about something else
 )
+# Words such as "Data" and "Stand" may come before a year without being a label.
+_YEAR_ALONE = re.compile(
+    r"(?i)(?:last |first )?(?:updated|modified|revised|published)(?: in)?[ :]+((?:19|20)\d\d)\.?"
+)
 _DATED = (
     "article:modified_time og:updated_time datemodified dcterms.modified article:published_time "
     "datepublished citation_publication_date citation_date dcterms.date dc.date date"
@@ -59,7 +63,8 @@ def of_page(root: Any) -> tuple[str, str]:
 def of_text(blocks: Sequence[Block], name: str) -> str:
     """From a labelled line at either end, a line at the top that is only a date, or the name."""
     top, bottom = list(_lines(blocks[:TOP]))[:TOP], list(_lines(blocks[-BOTTOM:]))[-BOTTOM:]
-    labelled = (iso(found["date"]) for line in top + bottom for found in _LABELLED.finditer(line))
+    labelled = [iso(found["date"]) for line in top + bottom for found in _LABELLED.finditer(line)]
+    labelled += [year[1] for year in map(_YEAR_ALONE.fullmatch, top + bottom) if year]
     # Several dates on lines of their own are a diary's or a timetable's.
     alone = [found for line in top if (found := iso(line, alone=True))]
     in_name = re.search(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)", PurePosixPath(name).stem)
@@ -68,6 +73,12 @@ def of_text(blocks: Sequence[Block], name: str) -> str:
         or (alone[0] if len(alone) == 1 else "")
         or (iso(in_name[0]) if in_name else "")
     )
+
+
+def without_date(text: str) -> str:
+    """Less any line that only says when the document was written or changed."""
+    lines = text.split("\n")
+    return "\n".join(line for line in lines if not _LABELLED.fullmatch(line.strip(" .")))
 
 
 def _lines(blocks: Sequence[Block]) -> Iterator[str]:
