@@ -23,7 +23,10 @@ LETTER = r"(?:[^\W\d_]|[\u0300-\u036f\u064b-\u0652\u0900-\u0963\u0970-\u0eff])"
 _ONLY_ENGLISH = STOP_WORDS - {
     *"a all also am an as do has he her i in is me no of on s so t to was".split()
 }
-_COMMON = STOP_WORDS | {*"net per tax new use one two end due non pre may".split()}
+_COMMON = STOP_WORDS | {
+    *"net per tax new use one two end due non pre may".split(),
+    *"km cm mm ft yd kg mg mcg lb lbs oz ton ml ms sec min hr hrs day yr yrs mph bn mn bps".split(),
+}
 _UNITS = {
     "duration-second": "s", "duration-minute": "min", "duration-hour": "h", "duration-day": "day",
     "duration-week": "week", "duration-month": "month", "duration-year": "year",

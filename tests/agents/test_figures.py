@@ -99,3 +99,11 @@ def test_a_scale_over_prose_is_possible_but_not_binding():
     assert check_claim("Claims were $1,257.", [passage]).doubts == (
         "its evidence gives 1,257 in millions",
     )
+
+
+@pytest.mark.parametrize("amount", ["47 km", "47 ft", "47 cm", "47 inches", "3 kg", "3 oz"])
+def test_a_short_claim_with_a_short_unit_is_not_taken_for_another_language(amount):
+    (veto,) = check_claim(
+        f"Orla: {amount}", ["Orla is 47 metres tall, and weighs 3 tonnes."]
+    ).vetoes
+    assert "its evidence has" in veto

@@ -64,7 +64,7 @@ class Table:
 
     def placed(self) -> "Table":
         """With each cell told where it stands, since "Yes" asserts nothing by itself."""
-        unit = "".join(f" ({note})" for note in UNIT_NOTE.findall(self.subject)[:1])
+        unit = "".join(f" ({note})" for note in UNIT_NOTE.findall(self.subject))
 
         def cells(row: Row) -> tuple[Claim | None, ...]:
             given = (*row.cells, *[None] * len(self.columns))

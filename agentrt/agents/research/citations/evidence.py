@@ -11,7 +11,7 @@ from agentrt.agents.research.citations.numbers import (
     currencies,
     numbers,
     plain,
-    times,
+    scaled_by,
     without_zeros,
 )
 from agentrt.agents.research.citations.scales import Scope, scoped
@@ -43,7 +43,9 @@ class Figure:
         return (self.scope.in_table or self.foreign) and not stated
 
     def scaled_values(self, *, money: bool) -> set[str]:
-        return set(times(self.number.digits, self.scope.of_money if money else self.scope.scales))
+        return set(
+            scaled_by(self.number.digits, self.scope.of_money if money else self.scope.scales)
+        )
 
 
 class Evidence:

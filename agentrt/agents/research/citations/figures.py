@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from agentrt.agents.research.citations.evidence import Evidence, Figure
-from agentrt.agents.research.citations.numbers import MONEY, Number, numbers, plain, times
+from agentrt.agents.research.citations.numbers import MONEY, Number, numbers, plain, scaled_by
 from agentrt.agents.research.citations.scales import stated_scales
 from agentrt.sources import dates
 from agentrt.sources.locales import ENGLISH
@@ -82,7 +82,7 @@ class _Comparison:
         self._number, self._foreign, self._evidence = number, foreign, evidence
         self._implied, self._money = implied, number.unit in MONEY
         self._values = _trimmed(
-            [*number.values, *times(number.digits, () if number.scaled else scales)]
+            [*number.values, *scaled_by(number.digits, () if number.scaled else scales)]
         )
 
     def fault(self) -> Fault | None:
@@ -148,7 +148,7 @@ class _Comparison:
                     unread or figure.lacks_scale or ours.may_have_scale or theirs.may_have_scale
                 )
             else:
-                unsure = bool(self._values & {*times(theirs.digits, _SCALE_NAMES)})
+                unsure = bool(self._values & {*scaled_by(theirs.digits, _SCALE_NAMES)})
                 unsure = unsure and theirs.may_have_scale
             if unsure:
                 return f"code could not tell the scale of {ours.written}"
@@ -197,5 +197,5 @@ class _Comparison:
         return {
             *as_written,
             *figure.scaled_values(money=self._money),
-            *times(figure.number.digits, guessed),
+            *scaled_by(figure.number.digits, guessed),
         }

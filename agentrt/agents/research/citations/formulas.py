@@ -82,10 +82,10 @@ def _faults(
         return [Fault(True, f"{formula} is {gives}, not {figure.written}")]
     # The terms of a sum have the unit and the scale of its result, so they are checked in them.
     before = re.search(r"\S* ?$", text[:start])
-    dress = (re.sub(r"\d", "", before[0] if before else ""), re.split(r"\d", text[end:])[0])
+    around = (re.sub(r"\d", "", before[0] if before else ""), re.split(r"\d", text[end:])[0])
     faults, sourced = [], False
     for number, is_term, may_be_constant in _operands(tree, is_term=as_written):
-        own = check(plain(number).join(dress) if is_term else plain(number))
+        own = check(plain(number).join(around) if is_term else plain(number))
         is_constant = may_be_constant and number in CONSTANTS
         sourced |= not any(fault.vetoes for fault in own)
         faults += [] if is_constant else own

@@ -29,6 +29,7 @@ _UNITS = {
     "s": "sec second", "min": "min minute", "h": "hr hour", "day": "day", "week": "week",
     "month": "month", "year": "yr year", "km": "km kilometre kilometer", "mile": "mile",
     "kg": "kg kilogram", "mg": "mg milligram", "g": "g gram", "µg": "mcg microgram",
+    "t": "tonne ton", "oz": "oz ounce", "inch": "inch inches", "yd": "yd yard",
     "lb": "lb", "ml": "ml millilitre milliliter", "l": "litre liter", "m": "metre meter",
     "cm": "cm centimetre centimeter", "mm": "mm millimetre millimeter", "ft": "ft foot feet",
     "%": "% percent", "$": "$ dollar usd", "€": "€ euro eur", "£": "£ gbp", "¥": "¥ yen jpy",
@@ -131,7 +132,7 @@ def _number(before: str, written: str, after: str, digits: set[str], language: s
     return Number(
         written,
         frozenset(digits),
-        frozenset({*times(digits, powers), *(() if scaled else digits)}),
+        frozenset({*scaled_by(digits, powers), *(() if scaled else digits)}),
         scaled or bool(re.search(rf"\d ?{_CJK_SCALE}", written)),
         unit,
         counts=frozenset(stems(" ".join(re.split("[,.;:|]", after)[0].split()[:2]))),
@@ -147,7 +148,7 @@ def _other_readings(written: str, after: str, digits: set[str]) -> set[str]:
     if re.fullmatch(r"(1\d|20)\d0", written) and re.match(r"['’]?s\b", after):
         return {written[2:]}  # the 1990s are the 90s
     if written.endswith("千") and after.startswith(("克", "米", "瓦")):
-        return set(times(digits, [-3]))  # 千 is also the "kilo" of a unit
+        return set(scaled_by(digits, [-3]))  # 千 is also the "kilo" of a unit
     return set()
 
 
@@ -186,7 +187,7 @@ def _unit(before: str, written: str, text: str, foreign: bool) -> str:
     return "" if unit == "year" and re.fullmatch(r"\d{4}", written) else unit  # as in 2023年
 
 
-def times(values: Iterable[str], powers: Iterable[int]) -> Iterator[str]:
+def scaled_by(values: Iterable[str], powers: Iterable[int]) -> Iterator[str]:
     return (plain(Decimal(v).scaleb(power)) for power in powers for v in values if v.count(".") < 2)
 
 

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 
 from agentrt.agents.research.citations.check import NAME, Check, check_claim, faults
-from agentrt.agents.research.citations.numbers import CURRENCY
+from agentrt.agents.research.citations.numbers import CURRENCY, numbers
+from agentrt.agents.research.citations.scales import stated_scales
 from agentrt.agents.research.citations.support import unconfirmed
 from agentrt.agents.research.draft import UNIT_NOTE, Claim
 from agentrt.agents.research.state import AgentState, Verdict
+from agentrt.sources import locales
 
 _BARE_FIGURE = re.compile(rf"[-−+(]?({CURRENCY})?(\d[\d.,]*)\)?(?= ?$| ?[\[(])")
 
@@ -31,19 +33,31 @@ def check(claim: Claim, state: AgentState) -> Check:
 
 def _with_unit(claim: Claim) -> str:
     """A bare 4,210 under "Revenue ($ million)" asserts $4,210 million."""
-    notes = UNIT_NOTE.findall(claim.cell)
+    notes = [note for note in UNIT_NOTE.findall(claim.cell) if _is_unit(note)]
     if not (notes and (bare := _BARE_FIGURE.match(claim.text))):
         return claim.statement
-    currency = re.search(CURRENCY, notes[0])
-    unit = re.sub(rf"{CURRENCY}|(?i:\b(in|of)\b)", "", notes[0]).strip(" ,")
-    figure = f"{bare[1] or (currency[0] if currency else '')}{bare[2]} {unit}"
-    return f"{UNIT_NOTE.sub('', claim.cell)}: {figure} {claim.text[bare.end() :]}"
+    # A margin or a change in percent stands among amounts, whose unit it does not have.
+    wanted = [note for note in notes if "%" in note] or notes
+    currency = re.search(CURRENCY, " ".join(wanted))
+    units = (re.sub(rf"{CURRENCY}|(?i:\b(in|of)\b)", "", note).strip(" ,") for note in wanted)
+    figure = (
+        f"{bare[1] or (currency[0] if currency else '')}{bare[2]} {next(filter(None, units), '')}"
+    )
+    label = UNIT_NOTE.sub(lambda note: "" if note[1] in notes else note[0], claim.cell)
+    return f"{label}: {figure} {claim.text[bare.end() :]}"
+
+
+def _is_unit(note: str) -> bool:
+    """As opposed to the note in "Acme (US)"."""
+    amount = next(numbers(f"2 {note.removeprefix('in ')}", locales.language(note)))
+    return bool(amount.unit or re.search(CURRENCY, note) or stated_scales(note, foreign=True))
 
 
 def judged(claim: Claim, supported: bool, reason: str, state: AgentState) -> Verdict:
     if not supported:
         return Verdict(claim, "unsupported", reason)
     # A column's name, such as "Change", is the writer's own word. A name in it is still a subject.
+    # "Of" comes first since a sentence's first word is never taken for a name.
     asked = " ".join(["Of", *NAME.findall(state.topic)]) if claim.cell else state.topic
     absent = "" if claim.inference else unconfirmed(claim.statement, asked, state.evidence(claim))
     return Verdict(claim, "unconfirmed", absent) if absent else Verdict(claim, "supported", reason)
