@@ -27,7 +27,7 @@ MOST_LINKS = 25
 def _index(context: ToolContext) -> tuple[Index, Indexed]:
     """Brought up to date once by each process that drives the run."""
     if not (docs := SourceSettings.of(context.settings).docs):
-        raise ToolError("The run has no documents. Name them with --docs.")
+        raise ToolError("The run has no documents. Name them with `docs=`.")
     index = Index(context.runs_dir, docs)
     if Index not in context.resources:
         context.resources[Index] = index.update(

@@ -67,7 +67,7 @@ async def planning(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
 async def _index(ctx: Context, *, required: bool) -> Indexed:
     indexed: Indexed = await ctx.call(reading.index_documents)
     while required and not indexed.passages:
-        problem = "No readable document was found in --docs."
+        problem = "No readable document was found in `docs=`."
         await ctx.halt(" ".join([problem, *_unread(indexed, ())[:5]]))
         indexed = await ctx.call(reading.index_documents)
     return indexed
@@ -88,7 +88,9 @@ def _unread(indexed: Indexed, roots: tuple[str, ...]) -> tuple[str, ...]:
 @cache
 def _form(*, follows: bool, may_be_empty: bool, may_ask: bool) -> Any:
     fields: dict[str, Any] = {"restated_question": (str, "")} if follows else {}
-    fields["answer_needed"] = Literal["one fact", "a report"], "a report"
+    # From a factory, since a default that the schema shows would be taken for advice.
+    needed = Field(default_factory=lambda: "a report")
+    fields["answer_needed"] = Literal["one fact", "a report"], needed
     fields["tasks"] = list[Task], Field(min_length=0 if may_be_empty else 1)
     if may_ask:
         fields |= {"question_for_user": (str, ""), "assumed_answer": (str, "")}

@@ -26,7 +26,7 @@ FRUITLESS_TURNS = 3  # at the start of a task, after which the model is taken to
 
 @dataclass(frozen=True)
 class Findings:
-    """What the sources say, and what they leave unanswered, if anything."""
+    """What the sources say. `missing` is any part of the task itself that they do not answer."""
 
     findings: tuple[Fact, ...]
     missing: str = ""
