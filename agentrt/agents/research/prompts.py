@@ -201,7 +201,7 @@ def sourced(finding: Claim, state: AgentState) -> str:
 
 
 def brief(state: AgentState) -> str:
-    """How every request begins."""
+    """What every role is told of the question."""
     return joined(
         f"Today is {state.today}.",
         bullets("The user's standing notes, to follow where they apply:", state.notes),

@@ -20,7 +20,7 @@ from agentrt.sources.passages import show
 
 FEW_FINDINGS = 8  # up to which a report needs no outline
 MOST_FINDINGS = 120  # in one request
-MOST_INHERITED = 20  # of an earlier report's findings, beside new ones, in a short report
+MOST_EARLIER = 20  # of an earlier report's findings, beside new ones, in a short report
 # Of the budget. With any reserve, a call that does not fit is skipped; without, the run waits.
 RESERVE = 0.05
 _IDS = re.compile(r" ?[\[(](?:p[0-9a-f]{8}[,; ]*)+[\])]")
@@ -112,7 +112,7 @@ async def _short(state: AgentState, ctx: Context, reserve: float) -> Draft:
 def _for_short_report(state: AgentState) -> Sequence[Claim]:
     earlier, own = state.findings[: state.inherited], state.findings[state.inherited :]
     own = tuple(nearest(own, state.topic, MOST_FINDINGS))
-    return [*nearest(earlier, state.topic, MOST_INHERITED if own else MOST_FINDINGS), *own]
+    return [*nearest(earlier, state.topic, MOST_EARLIER if own else MOST_FINDINGS), *own]
 
 
 def _tidied(state: AgentState, claim: Claim) -> Claim | None:

@@ -106,7 +106,7 @@ class Report:
         title, state = self._draft.title, self._state
         names_subject = stems(title).keys() & stems(self.prose).keys()
         given = filter(None, [title if names_subject else "", one_line(state.restated, 150)])
-        return next(filter(self._harmless, given), one_line(state.question, 150))
+        return next(filter(self._adds_no_fact, given), one_line(state.question, 150))
 
     def _text(self, written: str) -> str:
         return as_text(self._without_paths(written))
@@ -141,14 +141,14 @@ class Report:
 
     def _heading(self, level: str, text: str) -> str:
         text = _NUMBERING.sub("", text).strip()
-        return f"{level} {self._text(text)}" if text and self._harmless(text) else ""
+        return f"{level} {self._text(text)}" if text and self._adds_no_fact(text) else ""
 
     def _paragraph(self, claims: Paragraph) -> str:
         return " ".join(map(self._sentence, claims))
 
     def _table(self, table: Table) -> str:
         """The labels and the columns' names were checked with each cell."""
-        subject = table.subject if self._harmless(table.subject) else ""
+        subject = table.subject if self._adds_no_fact(table.subject) else ""
         rows = [
             [self._text(row.label), *(self._sentence(cell) if cell else "—" for cell in row.cells)]
             for row in table.rows
@@ -177,12 +177,14 @@ class Report:
         main = [c for c in (*self._draft.summary, *self._draft.key_findings) if not c.inference]
         return bool(main) and all(self._thinness(claim) == "one source" for claim in main)
 
-    def _harmless(self, text: str, but: str = "") -> bool:
+    def _adds_no_fact(self, text: str, ignoring: str = "") -> bool:
         """Text without a citation may bring in no figure, quotation or address of its own."""
         given: list[Passage | str] = [self._state.question, self._state.today]
 
         def passes(evidence: list[Passage | str]) -> bool:
-            return not any(fault.vetoes and fault.about != but for fault in faults(text, evidence))
+            return not any(
+                fault.vetoes and fault.about != ignoring for fault in faults(text, evidence)
+            )
 
         return not text.strip() or passes(given) or passes([*self._likeliest(text), *given])
 
@@ -199,7 +201,11 @@ class Report:
     def _limitations(self) -> list[str]:
         stated = [line for line in self._draft.limitations if not _FILLER.fullmatch(line)]
         # A limitation is often that some year is not in the evidence.
-        kept = [line for line in stated if self._harmless(self._without_paths(line), but="date")]
+        kept = [
+            line
+            for line in stated
+            if self._adds_no_fact(self._without_paths(line), ignoring="date")
+        ]
         remarks = [*notes.left_out(len(stated) - len(kept)), *self._notes()] * self._has_notes
         return [*kept, *map(self._say, [*self._caveats(), *remarks])]
 
