@@ -14,7 +14,7 @@ from PIL import Image
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelResponse, RunContext, TextPart
 from pydantic_ai.capabilities import ModelFallback, ProcessHistory, ResolveModelId
-from pydantic_ai.exceptions import ModelHTTPError
+from pydantic_ai.exceptions import ModelAuthenticationError, ModelHTTPError, ModelTimeoutError
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.anthropic import AnthropicModel
@@ -147,6 +147,34 @@ def test_a_fallback_model_moves_on_after_an_error_and_tries_again_at_a_resume(pr
     provider.fault = lambda request: faults and faults.pop()
     assert run.resume().output == "You said: Hi."
     assert "haiku" in provider.bodies[-1]["model"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [
+        (ConnectionError, ConnectionResetError("down")),
+        (LookupError, KeyError("down")),
+        (ModelTimeoutError, ModelTimeoutError("first", "down")),
+    ],
+)
+def test_a_fallback_chooses_by_the_errors_own_type(kind, error):
+    def down(messages, info):
+        raise error
+
+    def chain(*kinds):
+        spare = FunctionModel(lambda messages, info: ModelResponse([TextPart("Spare.")]))
+        return durable(make(FallbackModel(FunctionModel(down), spare, fallback_on=kinds)))
+
+    run = chain(kind).run("Hi.")
+    assert (run.output, run.replay()) == ("Spare.", None)
+    assert "down" in chain(ZeroDivisionError).run("Hi.").error
+
+
+def test_a_fallback_is_told_the_category_of_a_refusal(provider):
+    faults = [401]
+    provider.fault = lambda request: faults and faults.pop()
+    model = FallbackModel(MODEL, MODEL, fallback_on=(ModelAuthenticationError,))
+    assert durable(make(model)).run("Hi.").output == "You said: Hi."
 
 
 def test_a_limit_on_requests_holds_across_runs(provider):

@@ -1,7 +1,6 @@
 """A model request of Pydantic AI's as a model call, which is priced and reserved like any other."""
 
 import json
-import re
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -11,12 +10,20 @@ from typing import Any
 
 from pydantic_ai import messages as theirs
 from pydantic_ai.durable_exec import record_durable_unit
-from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
+from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.models import Model
 
 from agentrt.core.calls import ModelCall
-from agentrt.core.errors import ModelError, Outage, RateLimited, Rejected, TooManyTokens
+from agentrt.core.errors import (
+    AgentrtError,
+    ModelError,
+    Outage,
+    RateLimited,
+    Rejected,
+    TooManyTokens,
+)
 from agentrt.core.messages import Reply, Request, Usage, emit
+from agentrt.integrations.pydantic_ai import errors
 from agentrt.integrations.pydantic_ai.messages import said
 from agentrt.integrations.pydantic_ai.units import Unit
 from agentrt.models import endpoints, failures, prices
@@ -58,10 +65,8 @@ class Sender:
         record_durable_unit(executed=self._has_sent)
         if outcome.error is None:
             return json.loads(outcome.value["message"]["raw"])[0]
-        cause, name = ModelError(outcome.error, outcome.call), self._model.model_name
-        if status := re.search(r" answered (\d{3}): (.*)", outcome.error, re.DOTALL):
-            raise ModelHTTPError(int(status[1]), name, status[2]) from cause
-        raise ModelAPIError(name, outcome.error) from cause
+        cause = ModelError(outcome.error, outcome.call)
+        raise errors.rebuilt(outcome.error, self._model.model_name) from cause
 
     def price(self, usage: Usage) -> float | None:
         return prices.cost(self._model.model_name, usage, self._model.base_url or "")
@@ -74,6 +79,11 @@ class Sender:
                 response, stored = await self._unit.run(partial(self._send, request.max_tokens))
             except ModelAPIError as error:
                 raise self._refusal(error, request.max_tokens, retries) from error
+            except Exception as error:
+                if isinstance(error, AgentrtError) or not self._has_fallback:
+                    raise
+                problem = errors.recorded(self.name, error, str(error))
+                raise Rejected(problem, billed=not failures.is_unsent(error)) from error
         used = response.usage
         return Reply(
             replace(said(response), provider="pydantic-ai", raw=json.dumps([stored])),
@@ -93,7 +103,7 @@ class Sender:
         said, detail = str(body), failures.message_of(body) or error.message
         if status == 400 and failures.is_about_max_tokens(detail, max_tokens):
             return TooManyTokens(f"{self.name}: {detail}", lasting=True, billed=False)
-        problem = f"{self.name} {f'answered {status}' if status else 'failed'}: {detail}"
+        problem = errors.recorded(self.name, error, detail)
         billed = (
             status in (200, *failures.MAY_BE_BILLED) if status else not failures.is_unsent(error)
         )
