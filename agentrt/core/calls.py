@@ -42,6 +42,11 @@ class Call:
         return True
 
     @property
+    def is_harmless(self) -> bool:
+        """A charge under an idempotency key may be retried, but not dropped or made anew."""
+        return self.idempotent
+
+    @property
     def payload(self) -> object:
         """What is asked. Its digest tells whether a recorded call is still the same call.
 
@@ -87,6 +92,10 @@ class ToolCall(Call):
     @property
     def idempotent(self) -> bool:
         return self.tool.idempotent
+
+    @property
+    def is_harmless(self) -> bool:
+        return not self.tool.has_effects
 
     @property
     def payload(self) -> object:

@@ -11,7 +11,7 @@ from agentrt.core.secrets import MARKER, seal
 from agentrt.core.stored import checked_label
 from agentrt.core.text import one_line
 from agentrt.core.values import Unstorable, exact, plain
-from agentrt.history.snapshot import Blocked, Snapshot, turn_of
+from agentrt.history.snapshot import Blocked, Snapshot
 from agentrt.store import signals
 from agentrt.store.records import AnswerRecord, CallRecord, Verdict
 
@@ -61,7 +61,7 @@ def record(blocked: Blocked, by: str, verdict: Verdict, text: str = "", edited: 
     answer = AnswerRecord(
         call=call.id,
         digest=call.digest,
-        attempts=turn_of(call, reason),
+        attempts=call.attempt_answered(reason),
         verdict=verdict,
         # An approval is of what was shown.
         text=call.note if verdict == "approve" else seal(text, run.record.family),

@@ -15,6 +15,7 @@ from agentrt.core.stored import untagged
 from agentrt.store import threads
 from agentrt.store.base import Store
 from agentrt.store.records import (
+    LOST_IN_FLIGHT,
     AnswerRecord,
     CallRecord,
     EventRecord,
@@ -222,7 +223,7 @@ class Snapshot:
         return found
 
     def _blocked_by(self, call: CallRecord) -> str:
-        lost = call.status == "started" and call.has_effects and not self.alive
+        lost = call.status == "started" and call.is_unsafe_to_retry and not self.alive
         reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
         if reason in ("", "budget"):
             return reason
@@ -230,7 +231,9 @@ class Snapshot:
             return ""
         if reason == "message":
             return "" if call.note in self._unread_topics else reason
-        return "" if (call.id, call.digest, turn_of(call, reason)) in self.answers else reason
+        return (
+            "" if (call.id, call.digest, call.attempt_answered(reason)) in self.answers else reason
+        )
 
     @cached_property
     def _unread_topics(self) -> set[str]:
@@ -246,9 +249,7 @@ class Snapshot:
                 reason,
                 call.name,
                 {} if call.kind == "model" else run.arguments_of(call),
-                masked(call.note)
-                if call.status == "waiting"
-                else "The run stopped while this call was in flight.",
+                masked(call.note) if call.status == "waiting" else LOST_IN_FLIGHT,
                 call.due or None,
             )
             for run, call, reason, path in self.blocked
@@ -309,8 +310,3 @@ class Snapshot:
 
 
 _CACHED = {name for name, value in vars(Snapshot).items() if isinstance(value, cached_property)}
-
-
-def turn_of(call: CallRecord, reason: str) -> int:
-    """A doubt is about one attempt. An approval or an answer comes before any."""
-    return call.attempts if reason == "in_doubt" else 0

@@ -52,7 +52,7 @@ class OpenCalls:
         return *self._open.pop(place), dropped
 
     def with_effects(self) -> set[str]:
-        return {place for place, (_, call) in self._open.items() if not call.idempotent}
+        return {place for place, (_, call) in self._open.items() if not call.is_harmless}
 
     # Timers
 

@@ -274,7 +274,7 @@ class Driver:
                     step.add(self.journal.succeed(record, call, call.branch))
                     continue
                 pending.append((record, call))
-                if record.id in step.changed and call.idempotent:
+                if record.id in step.changed and call.is_harmless:
                     why = "The code now asks for something else here"
                     self.journal.note(
                         "notice", f"{why}, so {call.name} is called afresh.", record.id

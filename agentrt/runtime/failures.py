@@ -55,9 +55,7 @@ def withdraw(journal: Journal, step: Step, blamed: list[str]) -> str:
     asked = step.asked
     failed = {call: asked[call] for call in blamed if call in asked}
     made = [one for one in asked.values() if one.status != "cancelled"]
-    effects = step.calls.order_of(
-        [one.id for one in made if not one.idempotent or one.id in step.effects]
-    )
+    effects = step.calls.order_of([one.id for one in made if not one.is_harmless])
     for effect in filter(None, map(effects.after, failed)):
         # It may have undone earlier work, as a `finally` does, so going on would be wrong.
         fork = action(journal.run.id, "fork", at=journal.run.step)
@@ -96,7 +94,7 @@ def _reopen(
 
 def _had_no_effect(record: CallRecord) -> bool:
     """A child run keeps its own journal, so asking for it again repeats nothing."""
-    return not record.has_effects or record.reason == "not_run" or not record.attempts
+    return not record.is_unsafe_to_retry or record.reason == "not_run" or not record.attempts
 
 
 def _withdraw(journal: Journal, record: CallRecord) -> None:

@@ -37,7 +37,7 @@ class Orphans:
         calls = store.calls(run, min((event.step for event in events), default=run.step + 1))
         done = {call.id: call for call in calls if call.status == "done"}
         for call in calls:
-            if call.attempts and not call.idempotent:
+            if call.attempts and not call.is_harmless:
                 self.add_effect(call.id)
         # The last word of an event's text is the orphan that was claimed, or the delegation.
         self._stored_claims = {e.text.split()[-1]: e.call for e in events if e.kind == "claimed"}

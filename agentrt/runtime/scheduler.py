@@ -196,7 +196,7 @@ class Scheduler:
             # A task that has yet to start will see for itself.
             if inspect.getcoroutinestate(task.get_coro()) != inspect.CORO_CREATED:  # type: ignore[arg-type]
                 task.cancel()
-        elif self._journal.run.cancelling and record.has_effects:
+        elif self._journal.run.cancelling and record.is_unsafe_to_retry:
             task.get_loop().call_later(GRACE_SECONDS, task.cancel)
 
     def _cancelled(self, record: CallRecord, call: Call) -> None:

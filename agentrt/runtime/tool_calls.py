@@ -27,7 +27,7 @@ from agentrt.runtime.failures import traceback_of
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.stops import NotRun, Wait
-from agentrt.store.records import AnswerRecord, CallRecord
+from agentrt.store.records import LOST_IN_FLIGHT, AnswerRecord, CallRecord, idempotency_of
 
 LARGEST_RESULT = 100_000_000  # characters
 
@@ -100,11 +100,11 @@ class ToolCalls:
 
     async def _attempt(self, record: CallRecord, call: ToolCall) -> Any:
         tool = call.tool
-        record.idempotent = int(tool.idempotent)
+        record.idempotent = idempotency_of(call)
         # Only by finishing it can a cancelled phase learn that there is something to undo.
         half_done = tool.idempotent and tool.has_effects and record.status == "started"
         await self._attempts.begin(record, even_unwanted=half_done)
-        if not tool.idempotent:
+        if tool.has_effects:
             self._orphans.add_effect(record.id)
         try:
             return await self._invoker.invoke(tool.function, record, call)
@@ -149,7 +149,7 @@ class ToolCalls:
         crashed = record.status == "started"
         doubt = Wait("in_doubt")
         if crashed:
-            doubt = self._doubt("The run stopped while this call was in flight.")
+            doubt = self._doubt(LOST_IN_FLIGHT)
         if recover := call.tool.recover:
             try:
                 found = await self._invoker.invoke(recover, record, call)

@@ -21,8 +21,8 @@ class Unasked:
         # If another call has taken an effect's id, there is no use in waiting for it to be asked.
         if any(record.id in self._step.changed for record in effects):
             self.refuse_effects()
-        safe = [(record, call) for record, call in calls if call.idempotent]
-        return safe, [(record, call) for record, call in calls if not call.idempotent]
+        safe = [(record, call) for record, call in calls if call.is_harmless]
+        return safe, [(record, call) for record, call in calls if not call.is_harmless]
 
     def refuse_effects(self) -> None:
         for record in self._effects():
@@ -52,4 +52,4 @@ class Unasked:
         untried |= record.status == "new" and not (record.kind == "run" and record.started)
         if record.kind == "receive":  # its message would be lost with it
             return record.status == "done"
-        return not (record.idempotent or untried or (answer and answer.verdict == "deny"))
+        return not (record.is_harmless or untried or (answer and answer.verdict == "deny"))

@@ -147,7 +147,7 @@ class Waits:
         elif record.reason == "child":
             causes += [(inbox.awake[record.key], "came")] if record.key in inbox.awake else []
         elif record.reason not in ("budget", "timer"):
-            answer = inbox.answer(record, record.attempts if record.reason == "in_doubt" else 0)
+            answer = inbox.answer(record, record.attempt_answered(record.reason))
             causes += [(answer.at, "came")] if answer else []
         # A child has to clean up first, and a doubt has to be settled.
         can_cancel = not (record.kind == "run" or record.may_have_acted)

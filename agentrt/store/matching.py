@@ -23,7 +23,7 @@ from agentrt.core.errors import AgentrtError
 from agentrt.core.values import Unstorable, plain
 from agentrt.phases.stepper import Stepper
 from agentrt.store.packing import Packer, digest, sealing_packer
-from agentrt.store.records import CallRecord, MessageRecord, RunRecord
+from agentrt.store.records import CallRecord, MessageRecord, RunRecord, idempotency_of
 from agentrt.store.unpacking import Unpacker
 
 Pending = tuple[CallRecord, Call]
@@ -62,7 +62,7 @@ class Codec:
             kind=call.kind,
             name=call.name,
             task=call.task and secrets.scrub(call.task),
-            idempotent=int(call.idempotent),
+            idempotent=idempotency_of(call),
             request=request,
         )
 
@@ -91,7 +91,6 @@ class Step(Stepper):
         self.unasked = {(call.id, call.digest): call for call in recorded}
         self.recorded = {call.id: call for call in self.unasked.values()}  # the latest of each id
         self.changed: set[str] = set()  # ids at which the code now asks for something else
-        self.effects: set[str] = set()  # ids of side effects, even those that are safe to retry
         self._overtaken: dict[str, str] = {}  # ids by digest
         self._ended: list[tuple[int, int, CallRecord, Call | Outcome]] = []  # a heap
         self._ties, self._began = count(), 0.0
@@ -132,15 +131,13 @@ class Step(Stepper):
             self.deliver(record.id, ending)
 
     def _note_overtaken(self, record: CallRecord) -> None:
-        if record.has_effects:
+        if record.kind == "tool" and not record.is_harmless:
             self._overtaken[record.digest] = record.id
             text = f"{record.name} had started when it was cancelled, and has succeeded."
             self.notes.append(Note("notice", text, record.id))
 
     def _guarded(self, record: CallRecord, call: ToolCall) -> ToolCall:
         """Code that retries after a timeout takes it that the first call did not happen."""
-        if call.tool.has_effects:
-            self.effects.add(record.id)
         if (earlier := self._overtaken.get(record.digest)) and not call.tool.repeats:
             return replace(call, repeats=f"call {earlier}, which succeeded after it was cancelled")
         return call

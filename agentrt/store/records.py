@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from agentrt.core import lifecycle
+from agentrt.core.calls import Call
 from agentrt.store.unpacking import Row
 
 FORMAT = 3  # raised by every migration
@@ -117,6 +118,14 @@ class StepRecord:
     state: str  # packed
 
 
+LOST_IN_FLIGHT = "The run stopped while this call was in flight."
+HARMLESS, KEYED = 1, 2  # the second is a side effect that is safe to retry under its own key
+
+
+def idempotency_of(call: Call) -> int:
+    return HARMLESS if call.is_harmless else KEYED if call.idempotent else 0
+
+
 @dataclass(slots=True, kw_only=True)
 class CallRecord(Spend):
     step: int
@@ -125,7 +134,7 @@ class CallRecord(Spend):
     kind: str
     name: str
     task: str = ""
-    idempotent: int = 1
+    idempotent: int = HARMLESS  # or `KEYED`, or 0
     status: lifecycle.State = "new"  # changed by `transition` alone
     reason: str = ""  # why it waits (see `Waiting`) or failed (see `Outcome`)
     note: str = ""  # what to show the person it waits for, or else the topic or the child run
@@ -152,13 +161,21 @@ class CallRecord(Spend):
         return f"{self.id} {self.digest}"
 
     @property
-    def has_effects(self) -> bool:
-        """Of its own. Those of a child run are in the child's journal."""
+    def is_harmless(self) -> bool:
+        return self.idempotent == HARMLESS
+
+    @property
+    def is_unsafe_to_retry(self) -> bool:
+        """A child run is safe, since its own journal has its side effects."""
         return self.kind == "tool" and not self.idempotent
 
     @property
     def may_have_acted(self) -> bool:
-        return self.has_effects and (self.status == "started" or self.reason == "in_doubt")
+        return self.is_unsafe_to_retry and (self.status == "started" or self.reason == "in_doubt")
+
+    def attempt_answered(self, reason: str) -> int:
+        """A doubt is about one attempt. An approval or an answer comes before any."""
+        return self.attempts if reason == "in_doubt" else 0
 
     def transition(self, event: lifecycle.Event, reason: str = "", **changes: Any) -> None:
         self.status, self.reason = lifecycle.next_state(self.status, event), reason

@@ -5,7 +5,7 @@ from hashlib import sha256
 
 from agentrt.core.secrets import masked
 from agentrt.core.stored import place
-from agentrt.history.snapshot import Snapshot, Waiting, turn_of
+from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.store.records import AnswerRecord, CallRecord
 
 _VERDICTS = {
@@ -45,7 +45,7 @@ def open_cards(run: Snapshot) -> list[Card]:
     if run.waiting and run.waiting[0].reason == "thread":
         return [Card(run.waiting[0], f"thread-{run.record.uid}")]
     return [
-        Card(waiting, _id(one.run, one.call, turn_of(one.call, one.reason)))
+        Card(waiting, _id(one.run, one.call, one.call.attempt_answered(one.reason)))
         for one, waiting in zip(run.blocked, run.waiting, strict=True)
     ]
 

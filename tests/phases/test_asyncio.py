@@ -288,8 +288,9 @@ def test_a_cancel_stops_the_tasks_of_a_wrapped_group_but_not_those_of_a_clean_up
     assert shop.ledger() == ["email closed"]
 
 
-def test_a_retry_of_a_payment_that_outlasted_its_timeout_is_put_to_a_person():
-    @tool
+@pytest.mark.parametrize("has_key", [False, True])
+def test_a_retry_of_a_payment_that_outlasted_its_timeout_is_put_to_a_person(has_key):
+    @tool(idempotent=has_key, repeats=False)
     async def charge() -> str:
         await asyncio.sleep(0.6)
         return shop.act("", "charge")
@@ -365,13 +366,16 @@ def test_a_loser_that_waits_on_asyncio_is_cancelled_too():
     assert done(racing.run("go")) == [3, "won"]
 
 
-def test_tasks_that_are_left_are_cancelled_but_make_the_effect_that_they_asked_for():
+@pytest.mark.parametrize("has_key", [False, True])
+def test_tasks_that_are_left_are_cancelled_but_make_the_effect_that_they_asked_for(has_key):
+    email = tool(shop.email.function, idempotent=has_key, repeats=False)
+
     @workflow
     async def leaving(goal, ctx):
         async def fails():
             raise ValueError("unseen")
 
-        for left in (ctx.call(shop.email, to="a"), ctx.ask("?"), asyncio.sleep(3600), fails()):
+        for left in (ctx.call(email, to="a"), ctx.ask("?"), asyncio.sleep(3600), fails()):
             asyncio.create_task(left)  # noqa: RUF006
         asyncio.get_running_loop().call_later(3600, print)
         return "left"

@@ -2,7 +2,7 @@ from dataclasses import dataclass, make_dataclass, replace
 
 import pytest
 
-from agentrt import DONE, Agent, Machine, open_run
+from agentrt import DONE, Agent, Machine, open_run, tool
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import one_phase
@@ -119,3 +119,16 @@ def test_a_missing_phase_is_named(stored):
         "phase 'asking'"
         in Machine(with_state(("notes", str)).state, {renamed: [DONE]}).resume(stored).error
     )
+
+
+def test_a_payment_under_a_key_is_not_made_again_for_another_amount():
+    amounts, paid = [1, 2], []
+    charge = tool(lambda amount: paid.append(amount), name="charge", idempotent=True, repeats=False)
+
+    async def paying(ctx):
+        await ctx.call(charge, amount=amounts.pop(0))
+        return await ctx.ask("Done?")
+
+    run = one_phase(paying).run("go").resolve(result="Yes.").resume()
+    assert "no longer asks for call 1.1" in run.error
+    assert paid == [1]
