@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from agentrt.core.errors import NotOwner, UsageError
 from agentrt.history.listing import PAGE, Age, records, time_of
@@ -41,6 +42,15 @@ def prune(store: Store, older_than: Age, dry_run: bool) -> list[str]:
 def _delete(store: Store, runs: Sequence[RunRecord]) -> list[str]:
     ids = [run.id for run in removal.delete(store, runs).result()]
     for run_id in ids:
-        shutil.rmtree(store.folder / run_id, ignore_errors=True)
+        _remove_files(store.folder / run_id)
     forget_runs(store.folder, ids)
     return [run.id for run in runs]
+
+
+def _remove_files(folder: Path) -> None:
+    """Only those that a run writes, since the user may have had a folder of the same name."""
+    for name in ("workspace", "earlier"):
+        shutil.rmtree(folder / name, ignore_errors=True)
+    with suppress(OSError):
+        (folder / "report.md").unlink(missing_ok=True)
+        folder.rmdir()

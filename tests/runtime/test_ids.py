@@ -1,5 +1,7 @@
 """An id names one run, and a run belongs to one agent."""
 
+from pathlib import Path
+
 import pytest
 
 from agentrt import DONE, Agent, Machine, list_runs, open_run
@@ -68,3 +70,10 @@ def unrelated() -> None: ...
 def test_an_agent_that_is_made_afresh_continues_its_run():
     assert made([shop.email], "Ship.").run("go", id="r").status == "done"
     assert made([shop.email], "Ship.").run("go", id="r").status == "done"
+
+
+def test_a_delete_spares_a_folder_of_the_users_that_has_the_runs_name():
+    (mine := Path("data/invoices/march.txt")).parent.mkdir(parents=True)
+    mine.write_text("Mine.")
+    shop.refunder.run("go", id="invoices", runs_dir="data").delete()
+    assert mine.read_text() == "Mine."
