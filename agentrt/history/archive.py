@@ -70,7 +70,7 @@ def _exported(run: Snapshot) -> dict[str, Any]:
         "steps": list(map(asdict, copy.steps)),
         "calls": list(map(asdict, copy.calls)),
         "answers": list(map(asdict, copy.answers)),
-        "events": list(map(asdict, run.events)),
+        "events": [asdict(replace(one, text=copy.hide(one.text))) for one in run.events],
         "values": [list(rows[name]) for name in TopologicalSorter(needs).static_order()],
         "messages": [asdict(replace(one, value=copy.hide(one.value))) for one in run.messages],
         "children": list(map(_exported, run.children)),

@@ -41,8 +41,7 @@ def shareable(run: Snapshot) -> Shareable:
 
 def hider(*turns: Snapshot) -> Callable[[str], str]:
     """For text or HTML that comes from these runs of one thread, the earliest first."""
-    typed = [*_earlier(turns[0]), *(run.record.goal for run in turns)]
-    typed += [str(json.loads(m.value)) for run in turns for m in run.messages if not m.topic]
+    typed = [*_earlier(turns[0]), *(text for run in turns for text in _typed(run))]
     found = {guess for guess in guesses("\n".join(typed)) if "[redacted" not in guess}
     found |= {spelling for one in found for spelling in _as_html(one)}
     # A short password may also be a word, so it goes only from its place in an address.
@@ -51,6 +50,15 @@ def hider(*turns: Snapshot) -> Callable[[str], str]:
         for one in sorted(found, key=len, reverse=True)
     )
     return partial(re.compile(pattern).sub, "[redacted:$goal]") if found else str
+
+
+def _typed(run: Snapshot) -> Iterator[str]:
+    """To it, or to a parent, which may have passed on a password without the words around it."""
+    yield run.record.goal
+    yield from (str(json.loads(one.value)) for one in run.messages if not one.topic)
+    if record := run.record.caller and run.store.by_key(run.record.caller):
+        yield from _typed(parent := Snapshot(run.store, record))
+        yield from _earlier(parent)
 
 
 def _as_html(text: str) -> tuple[str, str]:

@@ -11,7 +11,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from agentrt import DONE, Agent, Machine, ToolError, assistant, import_run, open_run, tool
+from agentrt import (
+    DONE,
+    Agent,
+    Machine,
+    ToolContext,
+    ToolError,
+    assistant,
+    import_run,
+    open_run,
+    tool,
+)
 from agentrt.core import secrets
 from agentrt.core.errors import MissingSecret
 from agentrt.environment import learn_environment, learn_variables
@@ -176,6 +186,21 @@ def test_a_password_in_the_goal_is_not_listed_exported_or_put_on_a_page():
     shown = cli("list").stdout + Path("r.json").read_text() + Path("r.html").read_text()
     assert "hunter2" not in shown
     assert_replays("r.json", user)
+
+
+def test_a_password_in_the_goal_stays_out_of_a_childs_export_and_of_notices():
+    password = "hunter2hunter2xyz"
+
+    @tool
+    def log_in(context: ToolContext) -> None:
+        context.notice(f"Trying {password}")
+
+    child = one_phase(lambda ctx: ctx.call(log_in))
+    run = one_phase(lambda ctx: ctx.run(child, password)).run(f"Use postgres://u:{password}@db/x")
+    assert run.status == "done"
+    for one in (run, *run.children):
+        one.export("r.json")
+        assert password not in Path("r.json").read_text()
 
 
 @pytest.mark.parametrize("value", ["/madeUp/x9K7MDENGbPxRf", 'made"Up@9/x7 #K\\é', PEM])
