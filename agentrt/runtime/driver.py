@@ -285,8 +285,7 @@ class Driver:
             self._scheduler.cancel(step.calls.losers)
             step.calls.losers.clear()
         if step.progress:
-            for observer in self.journal.observers:
-                observer.progress(self.run.phase, *step.progress)
+            self.journal.progress(self.run.phase, *step.progress)
             step.progress = None
         return pending
 

@@ -101,16 +101,12 @@ class Invoker:
             settings=self._settings,
             runs_dir=self._journal.store.folder,
             started=run.created,
-            progress=self._progress,
+            progress=self._journal.progress,
             notice=partial(self._journal.note, "notice", call=record.id),
             result_of=self._result_of,
             resources=self._resources,
             cleanup=self._cleanup,
         )
-
-    def _progress(self, what: str, done: int, total: int) -> None:
-        for observer in self._journal.observers:
-            observer.progress(what, done, total)
 
     def _result_of(self, call_id: str) -> Any:
         store, run = self._journal.store, self._journal.run

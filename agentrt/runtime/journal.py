@@ -277,9 +277,15 @@ class Journal:
             self.on_change()
 
     def tell(self, event: str, *details: Any) -> None:
+        self._tell(event, self.run, *details)
+
+    def progress(self, what: str, done: int, total: int) -> None:
+        self._tell("progress", what, done, total)
+
+    def _tell(self, event: str, *details: Any) -> None:
         for observer in self.observers:
             try:
-                getattr(observer, event)(self.run, *details)
+                getattr(observer, event)(*details)
             except Exception as error:  # watching a run must not be able to stop it
                 problem = scrub(describe(error))
                 logging.getLogger("agentrt").warning("An observer failed: %s", problem)

@@ -325,8 +325,12 @@ def test_a_failing_observer_or_cleanup_costs_nothing():
         def committed(self, run, batch):
             raise RuntimeError
 
+        def progress(self, what, done, total):
+            raise BrokenPipeError
+
     @tool
     def act(context: ToolContext) -> str:
+        context.progress("Acting", 1, 2)
         context.cleanup.callback(lambda: 1 / 0)
         return "done"
 
