@@ -46,9 +46,12 @@ class Workflow(Machine[Any, R], Generic[R]):
             raise UsageError(f"The goal does not fit {self.name}: {problems(error)}.") from None
 
     def _typed(self, goal: Any) -> Any:
-        if isinstance(goal, str) and goal.lstrip().startswith(("{", "[")):
-            return adapter(self._goal_type).validate_json(goal)
-        return adapter(self._goal_type).validate_python(goal)
+        try:
+            return adapter(self._goal_type).validate_python(goal)
+        except ValidationError:
+            if isinstance(goal, str) and goal.lstrip().startswith(("{", "[")):
+                return adapter(self._goal_type).validate_json(goal)
+            raise
 
     @property
     def output_type(self) -> Any:

@@ -85,7 +85,7 @@ class _Chat:
     def _resume(self, run: "Run", after: str | None = None) -> None:
         kept = {k: v for k, v in self._given.items() if k not in ("thread", "tags", "agent")}
         own = kept if run.record.agent == self._agent.name else {}
-        self._show(run.stream(after, resume=not run.alive, **own))
+        self._show(run.stream(after) if run.alive else run.stream(after, resume=True, **own))
 
     def _show(self, stream: "Stream[Run]") -> None:
         from agentrt.views.replies import Replies

@@ -155,6 +155,8 @@ class Run(Snapshot, Generic[R]):
         With `resume` it is driven here meanwhile, with those `options`, and leaving the loop early
         interrupts it.
         """
+        if options and not resume:
+            raise UsageError(f"`{min(options)}=` has no effect on a stream without resume=True.")
 
         async def drive(observer: Observer) -> Self:
             driven = await copy(self).aresume(**options | {"observer": observer})

@@ -193,6 +193,8 @@ class Runtime:
         self, limit: int = 50, *, runs_dir: str | Path | None = None, **filters: Unpack[Filters]
     ) -> list[Run]:
         """The newest runs first, by any of the `Filters`."""
+        if limit < 0:
+            raise UsageError(f"A limit cannot be {limit}.")
         if not has_runs(runs_dir or self._runs_dir):
             return []
         found = islice(matching(self.store(runs_dir), **filters), limit)

@@ -59,6 +59,11 @@ def test_a_goal_and_an_output_have_their_declared_types():
     async def calling(goal: int, ctx):
         return (await ctx.run(double, Order(goal))).number
 
+    @workflow
+    async def echo(goal: str | None, ctx):
+        return goal
+
+    assert done(echo.run("[urgent] refund")) == "[urgent] refund"
     assert done(double.run(Order(2, ("a",)))) == Order(4, ("a",))
     assert done(calling.run("4")) == 8
     printed = cli_json("start", '{"number": 3}', "--agent", f"{__file__}:double")

@@ -77,3 +77,10 @@ def test_a_delete_spares_a_folder_of_the_users_that_has_the_runs_name():
     mine.write_text("Mine.")
     shop.refunder.run("go", id="invoices", runs_dir="data").delete()
     assert mine.read_text() == "Mine."
+
+
+def test_arguments_that_could_have_no_effect_are_refused():
+    with pytest.raises(UsageError, match="resume=True"):
+        shop.refunder.run("go").stream(budget=3)
+    with pytest.raises(UsageError, match="limit"):
+        list_runs(-1)
