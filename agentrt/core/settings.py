@@ -182,6 +182,7 @@ class Settings:
     agent: str = ""  # where the code is: a built-in name, FILE.py:NAME or MODULE:NAME
     directory: str = ""  # where the run was started
     tokens_capped: bool = False  # whether the user chose `token_budget`
+    needs_prices: bool = False  # a server's caller chose it, who may not lift the dollar ceiling
     has_deps: bool = False
     # What an imported file claimed. Only replay reads it, and replay does no I/O.
     imported: dict[str, Any] = field(default_factory=dict)

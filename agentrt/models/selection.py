@@ -79,7 +79,8 @@ class Models:
     def _require_price(self, model: str | Model) -> None:
         """A budget cannot hold a hosted model whose price is unknown, and must not seem to."""
         name = model if isinstance(model, str) else model.name
-        if self._settings.tokens_capped or self._stated_rates(name, self._main_name or name):
+        is_capped = self._settings.tokens_capped and not self._settings.needs_prices
+        if is_capped or self._stated_rates(name, self._main_name or name):
             return
         if not isinstance(model, str):
             unpriced = getattr(model, "hosted", False) and prices.price_of(model)(Usage()) is None

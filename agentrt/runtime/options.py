@@ -30,6 +30,7 @@ LAUNCH_OPTIONS = {
     "runs_dir",
     "tags",
     "inherit_tags",
+    "needs_prices",
     "thread",
     "files",
 }  # every other one is a setting
@@ -63,6 +64,9 @@ def configure(kind: type[Settings], options: Options, stored: str | None = None)
     values["has_deps"] = before.has_deps or "deps" in given
     values["tokens_capped"] = (
         before.tokens_capped or "token_budget" in given or before.token_budget != kind.token_budget
+    )
+    values["needs_prices"] = options.get(
+        "needs_prices", before.needs_prices and "token_budget" not in given
     )
     settings = replace(before, **values)
     tuning(settings.temperature, settings.extra_body, settings.headers)

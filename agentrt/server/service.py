@@ -2,8 +2,8 @@
 
 Invariants:
 - A run is reached only through `open`, `thread` and `runs`, which hold a caller to their own.
-- A request chooses a served agent and may lower its ceilings. No other setting comes from it that
-  names code, a place or a model, and no run's code is loaded.
+- A request chooses a served agent and its ceilings, within the server's. No setting comes from
+  it that names code, a place or a model, and no run's code is loaded.
 """
 
 import asyncio
@@ -60,6 +60,7 @@ class Service:
             raise UsageError(
                 f"The most that may be asked for is below `budget=`, ${usual.budget:g}."
             )
+        self._needs_prices = bool(agents) and not usual.tokens_capped
         if not agents:  # then it only shows the user's own runs, and has no ceilings to keep
             self._ceilings = dict.fromkeys(CEILINGS, float("inf"))
         self.streams, self._starting, self._joining = Tally(), Tally(), Tally()
@@ -185,7 +186,7 @@ class Service:
         for name in given.keys() & CEILINGS:
             if given[name] > (most := self._ceilings[name]):
                 raise Refused(403, f"This server allows a {name} of up to {most:g}.")
-        return given
+        return given | {"needs_prices": self._needs_prices} if "token_budget" in given else given
 
     async def resume(self, caller: Caller, run: Run, **ceilings: float | None) -> Run:
         """Hand it to the workers again."""

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from agentrt import DONE, Machine, list_runs, open_run
+from agentrt import DONE, Agent, Machine, list_runs, open_run
 from agentrt.server import Caller, Limits, api, console
+from agentrt.testing import ScriptedModel
 from tests.support import library, served, shop
 from tests.support.machines import Box
 from tests.support.served import REFUND, agui, start, stopped
@@ -233,3 +234,18 @@ def test_a_start_that_is_sent_again_keeps_a_raised_ceiling(http):
     stopped(http, "r")
     start(http, REFUND, id="r")
     assert open_run("r").settings.budget == 2
+
+
+def test_a_callers_token_budget_does_not_stand_in_for_a_price(provider):
+    class Unpriced(ScriptedModel):
+        hosted = True
+
+        def price(self, usage):
+            return None
+
+    agent = Agent(name="unpriced", model=Unpriced(["Hi."]))
+    for own, allowed in (({}, False), ({"token_budget": 90_000}, True)):
+        with served.mounted(provider, also=[agent], identify=lambda request: "ann", **own) as url:
+            asked = {"agent": "unpriced", "goal": "Hi.", "token_budget": 50_000}
+            response = served.client(url).post("/api/runs", json=asked)
+        assert ("price of" not in response.text, response.is_success) == (allowed, allowed)
