@@ -124,14 +124,16 @@ def _server(entry: Any, path: Path | None) -> Server:
     folder = path.parent if path else Path.cwd()
     gemini = bool(folder.name == ".gemini" or _GEMINI_KEYS & entry.keys())
     project = folder.parent if folder.name in (".vscode", ".cursor", ".gemini") else folder
-    entry = {key: _expanded(value, project) for key, value in entry.items() if value is not None}
+    entry = {key: value for key, value in entry.items() if value is not None}
     for key in entry.keys() & ("env", "headers"):
         if isinstance(entry[key], Mapping):
             entry[key] = {n: _value(v, gemini) for n, v in entry[key].items() if v is not None}
+    entry = _expanded(entry, project)
     if "httpUrl" in entry:
         entry["type"] = "http"
     server = Server.model_validate(entry)
-    if gemini and "timeout" in entry:
+    # Other files have Gemini's keys too, and nobody means a call to have under a second.
+    if gemini and server.timeout >= 1000:
         server.timeout /= 1000
     if env_file := entry.get("envFile"):
         from dotenv import dotenv_values
@@ -151,7 +153,7 @@ def _value(value: Any, gemini: bool) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and (gemini or re.fullmatch(r"(Bearer )?\$[A-Z_][A-Z0-9_]*", value)):
-        return re.sub(r"\$([A-Za-z_]\w*)", lambda found: _variable(found[1], None), value)
+        return re.sub(r"\$([A-Za-z_]\w*)", r"${env:\1}", value)
     return value
 
 

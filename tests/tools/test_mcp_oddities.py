@@ -220,3 +220,15 @@ def test_each_apps_own_settings(monkeypatch):
 def test_an_entry_that_cannot_work_is_named_with_its_cause(entry, cause):
     with pytest.raises(UsageError, match=f"'wiki' cannot be used.*{cause}"):
         mcp_config.load({"servers": {"wiki": entry}})
+
+
+def test_one_of_geminis_keys_changes_neither_a_timeout_in_seconds_nor_a_password(monkeypatch):
+    monkeypatch.setenv("PW", "made$Up99tail")
+    entry = {
+        "command": "x",
+        "includeTools": ["a"],
+        "timeout": 30,
+        "env": {"A": "${PW}", "B": "$PW"},
+    }
+    (server,) = mcp_config.load({"mcpServers": {"a": entry}}).servers.values()
+    assert (server.timeout, server.env) == (30, dict.fromkeys("AB", "made$Up99tail"))
