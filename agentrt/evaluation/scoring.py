@@ -17,17 +17,15 @@ _TOTALS = ("accuracy", "supported_citations", "steps", "seconds", "cost_usd")
 
 
 def holds(answer: str, spelling: str) -> bool:
-    """As a whole word or number: 4 is not in 3.4, 14 or 4.2, though 3.35 is in 3.35.0."""
+    """As a whole word or number: 4 is not in 3.4, 14, -4 or 4.2, though 3.35 is in 3.35.0."""
     answer, spelling = (
         " ".join(unicodedata.normalize("NFKC", text).casefold().split())
         for text in (answer, spelling)
     )
     answer, spelling = (re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text) for text in (answer, spelling))
-    before = (
-        r"(?<![a-z0-9])(?<!\d[.,])(?<! [-−])"
-        if spelling[0].isascii() and spelling[0].isalnum()
-        else ""
-    )
+    before = r"(?<![a-z0-9])" if spelling[0].isascii() and spelling[0].isalnum() else ""
+    if spelling[0].isdigit():
+        before += r"(?<!\d[.,])(?<!(?<![a-z0-9])[-−])(?<!(?<![\w.)])\.)"
     after = (
         r"(?![.,]0*[1-9]|,?\d)"
         if spelling[-1].isdigit()

@@ -99,6 +99,7 @@ def test_a_fact_must_be_a_whole_word_or_number():
             holds("READ  committed", "Read Committed"),
             holds("高47米", "47"),
             holds("4MB", "4"),
+            holds("UTF-8", "8"),
             holds("1,200 m", "1200"),
         ]
     )
@@ -107,6 +108,9 @@ def test_a_fact_must_be_a_whole_word_or_number():
             holds("3.4", "4"),
             holds("14", "4"),
             holds("at -4", "4"),
+            holds("-4", "4"),
+            holds("**$-4**", "4"),
+            holds("It is .4", "4"),
             holds("4.2", "4"),
             holds("4,000", "4"),
             holds("often", "ten"),
