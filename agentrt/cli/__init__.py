@@ -6,7 +6,18 @@ from typing import Any
 
 import click
 
-from agentrt.cli import approve, chat, evaluate, export, inspect, notes, serve, start, worker
+from agentrt.cli import (
+    approve,
+    chat,
+    evaluate,
+    export,
+    inspect,
+    notes,
+    removal,
+    serve,
+    start,
+    worker,
+)
 from agentrt.cli.output import INTERRUPTED
 from agentrt.core.errors import AgentrtError, NotOwner, UsageError, describe
 from agentrt.core.secrets import scrub
@@ -66,9 +77,9 @@ for command in (
     approve.deny,
     approve.resolve,
     approve.send,
-    approve.cancel,
-    approve.delete,
-    approve.prune,
+    removal.cancel,
+    removal.delete,
+    removal.prune,
     export.replay,
     start.fork,
     inspect.diff,

@@ -3,13 +3,15 @@
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
+from os.path import expanduser
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from agentrt.cli import options, prompts
-from agentrt.cli.output import as_data, show, show_json, tell
+from agentrt.cli.output import as_data, keeping_stdout, show, show_json, tell
 from agentrt.core.errors import AgentrtError, UsageError
 from agentrt.core.text import one_line
 from agentrt.store.ids import new_id
@@ -32,8 +34,9 @@ HELP = "Ctrl-C stops a reply, and Ctrl-D leaves. /file PATH attaches a picture o
 @options.as_json
 def chat(as_json: bool, **chosen: Any) -> None:
     """Talk with an agent, by default the assistant."""
+    typed_in = Path.cwd()  # a thread works in the folder where it began
     given = options.with_thread(chosen, "assistant")
-    session = _Chat({"thread": f"chat-{new_id()[:6]}"} | given, as_json)
+    session = _Chat({"thread": f"chat-{new_id()[:6]}"} | given, as_json, typed_in)
     session.open()
     for line in _lines():
         try:
@@ -46,12 +49,13 @@ def chat(as_json: bool, **chosen: Any) -> None:
 
 
 class _Chat:
-    def __init__(self, given: dict[str, Any], as_json: bool) -> None:
+    def __init__(self, given: dict[str, Any], as_json: bool, typed_in: Path) -> None:
         from agentrt.runtime.runtime import default
 
         self._runtime, self._given, self._as_json = default, given, as_json
         self._agent, self.thread = default.agents.get(given["agent"]), given["thread"]
         self._files: list[Any] = []
+        self._typed_in = typed_in
 
     def open(self) -> None:
         """Show where the thread stands, and finish what was left unfinished."""
@@ -74,7 +78,7 @@ class _Chat:
 
         if line.startswith("/file "):
             path = line.removeprefix("/file ").strip().strip("'\"").replace("\\ ", " ")
-            self._files = list(files.load([*self._files, path]))
+            self._files = list(files.load([*self._files, self._typed_in / expanduser(path)]))
             tell(f"{self._files[-1]!r} goes with your next message.")
         elif line.strip() in ("/file", "/help"):
             tell(HELP)
@@ -92,7 +96,11 @@ class _Chat:
 
         cursor = None
         try:
-            with closing(iter(stream)) as events, closing(Replies(quiet=self._as_json)) as replies:
+            with (
+                keeping_stdout() if self._as_json else nullcontext(),
+                closing(iter(stream)) as events,
+                closing(Replies(quiet=self._as_json)) as replies,
+            ):
                 for event in events:
                     replies.show(event)
                     cursor = event.cursor

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from agentrt.cli import options
-from agentrt.cli.output import INTERRUPTED, show, show_json, tell
+from agentrt.cli.output import INTERRUPTED, keeping_stdout, show, show_json, tell
 from agentrt.core.errors import UsageError
 
 
@@ -105,7 +105,8 @@ def evaluate(
             work = runner.run_cases(
                 machine, loaded, name, total, parallel, given, lambda: bar.advance(task)
             )
-            runs = runtime.loop.run(work, EXITING)
+            with keeping_stdout():
+                runs = runtime.loop.run(work, EXITING)
     except SystemExit:
         sys.exit(INTERRUPTED)
     if submission:

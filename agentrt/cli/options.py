@@ -90,7 +90,7 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 agent = click.option(
     "--agent",
     metavar="NAME",
-    help="research (the default), assistant, FILE.py:NAME or MODULE:NAME.",
+    help="research, assistant, FILE.py:NAME or MODULE:NAME.",
 )
 detach = click.option(
     "--detach", is_flag=True, default=None, help="Leave it to a worker, and return at once."

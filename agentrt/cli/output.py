@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, redirect_stdout
 from typing import Any
 
 import click
@@ -73,3 +74,8 @@ def _show_output(run: Snapshot) -> None:
         Console().print("", markdown, width=100)
     else:
         click.echo(text.removesuffix("\n"))
+
+
+def keeping_stdout() -> AbstractContextManager[Any]:
+    """While tools run, since what they print is not the result."""
+    return redirect_stdout(sys.stderr)

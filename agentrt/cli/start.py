@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from agentrt.cli import options, prompts
-from agentrt.cli.output import INTERRUPTED, as_data, report, show_json, tell
+from agentrt.cli.output import INTERRUPTED, as_data, keeping_stdout, report, show_json, tell
 from agentrt.core.errors import StoreError
 from agentrt.database import close_all
 from agentrt.views.progress import progress
@@ -27,7 +27,7 @@ from agentrt.views.progress import progress
 @options.runs_dir
 @options.as_json
 def start(goal: str, run_id: str | None, as_json: bool, **chosen: Any) -> None:
-    """Start a run towards GOAL."""
+    """Start a run towards GOAL, by default of the research agent."""
     from agentrt.runtime.new_run import checked_goal
     from agentrt.runtime.runtime import default as runtime
 
@@ -60,16 +60,14 @@ def _drive(work: Coroutine[Any, Any, Any], given: Any, as_json: bool) -> NoRetur
     from agentrt.runtime.driver import EXITING
     from agentrt.runtime.runtime import default as runtime
 
-    observer, stdout = given["observer"], sys.stdout
-    sys.stdout = sys.stderr  # what a tool prints is not the result
+    observer = given["observer"]
     try:
-        run = runtime.loop.run(work, EXITING)
-        while (
-            run.status == "waiting" and not (as_json or given.get("detach")) and prompts.answer(run)
-        ):
-            run = runtime.loop.run(run.aresume(), EXITING)
+        with keeping_stdout():
+            run = runtime.loop.run(work, EXITING)
+            may_ask = not (as_json or given.get("detach"))
+            while run.status == "waiting" and may_ask and prompts.answer(run):
+                run = runtime.loop.run(run.aresume(), EXITING)
     except (KeyboardInterrupt, SystemExit, click.Abort):
-        sys.stdout = stdout
         if observer.run_id:
             run = runtime.open_run(observer.run_id, runs_dir=given.get("runs_dir"))
             observer.ended(run.record)
@@ -78,18 +76,15 @@ def _drive(work: Coroutine[Any, Any, Any], given: Any, as_json: bool) -> NoRetur
             ):  # a second signal: it is this process
                 run.alive, run.status = False, "interrupted"
             report(run, as_json)
-        stdout.flush()
+        sys.stdout.flush()
         close_all()
         os._exit(INTERRUPTED)  # without waiting for threads that tools may have left running
     except StoreError as error:
-        sys.stdout = stdout
         if as_json and observer.run_id:
             stopped = runtime.open_run(observer.run_id, runs_dir=given.get("runs_dir"))
             stopped.error = str(error)
             show_json(as_data(stopped))
         raise
-    finally:
-        sys.stdout = stdout
     sys.exit(report(run, as_json, bool(given.get("detach"))))
 
 

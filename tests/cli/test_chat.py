@@ -7,9 +7,11 @@ import select
 import signal
 import subprocess
 import termios
+from pathlib import Path
 
 import pyte
 import pytest
+from PIL import Image
 
 from agentrt import list_runs
 from agentrt.testing import use
@@ -114,3 +116,29 @@ def test_without_a_terminal_each_line_is_a_message(provider):
     )
     assert plain.stdout == "1\n3\n"
     assert [json.loads(line)["output"] for line in as_json.stdout.splitlines()] == ["1", "3"]
+
+
+NOISY = """
+from agentrt import Agent, tool
+from agentrt.testing import ScriptedModel, use
+
+noise = tool(lambda: print("noise"), name="noise", idempotent=True)
+script = lambda request: "Yes." if request.messages[-1].results else use("noise")
+agent = Agent([noise], name="noisy", model=ScriptedModel(script))
+"""
+
+
+def test_what_a_tool_prints_is_not_in_the_json_and_a_file_is_where_it_was_typed(tmp_path):
+    def as_json(*words, said="", cwd="."):
+        command = [*AGENTRT, *words, "--json", "--runs-dir", str(tmp_path / "runs")]
+        done = subprocess.run(command, input=said, cwd=cwd, capture_output=True, text=True)
+        return json.loads(done.stdout)
+
+    Path("noisy.py").write_text(NOISY)
+    Path("cases.jsonl").write_text('{"question": "Well?", "expect": "yes"}')
+    assert as_json("eval", "cases.jsonl", "--agent", "noisy.py:agent")["accuracy"] == 1
+    assert as_json("chat", "--agent", "noisy.py:agent", said="One.\n")["output"] == "Yes."
+    Path("elsewhere").mkdir()
+    Image.new("RGB", (8, 8)).save("elsewhere/a.png")
+    second = as_json("chat", "--thread", "last", said="/file a.png\nTwo.\n", cwd="elsewhere")
+    assert second["output"] == "Yes."
