@@ -1,6 +1,5 @@
 """approve, deny, resolve and send."""
 
-
 import click
 
 from agentrt.cli import options

@@ -67,17 +67,20 @@ def _encoded(file: Path, content: str) -> bytes:
 
 
 def _with_line_ends(before: str, content: str) -> str:
-    """The lines at either end that have not changed keep their own. Others get the usual."""
+    """The lines that have not changed keep their own. Others get the usual."""
     old, new = (re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text) for text in (before, content))
-    usual, shared = (
-        "\r\n" if "\r\n" in before else "\n" if "\n" in before else "\r",
-        min(len(old), len(new)),
+    usual = "\r\n" if "\r\n" in before else "\n" if "\n" in before else "\r"
+    lines, as_seen = (
+        [_LINE_END.sub(end, x) for x in of] for end, of in ((usual, new), ("\n", old))
     )
-    ends = [_LINE_END.sub(usual, line) for line in new]
+    for was, now, size in difflib.SequenceMatcher(None, as_seen, new).get_matching_blocks():
+        lines[now : now + size] = old[was : was + size]
+    # The matcher passes over a line that is very common, unless it is beside another match.
+    shared = min(len(old), len(new))
     for places in (range(shared), range(-1, -shared - 1, -1)):
-        for at in takewhile(lambda at: _LINE_END.sub("\n", old[at]) == new[at], places):
-            ends[at] = old[at]
-    return "".join(ends)
+        for at in takewhile(lambda at: as_seen[at] == new[at], places):
+            lines[at] = old[at]
+    return "".join(lines)
 
 
 def _diff(path: str, content: str, context: ToolContext) -> str:
@@ -109,13 +112,13 @@ def _written(path: str, content: str) -> str:
 def write_file(path: str, content: str, context: ToolContext) -> str:
     """Create a text file in the workspace, or replace all of one. For a part, use edit_file."""
     file = inside(path, context)
-    with _turn(context):
+    with _write_lock(context):
         return _written(path, content) + _replace(file, _encoded(file, content), context)
 
 
-def _turn(context: ToolContext) -> threading.Lock:
+def _write_lock(context: ToolContext) -> threading.Lock:
     """The calls of one turn run together, and two may change the same file."""
-    lock: threading.Lock = context.resources.setdefault(_turn, threading.Lock())
+    lock: threading.Lock = context.resources.setdefault(_write_lock, threading.Lock())
     return lock
 
 
@@ -203,6 +206,6 @@ def edit_file(path: str, old: str, new: str, context: ToolContext, everywhere: b
     if refusal := context.resources.pop(context.idempotency_key, None):
         raise refusal
     file = inside(path, context)
-    with _turn(context):
+    with _write_lock(context):
         data = _encoded(file, _edited(file, old, new, everywhere))
         return f"Edited {path}.{_replace(file, data, context)}"

@@ -44,6 +44,8 @@ def test_the_rest_of_a_file_keeps_its_bytes(encoding, ending):
 
 def test_mixed_line_ends_stay_as_they_are():
     assert run_on(b"a\r\nb\nc\r\nd\n", edit("c", "see"))[2] == b"a\r\nb\nsee\r\nd\n"
+    both = edit("x", "y", everywhere=True)
+    assert run_on(b"x\n10%\r20%\nx\n", both)[2] == b"y\n10%\r20%\ny\n"
 
 
 @pytest.mark.parametrize(
