@@ -12,6 +12,7 @@ _KEYS = {
     "generativelanguage.googleapis.com": "GEMINI_API_KEY",
     "api.deepseek.com": "DEEPSEEK_API_KEY",
 }
+_OPENAIS_OWN = ("sk-proj-", "sk-svcacct-", "sk-admin-")
 
 
 def is_openai(name: str) -> bool:
@@ -38,8 +39,12 @@ def is_local(url: str) -> bool:
 
 
 def openai_key(url: str) -> str:
-    """The provider's own variable if it is set. A gateway may want OpenAI's."""
-    return os.environ.get(_KEYS.get(host(url), "")) or os.environ.get("OPENAI_API_KEY", "")
+    """The provider's own variable if it is set. Many keep another provider's key in OpenAI's
+    variable, and a gateway may want OpenAI's own, but a known provider has no use for that."""
+    key = os.environ.get("OPENAI_API_KEY", "")
+    if variable := _KEYS.get(host(url)):
+        return os.environ.get(variable) or ("" if key.startswith(_OPENAIS_OWN) else key)
+    return key
 
 
 def key_variable(url: str) -> str:

@@ -15,6 +15,7 @@ from pydantic import BaseModel, create_model
 
 from agentrt import Agent, open_run
 from agentrt.cli import main
+from agentrt.core.errors import UsageError
 from agentrt.models import Message, Reply, Request, Usage, chat_completions, responses
 from agentrt.models.adapter import split_thought
 from agentrt.models.openai import OpenAI
@@ -307,3 +308,12 @@ def test_an_item_that_is_streamed_twice_counts_once():
     events = [{"type": "response.output_item.done", "item": item}] * 2
     events.append({"type": "response.completed", "response": {}})
     assert responses.reply(events, "m", None, 0).message.text == '{"total": 1}'
+
+
+def test_openais_own_key_does_not_go_to_another_provider(provider, redirected, monkeypatch):
+    options = {"model": "openai:deepseek-flash", "base_url": "https://api.deepseek.com"}
+    monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-proj-made-up")
+    with pytest.raises(UsageError, match="DEEPSEEK_API_KEY"):
+        ask.run("go", **options)
+    assert redirected == []
