@@ -8,7 +8,7 @@ import click
 from agentrt.cli import options
 from agentrt.cli.output import as_data, show, show_json, tell
 from agentrt.core.errors import UsageError
-from agentrt.views import terminal
+from agentrt.views import details
 
 
 @click.command()
@@ -34,7 +34,7 @@ def replay(run: str, agent: str | None, runs_dir: str | None, as_json: bool) -> 
         show_json({"same": not difference, "difference": difference and vars(difference)})
     else:
         show(
-            terminal.difference(
+            details.difference(
                 str(
                     difference
                     or "The code makes the same calls and gets as far, with the same result."

@@ -13,7 +13,7 @@ from agentrt.core.errors import UsageError
 from agentrt.history.listing import STATUSES, matching
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.factory import has_runs, open_store
-from agentrt.views import comparison, terminal
+from agentrt.views import comparison, details, terminal
 
 
 @click.command()
@@ -60,18 +60,18 @@ def inspect(
     if page:
         _write_page(found, page)
     if jsonl:
-        for row in terminal.journal(found):
+        for row in details.journal(found):
             show_json(row, indent=None)
     elif as_json:
         show_json(as_data(found) | _details(found, step, call))
     elif call:
         show(
             line
-            for record in terminal.find_calls(found, call)
-            for line in terminal.one_call(found, record)
+            for record in details.find_calls(found, call)
+            for line in details.one_call(found, record)
         )
     elif step is not None:
-        show(terminal.changes(found, step) if changes else terminal.one_step(found, step))
+        show(details.changes(found, step) if changes else details.one_step(found, step))
     elif not (follow or page):
         show(terminal.whole(found, task=task, errors=errors))
 
@@ -79,15 +79,13 @@ def inspect(
 def _details(run: Snapshot, step: int | None, call: str | None) -> dict[str, object]:
     if call:
         return {
-            "calls": [
-                terminal.call_as_data(run, record) for record in terminal.find_calls(run, call)
-            ]
+            "calls": [details.call_as_data(run, record) for record in details.find_calls(run, call)]
         }
     if step is None:
         return {}
     still_open = step == run.record.step + 1 and run.phase != "done"
     calls = [
-        terminal.call_as_data(run, record) for record in run.store.calls(run.record, step, step)
+        details.call_as_data(run, record) for record in run.store.calls(run.record, step, step)
     ]
     return {"step": step, "state": run.state(None if still_open else step), "calls": calls}
 

@@ -59,10 +59,7 @@ def report(run: Snapshot, as_json: bool, detached: bool = False) -> int:
 
 
 def _show_output(run: Snapshot) -> None:
-    output = run.result.get("output")
-    text = printable(
-        output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
-    )
+    text = printable(run.output_text)
     if run.report_path and sys.stdout.isatty() and not run.settings.imported:
         from rich.console import Console
         from rich.markdown import Markdown

@@ -39,14 +39,7 @@ def holds(answer: str, spelling: str) -> bool:
 def _score_case(case: Case, run: Run) -> dict[str, Any]:
     # Of a report only the claims count: its title repeats the question, and its sources quote more.
     claims = {citation["claim"]: citation["verdict"] for citation in run.citations}
-    output = run.result.get("output", "")
-    answer = (
-        "\n".join(claims)
-        if run.result.get("report")
-        else output
-        if isinstance(output, str)
-        else json.dumps(output, ensure_ascii=False)
-    )
+    answer = "\n".join(claims) if run.result.get("report") else run.output_text
     missing = [
         fact[0] for fact in case.expect if not any(holds(answer, spelling) for spelling in fact)
     ]

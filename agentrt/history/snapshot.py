@@ -260,6 +260,11 @@ class Snapshot:
         return dict(self.values.unpack(call.request) | json.loads(masked(call.edited) or "{}"))
 
     @property
+    def output_text(self) -> str:
+        value = self.result.get("output")
+        return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+    @property
     def report_path(self) -> Path | None:
         return self.store.folder / self.id / "report.md" if self.result.get("report") else None
 

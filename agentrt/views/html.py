@@ -23,7 +23,7 @@ from agentrt.core.stored import HEARING
 from agentrt.core.text import one_line, printable
 from agentrt.history.redaction import Shareable, shareable
 from agentrt.history.snapshot import Snapshot
-from agentrt.views import diagram, prose, trajectory
+from agentrt.views import diagram, prose, trajectory, waits
 from agentrt.views.cards import cards
 from agentrt.views.markdown import openable
 from agentrt.views.timeline import Timeline
@@ -64,7 +64,13 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    helpers = {"t": trajectory, "prose": prose, "one_line": one_line, "openable": openable}
+    helpers = {
+        "t": trajectory,
+        "waits": waits,
+        "prose": prose,
+        "one_line": one_line,
+        "openable": openable,
+    }
     templates.globals |= helpers | {"cards": cards, "command": _command, **_assets()}
     templates.filters |= {"when": _when, "editable": editable}
     return templates

@@ -1,6 +1,5 @@
 """Replies and reports as HTML inside a page. What they hold stays text."""
 
-import json
 from functools import lru_cache
 from typing import Any
 
@@ -28,11 +27,6 @@ def reply(text: str) -> Markup:
         if token.type in _DIRECTED:
             token.attrSet("dir", "auto")
     return _html(tokens)
-
-
-def output(run: Snapshot) -> str:
-    value = run.result.get("output")
-    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def report(run: Snapshot, base: str | None) -> tuple[Markup, str]:

@@ -1,23 +1,18 @@
 """Runs as lines of text. Everything stored passes through `printable` on its way here."""
 
-import json
 import time
 from collections.abc import Iterator
-from dataclasses import asdict
 from itertools import groupby
 from typing import Any
 
 from click import style
 
-from agentrt.core.errors import UsageError
-from agentrt.core.files import replace_files
 from agentrt.core.secrets import masked
 from agentrt.core.stored import HEARING
 from agentrt.core.text import one_line, printable
-from agentrt.history.diff import diff
 from agentrt.history.snapshot import Snapshot, Waiting
 from agentrt.store.records import REFUSED, CallRecord, EventRecord
-from agentrt.views import trajectory
+from agentrt.views import trajectory, waits
 from agentrt.views.trajectory import StepView
 from agentrt.views.wording import for_terminal
 
@@ -30,6 +25,7 @@ COLOURS = {
     "failed": "red",
 }
 WIDTH = 200  # of a result, in a trajectory
+FOLLOW_SECONDS = 0.2
 
 
 def paint(text: str, colour: str | None = None, **options: Any) -> str:
@@ -45,14 +41,14 @@ def table(runs: list[Snapshot]) -> Iterator[str]:
         max(3, *(len(run.id) for run in runs)),
         max(5, *(len(run.record.agent[:20]) for run in runs)),
     )
-    waits = list(map(trajectory.waits_for, runs))
-    room = max(len("WAITS FOR"), *map(len, waits)) + 2 if any(waits) else 0
+    awaited = list(map(waits.waits_for, runs))
+    room = max(len("WAITS FOR"), *map(len, awaited)) + 2 if any(awaited) else 0
     yield paint(
         f"{'RUN':<{width}}  {'STATUS':<11}  {'STARTED':<16}  {'AGENT':<{agents}}  "
         f"{'STEPS':>5}  {'COST':>8}  {'WAITS FOR' if room else '':<{room}}GOAL",
         bold=True,
     )
-    for run, wait in zip(runs, waits, strict=True):
+    for run, wait in zip(runs, awaited, strict=True):
         record = run.record
         started = time.strftime("%Y-%m-%d %H:%M", time.localtime(record.created))
         cost = trajectory.dollars(record).removeprefix("cost ")
@@ -88,7 +84,7 @@ def header(run: Snapshot) -> Iterator[str]:
 def tree(run: Snapshot, margin: str = "  ") -> Iterator[str]:
     for child in run.children:
         last = child is run.children[-1]
-        facts = (child.record.agent, trajectory.dollars(child.record), trajectory.waits_for(child))
+        facts = (child.record.agent, trajectory.dollars(child.record), waits.waits_for(child))
         yield (
             f"{margin}{'└' if last else '├'} {child.id} "
             f"{paint(child.status, COLOURS.get(child.status))} "
@@ -130,15 +126,8 @@ def whole(run: Snapshot, *, task: str = "", errors: bool = False) -> Iterator[st
         yield from tree(run)
     yield from _inbox(run)
     if run.status == "done" and not (task or errors):
-        output = run.result.get("output")
         yield f"\n{paint('Result', bold=True)}"
-        yield indented(
-            str(
-                run.report_path
-                or one_line(output if isinstance(output, str) else json.dumps(output), 600)
-            ),
-            "  ",
-        )
+        yield indented(str(run.report_path or one_line(run.output_text, 600)), "  ")
     yield from footer(run)
 
 
@@ -205,11 +194,11 @@ def footer(run: Snapshot) -> Iterator[str]:
         elif run.error and run.record.cleans_up:
             yield printable(f"\nIt had failed, and made no clean-up: {for_terminal(run.error)}")
         return
-    if situation := trajectory.situation(run):
+    if situation := waits.situation(run):
         yield "\n" + paint(situation, COLOURS.get(run.status))
     for waiting in {w.detail if w.reason == "budget" else w.call: w for w in run.waiting}.values():
         yield from question(waiting)
-        yield from (f"  {command}" for command in trajectory.commands(run, waiting))
+        yield from (f"  {command}" for command in waits.commands(run, waiting))
     only_budget = run.waiting and all(waiting.reason == "budget" for waiting in run.waiting)
     if run.status == "ready" and run.record.queue != "temporal":
         yield f"\nStart one with `agentrt worker`, or continue here with: agentrt resume {run.id}"
@@ -224,118 +213,12 @@ def carries_on(run: Snapshot) -> bool:
 
 def question(waiting: Waiting) -> Iterator[str]:
     call = waiting.call and f" (call {waiting.call})"
-    yield f"\n{paint(trajectory.headline(waiting), 'yellow', bold=True)}{call}"
+    yield f"\n{paint(waits.headline(waiting), 'yellow', bold=True)}{call}"
     if waiting.needs_person:
-        yield indented(trajectory.action(waiting), "  │ ")
+        yield indented(waits.action(waiting), "  │ ")
 
 
-def one_step(run: Snapshot, number: int) -> Iterator[str]:
-    """A step's exact requests and results, and the state that it left."""
-    views = {view.number: view for view in trajectory.steps(run)}
-    if number not in views:
-        run.checkpoint(number)  # raises unless it is 0
-    else:
-        yield step_heading(run, views[number]).lstrip()
-        shown: list[Any] = []
-        for call in views[number].calls:
-            yield from one_call(run, call, shown)
-    done = number <= run.record.step
-    yield paint(f"\nState {'after' if done else 'before'} step {number}", bold=True)
-    yield printable(
-        json.dumps(replace_files(run.state(number if done else None)), indent=2, ensure_ascii=False)
-    )
-
-
-def one_call(run: Snapshot, call: CallRecord, shown: list[Any] | None = None) -> Iterator[str]:
-    """`shown` is the conversation printed last, which need not be printed again."""
-    request = replace_files(run.values.unpack(call.request))
-    title = " ".join(filter(None, (f"Call {call.id}: {call.name}", call.task and f"({call.task})")))
-    yield f"\n{paint(title, 'cyan', bold=True)} {paint(trajectory.facts(run, call), dim=True)}"
-    if call.kind != "model":
-        yield indented(json.dumps(request, indent=2, ensure_ascii=False))
-    else:
-        context = [
-            ("system", request["system"]),
-            *(("tool", json.dumps(tool, ensure_ascii=False)) for tool in request["tools"]),
-        ]
-        context += [("output schema", request["schema"])]
-        for message in request["messages"]:
-            context += [
-                (f"result of {result['id']}", result["text"]) for result in message["results"]
-            ]
-            context += [("file", file) for file in message.get("files", ())]
-            uses = [f"{use['name']} {use['arguments']}" for use in message["calls"]]
-            context += [
-                (message["role"], message["raw"] or "\n".join([message["text"], *uses]).strip())
-            ]
-        repeated = len(shown) if shown and context[: len(shown)] == shown else 0
-        if repeated:
-            yield paint("  (all of the previous request, and then)", dim=True)
-        for label, text in context[repeated:]:
-            if text:
-                yield paint(f"  {label}", bold=True)
-                yield indented(text)
-        if shown is not None:
-            shown[:] = context
-    result = replace_files(run.values.unpack(call.result))
-    exact = call.kind != "model" and isinstance(result, dict | list) and not call.edited
-    for label, text in (
-        [("gives", json.dumps(result, indent=2, ensure_ascii=False))]
-        if exact
-        else trajectory.said(run, call)
-    ):
-        yield paint(f"  → {label}", "green" if call.status == "done" else "red")
-        yield indented(text)
-    yield from (event_line(e) for e in run.events if (e.kind, e.call) == ("traceback", call.id))
-
-
-def find_calls(run: Snapshot, call_id: str) -> list[CallRecord]:
-    if found := [call for call in run.calls if call.id == call_id]:
-        return found
-    raise UsageError(f"Run {run.id} has no call {call_id}. See: agentrt inspect {run.id}")
-
-
-def changes(run: Snapshot, number: int) -> Iterator[str]:
-    yield paint(f"What step {number} changed in the state", bold=True)
-    after = run.state(number)
-    yield from difference(diff(run.state(number - 1) if number else {}, after) or "Nothing.")
-
-
-def difference(text: str) -> Iterator[str]:
-    return (
-        paint(line, {"- ": "red", "+ ": "green", "~ ": "yellow"}.get(line[:2]))
-        for line in text.split("\n")
-    )
-
-
-def call_as_data(run: Snapshot, call: CallRecord, *, context: bool = True) -> dict[str, Any]:
-    """Without `context` a model request has only its last message, which keeps logs linear."""
-    request = run.values.unpack(call.request)
-    if call.kind == "model" and not context:
-        request = {
-            "earlier_messages": len(request["messages"]) - 1,
-            "message": request["messages"][-1],
-        }
-    return asdict(call) | {"request": request, "result": run.values.unpack(call.result)}
-
-
-def journal(run: Snapshot) -> Iterator[dict[str, Any]]:
-    for view in trajectory.steps(run):
-        yield from (
-            {"type": "call", **call_as_data(run, call, context=False)} for call in view.calls
-        )
-        yield from ({"type": "event", **asdict(event)} for event in view.events)
-        if view.next:
-            yield {
-                "type": "step",
-                "step": view.number,
-                "phase": view.phase,
-                "next": view.next,
-                "seconds": view.seconds,
-            }
-
-
-def follow(run: Snapshot, interval: float = 0.2) -> Iterator[str]:
+def follow(run: Snapshot) -> Iterator[str]:
     """Each call as it ends, until nothing is driving the run."""
     yield from header(run)
     step, announced, events = 1, 0, 0
@@ -356,7 +239,7 @@ def follow(run: Snapshot, interval: float = 0.2) -> Iterator[str]:
         step, events = record.step + 1, len(happened)
         if not (run.status == "running" or (run.status == "ready" and run.record.queue)):
             break
-        time.sleep(interval)
+        time.sleep(FOLLOW_SECONDS)
         run.refresh()
     yield f"\n{paint(run.status.title(), COLOURS.get(run.status))}: {trajectory.totals(run.record)}"
     yield from footer(run)

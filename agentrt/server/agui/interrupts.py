@@ -14,7 +14,7 @@ from agentrt.runtime.run import Run
 from agentrt.server.access import Caller
 from agentrt.server.agui.messages import name_of
 from agentrt.server.answering import answer, card_of
-from agentrt.views import trajectory
+from agentrt.views import waits
 from agentrt.views.cards import Card, open_cards
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
@@ -54,7 +54,7 @@ def _interrupt(run: Run, card: Card) -> ag.Interrupt:
     return ag.Interrupt(
         id=f"{run.id}/{card.id}",
         reason=reason,
-        message=valid(f"{trajectory.headline(waiting)}\n{trajectory.action(waiting)}"),
+        message=valid(f"{waits.headline(waiting)}\n{waits.action(waiting)}"),
         tool_call_id=name_of(run, waiting.call) if is_streamed and waiting.tool != "ask" else None,
         response_schema={"type": "object", "properties": fields, "required": required},
         expires_at=until.isoformat() if until else None,

@@ -23,7 +23,7 @@ from agentrt.server.errors import status_of
 from agentrt.server.service import Service
 from agentrt.server.streaming import EventStream
 from agentrt.threads import in_thread
-from agentrt.views import trajectory, transcript
+from agentrt.views import transcript, waits
 
 MOST_TURNS = 500  # of a thread, in a snapshot
 router = APIRouter(include_in_schema=False)  # the protocol has a description of its own
@@ -167,7 +167,7 @@ class _Exchange:
         if self._caller.may_answer and (asked := interrupts.interrupts(run)):
             outcome = ag.RunFinishedInterruptOutcome(interrupts=asked)
             return ag.RunFinishedEvent(**self.names, outcome=outcome)
-        waits = " ".join(f"{trajectory.headline(one)}." for one in run.waiting[:1])
+        wanted = " ".join(f"{waits.headline(one)}." for one in run.waiting[:1])
         return ag.RunErrorEvent(message=valid(waits or run.error or run.status), code=run.status)
 
 
