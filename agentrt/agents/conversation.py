@@ -28,7 +28,7 @@ class Conversation:
 
     made: tuple[str, ...] = ()  # fingerprints of successful calls that must not be repeated
     made_results: tuple[str, ...] = ()
-    made_calls: tuple[str, ...] = ()  # the ids of the last so many of them
+    made_calls: tuple[str, ...] = ()  # their ids, counted from the end: old runs have fewer
     last_effects: tuple[str, ...] = ()  # fingerprints from the last turn that had side effects
     failing: tuple[str, ...] = ()  # a tool's name, once for each failure since it last worked
     recent: tuple[str, ...] = ()  # fingerprints of the last turns, calls and results together

@@ -24,7 +24,7 @@ def find_repeats(
 ) -> list[Repeat | None]:
     """For each call of a turn, given as its fingerprint and its tool."""
     effects = [key for key, tool in zip(keys, tools, strict=True) if tool and tool.has_effects]
-    echo = _overlap(c.last_effects, effects)  # the first so many only say the last turn again
+    echo = _overlap(c.last_effects, effects)  # how many at the start repeat the last turn's end
     previous = c.last_effects[-1] if c.last_effects else ""
     made = {key: len(c.made) - at for at, key in enumerate(c.made)}  # how far from the end
     asked: set[str] = set()

@@ -253,7 +253,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """Make a tool of a sync or async function, from its type hints and docstring.
 
     idempotent: running it twice does no harm. Otherwise it is taken to have side effects.
-    approval: a person must agree to each call, or to those for which this function gives True.
+    approval: a person must agree to each call, or to each unless this function gives False.
         It takes any of the tool's parameters, by name, and `deps`.
     approval_timeout: seconds to wait for that, after which the call is not made.
     repeats: a model may make the same call again. By default only idempotent tools allow that.

@@ -1,1 +1,1 @@
-"""What only reads or copies stored runs: views of one, replay, fork, export and tracing."""
+"""What is done with a stored run without owning it: reading, answering, copying, deleting."""

@@ -15,8 +15,7 @@ from agentrt.store import signals
 LONGEST_MESSAGE = 1_000_000  # characters of JSON
 
 
-def send(run: Snapshot, message: Any, topic: str, key: str | None) -> bool:
-    """False if one with this key has been sent before."""
+def send(run: Snapshot, message: Any, topic: str, key: str | None) -> None:
     storable("message", message)
     sealed = each_text(exact(message), partial(seal, salt=run.record.family))
     if len(text := json.dumps(sealed, ensure_ascii=False)) > LONGEST_MESSAGE:
@@ -25,4 +24,4 @@ def send(run: Snapshot, message: Any, topic: str, key: str | None) -> bool:
             "Send the place where it is kept."
         )
     key = checked_label("A key", "" if key is None else key)
-    return signals.send(run.store, run.record, checked_topic(topic), key, text).result()
+    signals.send(run.store, run.record, checked_topic(topic), key, text).result()

@@ -7,7 +7,7 @@ class Observer:
     """Override what you need. An observer must not change what it is shown."""
 
     def begun(self, run: RunRecord) -> None:
-        """The run is on disk and this process owns it."""
+        """The run is on disk, and this process drives it or follows a worker that does."""
 
     def committed(self, run: RunRecord, batch: Batch) -> None:
         """These rows are on disk."""

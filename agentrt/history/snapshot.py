@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from agentrt import private
 from agentrt.core.errors import StoreError, UsageError, action
@@ -24,6 +24,9 @@ from agentrt.store.records import (
     Status,
     StepRecord,
 )
+
+if TYPE_CHECKING:
+    from agentrt.core.definition import Definition
 
 FOR_A_PERSON = ("approval", "question", "in_doubt", "budget")
 
@@ -258,6 +261,15 @@ class Snapshot:
     def arguments_of(self, call: CallRecord) -> dict[str, Any]:
         """With its approver's changes."""
         return dict(self.values.unpack(call.request) | json.loads(masked(call.edited) or "{}"))
+
+    def typed_output(self, machine: "Definition[Any]") -> Any:
+        from agentrt.store.checkpoints import Checkpoints
+        from agentrt.store.packing import Packer
+
+        def final_state() -> Any:
+            return Checkpoints(machine.state, Packer()).load(self.true_state(), machine.migrate)
+
+        return machine.restore(self.plain_output(), final_state)
 
     @property
     def output_text(self) -> str:

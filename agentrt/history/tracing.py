@@ -171,7 +171,7 @@ class Tracing(Observer):
             context(parent) if parent else None,
             self._resource,
             attributes
-            | {"gen_ai.conversation.id": run.id}
+            | {"gen_ai.conversation.id": run.thread or run.id}
             | ({"error.type": "_OTHER"} if error else {}),
             kind=SpanKind.CLIENT if name.startswith("chat ") else SpanKind.INTERNAL,
             status=Status(StatusCode.ERROR, error if self._content else None)

@@ -108,7 +108,7 @@ class Adapter:
             while (event := await in_thread(next, events, None)) is not None:
                 yield event
 
-    def _heard(self) -> None:
+    def _reset_idle_timeout(self) -> None:
         """The reply has moved on. The SDKs' own timeouts are reset by a mere ping."""
         streaming.get()(self._patience)
 

@@ -89,7 +89,7 @@ class Claude(Adapter):
         create = client.messages.with_raw_response.create
         kind = anthropic.AsyncStream[object] if self._async else anthropic.Stream[object]
         try:
-            self._heard()
+            self._reset_idle_timeout()
             response = await self._call(
                 partial(create, **body, stream=True, extra_body=extra, extra_headers=headers)
             )
@@ -97,7 +97,7 @@ class Claude(Adapter):
             opened = await self._call(partial(response.parse, to=kind))
             async with self._opened(opened) as stream:
                 async for event in self._events(stream):
-                    self._heard()
+                    self._reset_idle_timeout()
                     events.append(event)
                     if delta := event.get("delta"):
                         write(delta.get("text") or "")

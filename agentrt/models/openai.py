@@ -56,7 +56,7 @@ class OpenAI(Adapter):
         kind = openai.AsyncStream[object] if self._async else openai.Stream[object]
         events = []
         try:
-            self._heard()
+            self._reset_idle_timeout()
             # As plain JSON, since servers add fields and change types that the SDK knows.
             opened = await self._post(
                 client, dialect.PATH, body, request, stream=True, stream_cls=kind
@@ -65,7 +65,7 @@ class OpenAI(Adapter):
                 async for event in self._events(stream):
                     events.append(event)
                     if isinstance(event, dict) and dialect.is_progress(event):
-                        self._heard()
+                        self._reset_idle_timeout()
                         dialect.show(event, thoughts)
             reply: Reply | None = dialect.reply(events, self._model, request, self._window)
         except (openai.APIError, httpx2.HTTPError, StreamError, *GARBLED) as error:

@@ -23,7 +23,7 @@ class Branch:
     is_task: bool = False  # made by asyncio, so that its parent goes on beside it
     position: int = 0
     task: asyncio.Task[Any] = field(init=False)
-    wait: "Wait | None" = None  # while it is blocked on a call or a gather
+    wait: "CallFuture | None" = None  # while it is blocked on a call or a gather
     spawned: list["Branch"] = field(default_factory=list)  # tasks, since it last gave way
     children: list["Branch"] = field(default_factory=list)  # of its gather or race
     unsettled: int = 0
@@ -72,7 +72,7 @@ class Branch:
             self.interrupted = True
             self.task.cancel()
 
-    def collect(self) -> None:
+    def raise_owed_cancel(self) -> None:
         """Raise the cancel that it owes at the wait which it now begins, if it can be."""
         if self.owed and not self.is_in_finally():
             (message,), self.owed = self.owed, None
@@ -107,7 +107,7 @@ class Branch:
             yield from reversed(list(frames_of(branch.awaitable)))
 
 
-class Wait(asyncio.Future[Any]):
+class CallFuture(asyncio.Future[Any]):
     """A branch's wait for a call or a gather. A cancel is only a request, since a side effect that
     has begun has to end, and its task has to learn how."""
 

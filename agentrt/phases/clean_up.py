@@ -41,11 +41,11 @@ def _package_of(frame: FrameType) -> str:
 @lru_cache(maxsize=4096)
 def _in_finally(code: CodeType, offset: int) -> bool:
     """Python compiles a `finally` once for each way into it. The copy that follows an exception is
-    under another exception handler than the rest, which is so of no other code that it copies."""
+    under another exception handler than the rest. No other repeated code is like that."""
     bytecode = dis.Bytecode(code)
     stops = [one for one in bytecode if one.opname in _AWAITS or one.opname.startswith("CALL")]
     here = [one for one in stops if one.offset <= offset][-1:]
-    # So is the exit of an `async with`, which is therefore judged by its entry.
+    # The exit of an `async with` is repeated in that way too, so its entry is looked at instead.
     wanted = [
         (
             one.positions,

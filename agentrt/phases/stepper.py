@@ -22,7 +22,7 @@ from agentrt.core.awaiting import Watch, in_phase
 from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Sleep, Winner
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
 from agentrt.phases import gathers, guard
-from agentrt.phases.branches import AsyncioCancelled, Branch, Wait
+from agentrt.phases.branches import AsyncioCancelled, Branch, CallFuture
 from agentrt.phases.clean_up import is_cleaning_up
 from agentrt.phases.loop import PhaseLoop, Task
 from agentrt.phases.open_calls import OpenCalls
@@ -199,7 +199,7 @@ class Stepper:
                 continue
             branch.spawned.clear()
             if branch.owed:
-                branch.collect()
+                branch.raise_owed_cancel()
             try:
                 if not isinstance(awaited, Call | Gather):
                     if branch.has_lost:
@@ -218,9 +218,9 @@ class Stepper:
             if error or branch.child_cancelled:
                 error = error if self.loop.closed else branch.woken_with(error)
 
-    def _wait_for(self, branch: Branch, awaited: Call | Gather) -> Wait:
+    def _wait_for(self, branch: Branch, awaited: Call | Gather) -> CallFuture:
         place = branch.next_place()
-        wait = branch.wait = Wait(self.loop, place, partial(self._on_cancel, branch))
+        wait = branch.wait = CallFuture(self.loop, place, partial(self._on_cancel, branch))
         if isinstance(awaited, Call):
             self.calls.ask(branch, place, awaited)
             return wait

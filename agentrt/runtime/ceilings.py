@@ -30,7 +30,9 @@ class Ceilings:
         now = wanted.tokens <= tokens and wanted.dollars <= dollars
         return now or (settled and self._reservations > 0)
 
-    async def most(self, wanted: Reservation, price: Price, reserve: float) -> Reservation | None:
+    async def largest_that_fits(
+        self, wanted: Reservation, price: Price, reserve: float
+    ) -> Reservation | None:
         """As much of it as there is room for. The caller must `hold` that before it awaits."""
         if not self.fits(wanted, reserve):
             async with self._settled:  # calls in flight mostly cost far less than they reserved

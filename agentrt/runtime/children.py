@@ -23,14 +23,12 @@ from agentrt.history.snapshot import Snapshot
 from agentrt.models.endpoints import is_openai
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.new_run import NewRun
-from agentrt.runtime.options import checked, to_json
+from agentrt.runtime.options import checked, to_json, without_provider
 from agentrt.runtime.registry import locate
 from agentrt.runtime.stops import Wait
 from agentrt.store import signals
 from agentrt.store.base import Store
-from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.ids import LONGEST_ID, new_id
-from agentrt.store.packing import Packer
 from agentrt.store.records import CallRecord, RunRecord, Spend
 from agentrt.threads import finished, in_thread
 
@@ -193,7 +191,7 @@ class Children:
         if model is not inherited:
             changes["price"] = {name: rates for name, rates in ours.price.items() if name}
             if not (named and is_openai(str(model)) == is_openai(ours.model)):
-                changes |= {"base_url": "", "headers": {}, "extra_body": {}}
+                changes |= without_provider()
         changes |= {name: checked(kind, name, value) for name, value in given.items()}
         before = kind.load(
             vars(ours) | {"phase_models": {}, "agent": locate(machine), "deps": None}
@@ -228,11 +226,7 @@ class Children:
 
 def _output(machine: Definition[Any], child: Snapshot) -> Any:
     """In the form from which `ctx.run` gives it whole."""
-
-    def final_state() -> Any:
-        return Checkpoints(machine.state, Packer()).load(child.true_state(), machine.migrate)
-
-    output = machine.restore(child.write_files().plain_output(), final_state)
+    output = child.write_files().typed_output(machine)
     try:
         return round_trip(output, partial(as_declared, machine.output_type), output)[0]
     except Unstorable as error:

@@ -36,7 +36,7 @@ class LocalQueue:
         self._names = {agent.name for agent in worker.agents}
         self._tasks: dict[int, asyncio.Task[None]] = {}  # by the run's key
         self._starting = 0
-        self._orphans: list[RunRecord] = []
+        self._ownerless: list[RunRecord] = []
         self._passed_over: dict[int, tuple[int, int]] = {}  # until its fence or signals change
         self._nudged, self._loop = asyncio.Event(), asyncio.get_running_loop()
         self._looking = asyncio.create_task(self._keep_looking())
@@ -89,9 +89,9 @@ class LocalQueue:
             pause = POLL_SECONDS
             try:
                 if self._room > 0 and time.monotonic() >= owners_due:
-                    self._orphans = await in_thread(self._without_owner, set(self._tasks))
+                    self._ownerless = await in_thread(self._without_owner, set(self._tasks))
                     owners_due = time.monotonic() + OWNERS_SECONDS
-                self._orphans = [run for run in self._orphans if not self._offer(run)]
+                self._ownerless = [run for run in self._ownerless if not self._offer(run)]
                 if self._room > 0:
                     ready, seconds = await in_thread(self._ready, self._room + len(self._tasks))
                     if not [run for run in ready if self._offer(run)]:

@@ -158,7 +158,7 @@ class ModelCalls:
     async def _reserve(
         self, record: CallRecord, wanted: Reservation, price: Price, reserve: float
     ) -> Reservation:
-        held = await self._ceilings.most(wanted, price, reserve)
+        held = await self._ceilings.largest_that_fits(wanted, price, reserve)
         if held is None or (held is not wanted and held.max_tokens <= record.output_tokens):
             raise _NoRoom(self._ceilings.shortfall(wanted))
         self._ceilings.hold()

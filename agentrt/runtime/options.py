@@ -34,7 +34,11 @@ LAUNCH_OPTIONS = {
     "thread",
     "files",
 }  # every other one is a setting
-_OF_PROVIDER = ("base_url", "headers", "extra_body")
+
+
+def without_provider() -> dict[str, Any]:
+    """The settings that belong to one provider, emptied: its key must not go to another."""
+    return {"base_url": "", "headers": {}, "extra_body": {}}
 
 
 def configure(kind: type[Settings], options: Options, stored: str | None = None) -> Settings:
@@ -116,7 +120,12 @@ def as_before(machine: Definition[Any], earlier: str, options: Options) -> dict[
     model = newer.get("model") or machine.model or stored.get("model", "")
     if model != stored.get("model", ""):
         same_provider = is_openai(str(model)) == is_openai(stored.get("model", ""))
-        for name in ("model", "price", "context_window", *(() if same_provider else _OF_PROVIDER)):
+        for name in (
+            "model",
+            "price",
+            "context_window",
+            *(() if same_provider else without_provider()),
+        ):
             stored.pop(name, None)
     if stored.get("token_budget") == Settings.token_budget:
         del stored["token_budget"]  # or it would count as the user's choice
@@ -190,8 +199,7 @@ def _with_changes_of_model(before: Settings, given: dict[str, Any]) -> dict[str,
     if "model" not in given:
         return given
     if is_openai(given["model"]) != is_openai(before.model) or before.base_url == secrets.MASK:
-        # One provider's key must not go to another's address.
-        given = {"base_url": "", "headers": {}, "extra_body": {}} | given
+        given = without_provider() | given
     if before.model and given["model"] != before.model:  # a price without a name was for that
         given = {"price": {name: rates for name, rates in before.price.items() if name}} | given
     return given

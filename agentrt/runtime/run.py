@@ -26,8 +26,6 @@ from agentrt.runtime.stream import Stream
 from agentrt.runtime.sync import BackgroundLoop
 from agentrt.store import signals
 from agentrt.store.base import Store
-from agentrt.store.checkpoints import Checkpoints
-from agentrt.store.packing import Packer
 from agentrt.store.records import RunRecord
 from agentrt.threads import in_thread
 
@@ -70,11 +68,7 @@ class Run(Snapshot, Generic[R]):
         """In its own types, if this came from its machine. None until it is done."""
         if not (machine := self._machine) or not self.record.result:
             return cast(R, self.plain_output())
-
-        def final_state() -> Any:
-            return Checkpoints(machine.state, Packer()).load(self.true_state(), machine.migrate)
-
-        return machine.restore(self.plain_output(), final_state)
+        return cast(R, self.typed_output(machine))
 
     def _relative(self, record: RunRecord) -> Self:
         return type(self)(self._host, self.store, record)

@@ -27,7 +27,8 @@ from agentrt.runtime.failures import traceback_of
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.stops import NotRun, Wait
-from agentrt.store.records import LOST_IN_FLIGHT, AnswerRecord, CallRecord, idempotency_of
+from agentrt.store.matching import idempotency_of
+from agentrt.store.records import LOST_IN_FLIGHT, AnswerRecord, CallRecord
 
 LARGEST_RESULT = 100_000_000  # characters
 

@@ -23,7 +23,7 @@ from agentrt.core.errors import AgentrtError
 from agentrt.core.values import Unstorable, plain
 from agentrt.phases.stepper import Stepper
 from agentrt.store.packing import Packer, digest, sealing_packer
-from agentrt.store.records import CallRecord, MessageRecord, RunRecord, idempotency_of
+from agentrt.store.records import HARMLESS, KEYED, CallRecord, MessageRecord, RunRecord
 from agentrt.store.unpacking import Unpacker
 
 Pending = tuple[CallRecord, Call]
@@ -171,6 +171,10 @@ class Step(Stepper):
         request = self._codec.values.unpack(record.request)
         alike = "[redacted" in repr(request) and cleaned(request) == cleaned(call.payload)
         return self.unasked.pop((record.id, record.digest)) if alike else None
+
+
+def idempotency_of(call: Call) -> int:
+    return HARMLESS if call.is_harmless else KEYED if call.idempotent else 0
 
 
 def is_same_target(record: CallRecord, call: Call) -> bool:

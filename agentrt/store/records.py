@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from agentrt.core import lifecycle
-from agentrt.core.calls import Call
 from agentrt.store.unpacking import Row
 
 FORMAT = 3  # raised by every migration
@@ -62,7 +61,7 @@ class RunRecord(Spend):
     goal: str
     settings: str  # JSON
     edges: str  # JSON: the table of transitions
-    parent: str = ""
+    parent: str = ""  # the run that it was forked from
     forked_at: int = 0
     created: float
     updated: float
@@ -120,10 +119,6 @@ class StepRecord:
 
 LOST_IN_FLIGHT = "The run stopped while this call was in flight."
 HARMLESS, KEYED = 1, 2  # the second is a side effect that is safe to retry under its own key
-
-
-def idempotency_of(call: Call) -> int:
-    return HARMLESS if call.is_harmless else KEYED if call.idempotent else 0
 
 
 @dataclass(slots=True, kw_only=True)

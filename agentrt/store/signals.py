@@ -38,14 +38,14 @@ def answer(
     return store.write(job)
 
 
-def send(store: Store, run: RunRecord, topic: str, key: str, value: str) -> Future[bool]:
-    """Gives False if a message with this key has been sent before."""
+def send(store: Store, run: RunRecord, topic: str, key: str, value: str) -> Future[None]:
+    """It is dropped if a message with this key has been sent before."""
 
-    def job(db: Connection) -> bool:
+    def job(db: Connection) -> None:
         current, query = _current(store, db, run), through(db)
         same = "SELECT 1 FROM message WHERE run = ? AND topic = ? AND key = ? AND key != ''"
         if key and query(same, [run.key, topic, key]):
-            return False
+            return
         if current.finished:
             raise UsageError(f"Run {run.id} is {current.status}, so it can receive no message.")
         ((last,),) = query("SELECT max(number) FROM message WHERE run = ?", [run.key])
@@ -64,7 +64,6 @@ def send(store: Store, run: RunRecord, topic: str, key: str, value: str) -> Futu
             f"{_OPEN_CALLS} AND status = 'waiting' AND reason = 'message' AND note = ? LIMIT 1"
         )
         _wake(db, current, ready=bool(query(awaited, [run.key, current.step + 1, topic])))
-        return True
 
     return store.write(job)
 

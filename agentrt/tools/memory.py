@@ -10,7 +10,7 @@ from agentrt.tools.settings import SourceSettings
 
 
 def _scope(context: ToolContext) -> str:
-    """Runs share findings only if they have the same user and sources, and not both kinds."""
+    """Runs with the same user and sources share findings, unless they mix private and public."""
     settings = SourceSettings.of(context.settings)
     if settings.web and settings.private:
         return ""

@@ -180,7 +180,7 @@ def _already_edited(
     return f"Edited {path}."
 
 
-def _can_edit(path: str, old: str, new: str, everywhere: bool, context: ToolContext) -> bool:
+def _needs_approval(path: str, old: str, new: str, everywhere: bool, context: ToolContext) -> bool:
     """Only a change is worth a person's time. The tool itself says what is wrong with the rest."""
     try:
         return bool(_edit_diff(path, old, new, context, everywhere))
@@ -191,7 +191,7 @@ def _can_edit(path: str, old: str, new: str, everywhere: bool, context: ToolCont
 
 
 @tool(
-    approval=_can_edit,
+    approval=_needs_approval,
     repeats=True,
     preview=_edit_diff,
     recover=_already_edited,

@@ -7,7 +7,8 @@ from agentrt.history.diff import diff
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.records import CallRecord
 from agentrt.views import trajectory
-from agentrt.views.terminal import difference, paint
+from agentrt.views.details import difference
+from agentrt.views.terminal import paint
 
 
 def compare(a: Snapshot, b: Snapshot) -> dict[str, Any]:

@@ -15,7 +15,6 @@ from pydantic import BaseModel, create_model
 
 from agentrt import Agent, open_run
 from agentrt.cli import main
-from agentrt.core.errors import UsageError
 from agentrt.models import Message, Reply, Request, Usage, chat_completions, responses
 from agentrt.models.adapter import split_thought
 from agentrt.models.openai import OpenAI
@@ -314,6 +313,5 @@ def test_openais_own_key_does_not_go_to_another_provider(provider, redirected, m
     options = {"model": "openai:deepseek-flash", "base_url": "https://api.deepseek.com"}
     monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-proj-made-up")
-    with pytest.raises(UsageError, match="DEEPSEEK_API_KEY"):
-        ask.run("go", **options)
+    assert "Set DEEPSEEK_API_KEY" in ask.run("go", **options).error
     assert redirected == []

@@ -1,6 +1,6 @@
 """The three ways to do a phase's work. Each phase chooses one, once, as it begins.
 
-full: the model works the tools and writes the whole report. This path is in the phases' own files.
+full: the model works the tools and writes the whole report. See `researcher` and `writing`.
 guided: for a small model, code searches and the model answers in single sentences. See `guided`.
 quotes: without a model, code searches and quotes. See `quotes`.
 """

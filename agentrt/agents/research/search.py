@@ -1,4 +1,4 @@
-"""Searching by code alone, for the planner and for the modes in which no model works the tools."""
+"""The search tools of a run, and the searches that code makes with them when no model does."""
 
 from itertools import chain, zip_longest
 from typing import Any

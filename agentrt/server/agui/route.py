@@ -168,7 +168,7 @@ class _Exchange:
             outcome = ag.RunFinishedInterruptOutcome(interrupts=asked)
             return ag.RunFinishedEvent(**self.names, outcome=outcome)
         wanted = " ".join(f"{waits.headline(one)}." for one in run.waiting[:1])
-        return ag.RunErrorEvent(message=valid(waits or run.error or run.status), code=run.status)
+        return ag.RunErrorEvent(message=valid(wanted or run.error or run.status), code=run.status)
 
 
 def _is_asking(run: Run) -> bool:

@@ -59,6 +59,7 @@ def unconfirmed(claim: str, question: str, passages: Sequence[Passage]) -> str:
         return ""
     if absent := _unnamed(claim, question, passages):
         return f"no cited passage mentions {absent}"
+    # Against evidence that says nothing, each of its figures is a fault.
     figures = {fault.reason for fault in faults(claim, ["-"]) if fault.about == "figure"}
     giving = [passage for passage in passages if figures - _missing(claim, [passage])]
     if giving and (absent := _unnamed(claim, question, giving)):
