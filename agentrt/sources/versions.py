@@ -22,21 +22,27 @@ _EDITION = re.compile(  # what the titles and file names of one document's versi
 
 
 class _Shape(NamedTuple):
-    words: list[str]  # with their signs, and without a line that gives the document's date
+    """Of a text, without a line that gives its date."""
+
     pairs: set[tuple[str, str]]  # of neighbouring words
     figures: dict[tuple[str, str], set[str]]  # by the words on either side
 
 
 @lru_cache(2048)
 def _shape(text: str) -> _Shape:
-    parts = tokens(text := without_date(text))
+    parts = tokens(without_date(text))
     runs = [[""], *(list(run) for _, run in groupby(parts, str.isdigit)), [""]]
     figures = defaultdict(set)
     for before, run, after in zip(runs, runs[1:], runs[2:], strict=False):
         if run[0].isdigit():
             figures[before[-1], after[0]].add(" ".join(run))
-    words = [word.rstrip(".,;:") for word in text.casefold().split()]
-    return _Shape(words, set(pairwise(["", *filterfalse(str.isdigit, parts)])), figures)
+    return _Shape(set(pairwise(["", *filterfalse(str.isdigit, parts)])), figures)
+
+
+@lru_cache(2048)
+def _words(text: str) -> list[str]:
+    """With their signs."""
+    return [word.rstrip(".,;:") for word in text.casefold().split()]
 
 
 def _share(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> float:
@@ -45,7 +51,7 @@ def _share(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> float:
 
 def is_copy(one: Passage, other: Passage) -> bool:
     """Word for word, since one word more may be a "not"."""
-    return _shape(one.text).words == _shape(other.text).words
+    return _words(one.text) == _words(other.text)
 
 
 def is_reprint(one: Passage, other: Passage) -> bool:
@@ -87,7 +93,7 @@ def with_newer(passages: Sequence[Passage], among: Sequence[Passage] = ()) -> tu
 
     def marked(passage: Passage) -> Passage:
         newer = next((one for one in dated if supersedes(one, passage)), None)
-        if not newer or is_copy(newer, passage):
+        if not newer or _words(without_date(newer.text)) == _words(without_date(passage.text)):
             return passage
         return replace(passage, newer=f"{newer.origin}, {newer.date}")
 

@@ -9,7 +9,7 @@ from agentrt import research
 from agentrt.core.errors import UsageError
 from agentrt.sources import filters, formats, ranking
 from agentrt.sources.passages import Link
-from agentrt.sources.versions import is_reprint, with_newer
+from agentrt.sources.versions import is_reprint
 from agentrt.testing import use
 from tests.agents.test_research import model
 from tests.support import library
@@ -219,10 +219,9 @@ def passage(text, name):
     return only
 
 
-def test_a_text_that_was_only_dated_again_is_a_copy_and_has_no_newer_version():
+def test_a_text_that_was_only_dated_again_is_still_found_and_has_no_newer_version():
     old, new = (passage(f"Last updated: {n}-01-01\n{WIRE}", f"wire_v{n}.txt") for n in (2020, 2024))
-    assert ranking.best([old, new], "Orla", 5).passages == (new,)
-    assert with_newer([old, new]) == (old, new)
+    assert ranking.best([old, new], "Orla", 5).passages == (new, old)
 
 
 @pytest.mark.parametrize(("height", "expected"), [("47", True), ("48", False)])
