@@ -157,6 +157,8 @@ def test_sentences_that_differ_are_no_repeats(docs, texts):
         ("Firm (in $ millions)", "2023", "$4,210", True),
         ("Firm", "Change ($m)", "230 [= 4210 - 3980]", True),
         ("Firm (listed)", "2023 (audited) ($ million)", "4,210", True),
+        ("Results (%)", "2023 ($ million)", "4,210", True),
+        ("Firm ($ million) and margin (%)", "2023", "4,210", True),
         ("Firm ($)", "2023 (millions)", "4,210", True),
         ("Firm ($ million)", "Change (%)", "5.8 [= (4210 - 3980) / 3980 * 100]", True),
         ("Firm", "Sales (US) ($ billion)", "4,210", False),

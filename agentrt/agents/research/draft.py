@@ -3,7 +3,6 @@
 These types are also the forms that a model fills in, so their docstrings are written for it.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -13,7 +12,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 # In the schema only: one uncited sentence should be vetoed, and not spoil a whole draft.
 Ids = Annotated[tuple[str, ...], Field(json_schema_extra={"minItems": 1})]
-UNIT_NOTE = re.compile(r"[(（]([^()（）\d]{1,24})[)）]")  # as in "Revenue ($ million)"
+from agentrt.agents.research.citations.scales import unit_notes
 
 
 @dataclass(frozen=True)
@@ -64,12 +63,15 @@ class Table:
 
     def placed(self) -> "Table":
         """With each cell told where it stands, since "Yes" asserts nothing by itself."""
-        unit = "".join(f" ({note})" for note in UNIT_NOTE.findall(self.subject))
+        shared = unit_notes(self.subject)
+
+        def place(label: str) -> str:
+            return label if unit_notes(label) or len(shared) != 1 else f"{label} ({shared[0]})"
 
         def cells(row: Row) -> tuple[Claim | None, ...]:
             given = (*row.cells, *[None] * len(self.columns))
             return tuple(
-                replace(cell, cell=f"{row.label}, {column}{unit}")
+                replace(cell, cell=place(f"{row.label}, {column}"))
                 if cell and cell.text.strip()
                 else None
                 for column, cell in zip(self.columns, given, strict=False)

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agentrt.agents.research.citations.numbers import CURRENCY, scale_at_start
-from agentrt.sources.locales import LETTER, UNSPACED
+from agentrt.agents.research.citations.numbers import CURRENCY, numbers, scale_at_start
+from agentrt.sources.locales import LETTER, UNSPACED, language
 from agentrt.sources.passages import UNSURE
 
+UNIT_NOTE = re.compile(r"[(（]([^()（）\d]{1,24})[)）]")
 _SHORT = re.compile(  # $m, kEUR, TEUR, £'000, 000s
     rf"(?<![\w.,])(?<!\d )(?:{CURRENCY} ?(?P<after>[kKmMbB]|mm|MM|mn|bn)"
     rf"|(?P<before>[kKTM]) ?{CURRENCY}(?! ?\d)"
@@ -50,6 +51,16 @@ def stated_scales(text: str, *, foreign: bool) -> set[int]:
                 found = {power + "十百千십백천".index(before) % 3 + 1 for power in found}
             powers |= found if _is_note(text, start, end, foreign) else set()
     return powers
+
+
+def unit_notes(label: str) -> list[str]:
+    """Such as that of "Revenue ($ million)", but not that of "Acme (US)"."""
+
+    def is_unit(note: str) -> bool:
+        amount = next(numbers(f"2 {note.removeprefix('in ')}", language(note)))
+        return bool(amount.unit or re.search(CURRENCY, note) or stated_scales(note, foreign=True))
+
+    return list(filter(is_unit, UNIT_NOTE.findall(label)))
 
 
 def _is_note(text: str, start: int, end: int, foreign: bool) -> bool:

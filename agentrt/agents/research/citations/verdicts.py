@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 
 from agentrt.agents.research.citations.check import NAME, Check, check_claim, faults
-from agentrt.agents.research.citations.numbers import CURRENCY, numbers
-from agentrt.agents.research.citations.scales import stated_scales
+from agentrt.agents.research.citations.numbers import CURRENCY
+from agentrt.agents.research.citations.scales import UNIT_NOTE, unit_notes
 from agentrt.agents.research.citations.support import unconfirmed
-from agentrt.agents.research.draft import UNIT_NOTE, Claim
+from agentrt.agents.research.draft import Claim
 from agentrt.agents.research.state import AgentState, Verdict
-from agentrt.sources import locales
 
 _BARE_FIGURE = re.compile(rf"[-−+(]?({CURRENCY})?(\d[\d.,]*)\)?(?= ?$| ?[\[(])")
 
@@ -33,7 +32,7 @@ def check(claim: Claim, state: AgentState) -> Check:
 
 def _with_unit(claim: Claim) -> str:
     """A bare 4,210 under "Revenue ($ million)" asserts $4,210 million."""
-    notes = [note for note in UNIT_NOTE.findall(claim.cell) if _is_unit(note)]
+    notes = unit_notes(claim.cell)
     if not (notes and (bare := _BARE_FIGURE.match(claim.text))):
         return claim.statement
     # A margin or a change in percent stands among amounts, whose unit it does not have.
@@ -45,12 +44,6 @@ def _with_unit(claim: Claim) -> str:
     )
     label = UNIT_NOTE.sub(lambda note: "" if note[1] in notes else note[0], claim.cell)
     return f"{label}: {figure} {claim.text[bare.end() :]}"
-
-
-def _is_unit(note: str) -> bool:
-    """As opposed to the note in "Acme (US)"."""
-    amount = next(numbers(f"2 {note.removeprefix('in ')}", locales.language(note)))
-    return bool(amount.unit or re.search(CURRENCY, note) or stated_scales(note, foreign=True))
 
 
 def judged(claim: Claim, supported: bool, reason: str, state: AgentState) -> Verdict:
