@@ -14,7 +14,12 @@ from PIL import Image
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelResponse, RunContext, TextPart
 from pydantic_ai.capabilities import ModelFallback, ProcessHistory, ResolveModelId
-from pydantic_ai.exceptions import ModelAuthenticationError, ModelHTTPError, ModelTimeoutError
+from pydantic_ai.exceptions import (
+    ModelAuthenticationError,
+    ModelHTTPError,
+    ModelTimeoutError,
+    UnexpectedModelBehavior,
+)
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models import infer_model
 from pydantic_ai.models.anthropic import AnthropicModel
@@ -153,6 +158,7 @@ def test_a_fallback_model_moves_on_after_an_error_and_tries_again_at_a_resume(pr
     ("kind", "error"),
     [
         (ConnectionError, ConnectionResetError("down")),
+        (UnexpectedModelBehavior, UnexpectedModelBehavior("down")),
         (LookupError, KeyError("down")),
         (ModelTimeoutError, ModelTimeoutError("first", "down")),
     ],

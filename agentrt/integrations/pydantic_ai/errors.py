@@ -6,6 +6,7 @@ A fallback chooses by that type, and has to choose the same at a resume.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError
 
@@ -24,9 +25,11 @@ def rebuilt(text: str, model: str) -> Exception:
     arguments = (int(status), model, detail) if status else (model, detail)
     for kind in _subclasses(Exception):
         if _name(kind) == name and issubclass(kind, ModelHTTPError) == bool(status):
-            with suppress(TypeError):
-                is_theirs = issubclass(kind, ModelAPIError)
-                return kind(*arguments) if is_theirs else kind.__new__(kind, detail)
+            own = arguments if issubclass(kind, ModelAPIError) else (detail,)
+            for make in (kind, partial(kind.__new__, kind)):
+                with suppress(Exception):  # it takes other arguments, or cannot be shown without
+                    str(error := make(*own))
+                    return error
     return ModelHTTPError(int(status), model, detail) if status else ModelAPIError(model, detail)
 
 
