@@ -70,6 +70,8 @@ def _with_line_ends(before: str, content: str) -> str:
     """The lines that have not changed keep their own. Others get the usual."""
     old, new = (re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text) for text in (before, content))
     usual = "\r\n" if "\r\n" in before else "\n" if "\n" in before else "\r"
+    if set(_LINE_END.findall(before)) == {usual}:
+        return _LINE_END.sub(usual, content)
     lines, as_seen = (
         [_LINE_END.sub(end, x) for x in of] for end, of in ((usual, new), ("\n", old))
     )
