@@ -25,7 +25,7 @@ def holds(answer: str, spelling: str) -> bool:
     answer, spelling = (re.sub(r"(?<=\d),(?=\d{3}(?!\d))", "", text) for text in (answer, spelling))
     before = r"(?<![a-z0-9])" if spelling[0].isascii() and spelling[0].isalnum() else ""
     if spelling[0].isdigit():
-        before += r"(?<!\d[.,])(?<!(?<![a-z0-9])[-−])(?<!(?<![\w.)])\.)"
+        before += r"(?<!\d[.,])(?<!(?<![a-z0-9%°)])[-−])(?<!(?<![\w.)])\.)"
     after = (
         r"(?![.,]0*[1-9]|,?\d)"
         if spelling[-1].isdigit()

@@ -100,6 +100,7 @@ def test_a_fact_must_be_a_whole_word_or_number():
             holds("高47米", "47"),
             holds("4MB", "4"),
             holds("UTF-8", "8"),
+            holds("5%-10%", "10%"),
             holds("1,200 m", "1200"),
         ]
     )
