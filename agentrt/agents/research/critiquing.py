@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from agentrt.agents.research import prompts, quotes
-from agentrt.agents.research.citations import verdicts as rules
+from agentrt.agents.research import verdicts as rules
 from agentrt.agents.research.citations.check import Check
 from agentrt.agents.research.draft import Claim
 from agentrt.agents.research.modes import mode_of, model_of

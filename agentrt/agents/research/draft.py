@@ -10,9 +10,10 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from agentrt.agents.research.citations.scales import unit_notes
+
 # In the schema only: one uncited sentence should be vetoed, and not spoil a whole draft.
 Ids = Annotated[tuple[str, ...], Field(json_schema_extra={"minItems": 1})]
-from agentrt.agents.research.citations.scales import unit_notes
 
 
 @dataclass(frozen=True)
