@@ -88,10 +88,17 @@ def _rules(folder: Path) -> _Rules:
         for name in (".git/info/exclude", ".gitignore", ".ignore")
         if (file := folder / name).is_file()
     ]
-    return [
-        (folder, GitIgnoreSpec.from_lines(file.read_text("utf-8-sig", "replace").splitlines()))
-        for file in files
-    ]
+    texts = (file.read_text("utf-8-sig", "replace") for file in files)
+    return [(folder, GitIgnoreSpec.from_lines(filter(_is_rule, t.splitlines()))) for t in texts]
+
+
+def _is_rule(line: str) -> bool:
+    """Git passes over a line that is no pattern, such as one that ends in a backslash."""
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except ValueError:
+        return False
+    return True
 
 
 def _inherited(root: Path) -> _Rules:

@@ -32,7 +32,7 @@ def test_only_changed_files_are_read_again(index, docs):
 def test_what_is_hidden_ignored_or_outside_is_not_indexed(index, docs, tmp_path):
     (tmp_path / ".git").mkdir()
     (tmp_path / ".gitignore").write_text("draft*\n")
-    (docs / ".gitignore").write_text("build/\n*.log\n!keep.log\n")
+    (docs / ".gitignore").write_text("bin\\\nbuild/\n*.log\n!keep.log\n")
     kept = ["Où est l'été.MD", "keep.log", "sub/README", os.fsdecode(b"bad\xff.txt")]
     for name in [
         *kept,
