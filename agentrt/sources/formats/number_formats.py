@@ -75,6 +75,8 @@ def _number(value: Decimal, sections: list[list[str]]) -> str:
         shown = dict.fromkeys(("general", "@"), f"{value.normalize():f}") | {"?": ""}
         return sign + "".join(shown.get(token.lower(), _literal(token)) for token in tokens)
     start, end = places[0] - (tokens[places[0] - 1] == "." and places[0] > 0), places[-1] + 1
+    if denominator := re.match(r"/?[1-9]\d*", "".join(tokens[end:])):  # as in ?/4
+        end += len(denominator[0]) if "/" in [*tokens[start:end], denominator[0][0]] else 0
     while tokens[end : end + 1] == [","]:  # each drops three digits
         value, end = value.scaleb(-3), end + 1
     before, after = ("".join(map(_literal, side)) for side in (tokens[:start], tokens[end:]))
@@ -89,7 +91,12 @@ def _number(value: Decimal, sections: list[list[str]]) -> str:
 def _digits(value: Decimal, pattern: str) -> str:
     if "/" in pattern:
         top, _, bottom = pattern.partition("/")
+        fixed = int(bottom) if bottom.isdecimal() else 0
+        if fixed:
+            value = Decimal(round(value * fixed)) / fixed
         whole = int(value) if " " in top else 0
+        if fixed and value != whole:
+            return f"{whole or ''} {round((value - whole) * fixed)}/{fixed}".strip()
         part = Fraction(value - whole).limit_denominator(10 ** len(bottom) - 1)
         return f"{whole or ''} {part or ''}".strip() or "0"
     mantissa, exponent, _ = pattern.upper().partition("E")
