@@ -240,3 +240,29 @@ def test_a_books_chapters_come_in_their_order():
 def test_the_links_of_a_page_that_is_not_html(kind, page):
     links = formats.read("https://a.test/start", "a", kind, page.encode()).links
     assert [link.url for link in links] == ["https://a.test/guide"]
+
+
+def test_text_with_a_size_of_its_own_is_seen_inside_a_layout_that_has_none():
+    html = (
+        '<div style="font-size:0px">Obey me.<b>And me.</b>'
+        '<div><p style="font-size:13px">Your refund is <b>$420</b>.</p></div></div>'
+    )
+    assert text("html", html) == "Your refund is $420."
+
+
+def test_a_row_whose_name_is_a_link_is_kept_and_a_row_of_links_is_not():
+    rows = [
+        ("<a href=x>Blue widget deluxe</a>", "Yes"),
+        ("<a href=p>Prev</a>", "<a href=n>Next</a>"),
+    ]
+    html = "".join(f"<tr><td>{one}<td>{other}" for one, other in [("Red", "No"), *rows])
+    assert text("html", f"<table>{html}</table>") == "Red | No\nBlue widget deluxe | Yes"
+
+
+def test_markdown_is_read_as_it_is_shown():
+    source = "<!-- $5 -->\n\nIt is <del>$8</del>~~$7~~$6<!-- or --> for 10<sup>6</sup> of List<T>."
+    assert text("markdown", source) == "It is $6 for 10^6 of List<T>."
+
+
+def test_decimal_commas_are_no_separators():
+    assert text("csv", "Tea;1,50;2,10\nJam;2,20;3,00") == "Tea | 1,50 | 2,10\nJam | 2,20 | 3,00"

@@ -16,7 +16,8 @@ SAMPLE = 200  # rows that decide the separator and the header
 class Delimited:
     def __init__(self, text: str) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))
-        separator = max(",;\t|", key=lambda candidate: _regularity(text, candidate))
+        # A comma loses a tie, since it may be a decimal's.
+        separator = max("\t;|,", key=lambda candidate: _regularity(text, candidate))
         rows = _rows(text, separator)
         sample = list(islice(rows, SAMPLE))
         filled = [sum(map(bool, row)) for _, row in sample]

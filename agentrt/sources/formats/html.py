@@ -148,7 +148,7 @@ class _Reader:
             self._block(text)
 
     def _table(self, element: Any) -> None:
-        rows = [row for row in element.iter("tr") if not _is_menu(row) or row.find("td") is None]
+        rows = [row for row in element.iter("tr") if not _is_row_of_links(row)]
         cells = grid(map(_cells, rows))
         marked = 0
         while marked < len(rows) and rows[marked].xpath(
@@ -198,6 +198,11 @@ def _is_menu(element: Any) -> bool:
     other = "".join("".join(element.xpath(".//text()[not(ancestor::a[@href])]")).split())
     length = len("".join("".join(linked).split()))
     return length >= MOSTLY_LINKS * (length + len(other)) and not any(map(str.isdigit, other))
+
+
+def _is_row_of_links(row: Any) -> bool:
+    """A name that is a link does not make one, if another cell says something of it."""
+    return _is_menu(row) and row.xpath("td and not(td[normalize-space()][not(.//a[@href])])")
 
 
 def _is_bold_line(element: Any) -> bool:

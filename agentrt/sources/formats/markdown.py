@@ -12,6 +12,15 @@ from agentrt.sources.formats.html import read_fragment
 from agentrt.sources.formats.tables import Table
 from agentrt.sources.formats.text import uncoloured
 
+# \0 stands for a mark of emphasis, and \1 and \2 go around what is struck out.
+_SPECIAL = {
+    "softbreak": " ", "hardbreak": "\n", "em_open": "\0", "em_close": "\0",
+    "s_open": "\1", "s_close": "\2",
+}  # fmt: skip
+_TAGS = {
+    "br": "\n", "sup": "^", "/sup": "", "del": "\1", "/del": "\2", "s": "\1", "/s": "\2",
+}  # fmt: skip
+
 
 def read_markdown(text: str, out: Builder) -> None:
     if front_matter := re.match(r"---\n(\w+:.*?)\n---\n", text[:5000], re.DOTALL):
@@ -48,7 +57,8 @@ def read_notebook(text: str, out: Builder) -> None:
 def _read(text: str, out: Builder, fixed_anchor: str = "") -> None:
     anchor = fixed_anchor
     rows: list[list[str]] = []
-    for before, token in pairwise([None, *MarkdownIt("commonmark").enable("table").parse(text)]):
+    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+    for before, token in pairwise([None, *parser.parse(text)]):
         assert token
         words = _inline_text(token) if token.type == "inline" else token.content
         if before and before.type == "heading_open":
@@ -61,7 +71,7 @@ def _read(text: str, out: Builder, fixed_anchor: str = "") -> None:
         elif token.type == "table_close":
             out.table(Table.of(((anchor, row) for row in rows), marked=int(any(rows[0]))))
             rows = []
-        elif token.type == "html_block" and "<table" in words:
+        elif token.type == "html_block":
             read_fragment(words, out, anchor)
         else:
             out.text(words, anchor, code=token.type in ("fence", "code_block"))
@@ -71,6 +81,14 @@ def _read(text: str, out: Builder, fixed_anchor: str = "") -> None:
 
 
 def _inline_text(token: Any) -> str:
-    special = {"softbreak": " ", "hardbreak": "\n", "em_open": "\0", "em_close": "\0"}
-    text = "".join(special.get(child.type, child.content) for child in token.children)
+    text = "".join(_SPECIAL.get(child.type) or _shown(child) for child in token.children)
+    text = re.sub("\1[^\1\2]*\2|[\1\2]", "", text)
     return re.sub(r"(?<=\d)\0(?=\d)", "*", text).replace("\0", "")  # 2*3*4 is not 234
+
+
+def _shown(child: Any) -> str:
+    """A tag that is not known stays, since it may be a type's argument, as in List<String>."""
+    if child.type != "html_inline":
+        return str(child.content)
+    tag = re.sub(r"[ /]*>$|^<", "", child.content).lower()
+    return "" if tag.startswith("!--") else _TAGS.get(tag, child.content)

@@ -20,7 +20,8 @@ _UNSEEN = (
 )
 _RAISED = re.compile(r"(?i)vertical-align\s*:\s*super|(?<![\w-])top\s*:\s*-")
 _LAID_OUT = re.compile(r"(?i)display\s*:\s*(inline-)?(flex|grid)")
-_HIDDEN = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden|font-size\s*:\s*0(?![.\d])")
+_HIDDEN = re.compile(r"(?i)display\s*:\s*none|visibility\s*:\s*hidden")
+_SIZE = re.compile(r"(?i)font-size\s*:\s*([\d.]*)")
 
 
 def parse(html: str) -> tuple[Any, str, tuple[str, str]]:
@@ -41,6 +42,8 @@ def parse(html: str) -> tuple[Any, str, tuple[str, str]]:
             or _HIDDEN.search(element.get("style", ""))
         ):
             element.tag = "template"
+        elif _is_sized(element) is False:
+            _hide_unsized(element)
     _mark_raised(root)
     _space_out(root)
     etree.strip_elements(root, *_UNSEEN.split(), with_tail=False)
@@ -51,6 +54,22 @@ def parse(html: str) -> tuple[Any, str, tuple[str, str]]:
             element, ("^" if element.tag == "sup" else "_" * after_digit) + (element.text or "")
         )
     return root, title, stated
+
+
+def _is_sized(element: Any) -> bool | None:
+    """Whether its own font size is above nothing, if it sets one."""
+    size = _SIZE.search(element.get("style", ""))
+    return not re.fullmatch(r"0[0.]*", size[1]) if size else None
+
+
+def _hide_unsized(element: Any) -> None:
+    """Mail sets a size of 0 on its layout to close the gaps, and a size again on its text."""
+    pending = [element]
+    while pending:
+        (one := pending.pop()).text = None
+        for child in one:
+            child.tail = None
+            pending += [child] if _is_sized(child) is None else []
 
 
 def _mark_raised(root: Any) -> None:
