@@ -79,19 +79,21 @@ def stems(text: str) -> dict[str, str]:
 
 
 def excerpt(text: str, about: str, limit: int) -> str:
-    """The run of whole sentences, of at most about `limit` words, that has most of `about`."""
+    """The run of whole sentences, of at most about `limit` words, that has most of `about`.
+    Its figures count first, since they are what a reader checks."""
     ends = [found.end() for found in re.finditer(r"[.!?]\s+|[。！？\n]", text)]
     sentences = [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True)]
     wanted = stems(about).keys()
     hits = [wanted & stems(sentence).keys() for sentence in sentences]
     lengths = [len(sentence.split()) for sentence in sentences]
-    best = (-1, 0, 0, 0)
+    best = (-1, 0, 0, 0, 0)
     for first in range(len(sentences)):
         last = first + 1
         while last < len(sentences) and sum(lengths[first : last + 1]) <= limit:
             last += 1
-        score = len(set().union(*hits[first:last])), sum(map(len, hits[first:last]))
+        found = set[str]().union(*hits[first:last])
+        score = sum(one[:1].isdigit() for one in found), len(found), sum(map(len, hits[first:last]))
         best = max(best, (*score, -first, last))
-    chosen = "".join(sentences[-best[2] : best[3]]).strip()
+    chosen = "".join(sentences[-best[3] : best[4]]).strip()
     overlong = re.match(rf"(?:\S+\s+){{{limit}}}", chosen)
     return overlong[0].rstrip() if overlong else chosen

@@ -392,3 +392,19 @@ def test_eval_writes_a_submission_for_deepresearch_bench(provider, docs, tmp_pat
     assert [[*row] for row in written] == [["id", "prompt", "article"]] * 2
     assert [(w["id"], w["prompt"]) for w in written] == [(r["id"], r["prompt"]) for r in rows]
     assert "47 metres tall. [[" in written[0]["article"]
+
+
+def test_a_sources_quote_has_the_figure_of_each_sentence_that_cites_it(docs):
+    filler = "The keeper of the Orla lighthouse finds its tower tall and its steps steep. " * 6
+    (docs / "orla.md").write_text(f"It has 212 of them. {filler}In metres that is 47.")
+    texts = ("The Orla lighthouse tower is 47 metres tall.", "The Orla lighthouse has 212 steps.")
+
+    def writer(request):
+        facts = [library.claims(request)[0] | {"text": text} for text in texts]
+        return {"title": "Orla", "summary": facts, "key_findings": []}
+
+    run = research.run(QUESTION, docs=docs, model=model(writing=writer))
+    assert re.findall(r"212|47", run.output.partition("## Sources")[2].partition("[1]:")[0]) == [
+        "212",
+        "47",
+    ]

@@ -53,10 +53,12 @@ class Sources:
 
     def _quote(self, passage: Passage) -> str:
         subjects = [self._subject(claim, passage) for claim in self._cited_by[passage]]
-        if not passage.rows_from:
-            return passage.quote(" ".join(subjects), QUOTE_WORDS)
-        rows = (row for one in subjects for row in passage.quote(one, QUOTE_WORDS).split("\n"))
-        return "\n".join(dict.fromkeys(rows))
+        quotes = [passage.quote(subject, QUOTE_WORDS) for subject in subjects]
+        if passage.rows_from:
+            return "\n".join(dict.fromkeys(row for one in quotes for row in one.split("\n")))
+        # From the first to the last, so that it bears out each sentence that cites it.
+        spans = [(start := passage.text.index(one), start + len(one)) for one in quotes]
+        return passage.text[min(spans)[0] : max(end for _, end in spans)]
 
     def entry(self, passage: Passage, say: Say, *, quoted: bool) -> str:
         number, (kind, position) = self.numbers[passage], passage.position
