@@ -109,8 +109,12 @@ def test_one_fact_gets_one_task_and_a_report_without_filler(docs):
     def curious(request):
         return library.review(request) | {"gaps": [{"question": "Why?", "search": "ferries"}]}
 
+    def unsatisfied(request):
+        reply = library.researcher(request)
+        return reply | {"missing": "Why it is so tall."} if isinstance(reply, dict) else reply
+
     seen = []
-    script = model(seen, planning=eager, answering=wordy, critiquing=curious)
+    script = model(seen, planning=eager, tasking=unsatisfied, answering=wordy, critiquing=curious)
     run = research.run("How tall is Orla?", docs=docs, depth="deep", model=script)
     assert roles(seen) == ["planning", "tasking", "tasking", "answering", "critiquing"]
     assert run.output.partition("## Sources")[0] == (

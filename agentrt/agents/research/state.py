@@ -84,7 +84,7 @@ class AgentState:
     def room_for_tasks(self, settings: Settings) -> int:
         """How many the next round may have."""
         limits = ResearchSettings.of(settings).limits
-        if self.rounds >= (min(2, limits.rounds) if self.simple else limits.rounds):
+        if self.rounds >= (1 if self.simple else limits.rounds):
             return 0
         # A round is no larger than all before it: the first shows how broad the question is.
         most = 1 if self.simple else min(limits.tasks_a_round, len(self.asked) or limits.tasks)
