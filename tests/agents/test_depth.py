@@ -8,7 +8,7 @@ import pytest
 from agentrt import research
 from agentrt.core.errors import UsageError
 from agentrt.core.messages import Message, Reply
-from agentrt.testing import ScriptedModel
+from agentrt.testing import ScriptedModel, use
 from tests.agents.test_research import model, roles
 from tests.support import author, library
 from tests.support.library import QUESTION, listed, text_of
@@ -412,3 +412,23 @@ def test_a_sources_quote_has_the_figure_of_each_sentence_that_cites_it(docs):
         "212",
         "47",
     ]
+
+
+@pytest.mark.parametrize("mends", [True, False])
+def test_a_finding_that_cites_a_passage_on_something_else_is_sent_back_once(docs, mends):
+    answers = []
+
+    def tasking(request):
+        if len(request.messages) == 1:
+            return [use("read_document", source=str(docs / n)) for n in ("orla.md", "vesk.html")]
+        orla, vesk = (
+            next(fact for fact in library.claims(request) if name in fact["text"])
+            for name in ("Orla", "Vesk")
+        )
+        cited = orla if answers and mends else vesk
+        answers.append(request.messages[-1].text)
+        return {"findings": [cited | {"text": "The Orla lighthouse is tall."}]}
+
+    run = research.run("How tall is Orla?", docs=docs, max_tasks=1, model=model(tasking=tasking))
+    assert ["no cited passage mentions" in told for told in answers] == [False, True]
+    assert run.state(2)["passages"][0]["source"].endswith("orla.md" if mends else "vesk.html")

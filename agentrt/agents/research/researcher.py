@@ -8,7 +8,8 @@ from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import OUT_OF_BUDGET, Loop
 from agentrt.agents.observations import Observation, canonical, fingerprint
 from agentrt.agents.research import guided, prompts, search
-from agentrt.agents.research.draft import Fact
+from agentrt.agents.research.citations.support import unconfirmed
+from agentrt.agents.research.draft import Claim, Fact
 from agentrt.agents.research.findings import TaskResult, fault_of, named, reserves, sound
 from agentrt.agents.research.settings import ResearchSettings
 from agentrt.agents.research.state import AgentState, Task
@@ -36,9 +37,11 @@ class Findings:
 class _Notebook:
     """What the task has read, and what it could not. A resume fills it again from the journal."""
 
+    question: str
     passages: list[Passage] = field(default_factory=list)
     failed_links: list[str] = field(default_factory=list)
     last_error: str = ""
+    has_answered: bool = False
 
     def add(self, observation: Observation) -> None:
         if observation.failed:
@@ -48,9 +51,18 @@ class _Notebook:
             self.passages += observation.value.passages
 
     async def verify(self, answer: Findings, _: Context) -> str:
-        faults = ((fact, fault_of(fact.claim(), self.passages)) for fact in answer.findings)
+        faults = ((fact, self._fault_of(fact.claim())) for fact in answer.findings)
         listed = [f"{finding.text!r}: {fault}" for finding, fault in faults if fault]
+        self.has_answered = True
         return prompts.bullets("Correct these findings, or leave them out:", listed)
+
+    def _fault_of(self, finding: Claim) -> str:
+        """A wrong id is best mended now, since the passages that nothing cites are soon dropped.
+        That may be a mistake of code's, so it is said only once."""
+        if (fault := fault_of(finding, self.passages)) or self.has_answered:
+            return fault
+        cited = [passage for passage in self.passages if passage.id in finding.passages]
+        return unconfirmed(finding.text, self.question, cited)
 
 
 async def research(state: AgentState, task: Task, ctx: Context) -> TaskResult:
@@ -65,7 +77,7 @@ async def research(state: AgentState, task: Task, ctx: Context) -> TaskResult:
 
 
 async def _with_tools(state: AgentState, task: Task, ctx: Context) -> TaskResult:
-    notebook, tools = _Notebook(), search.tools(ctx)
+    notebook, tools = _Notebook(state.topic), search.tools(ctx)
     loop = Loop(
         [tool for pair in tools for tool in pair],
         prompts.RESEARCHER,
