@@ -432,3 +432,17 @@ def test_a_finding_that_cites_a_passage_on_something_else_is_sent_back_once(docs
     run = research.run("How tall is Orla?", docs=docs, max_tasks=1, model=model(tasking=tasking))
     assert ["no cited passage mentions" in told for told in answers] == [False, True]
     assert run.state(2)["passages"][0]["source"].endswith("orla.md" if mends else "vesk.html")
+
+
+def test_a_fact_that_is_marked_as_an_inference_is_checked_as_a_fact(docs):
+    texts = ("The Orla lighthouse is 47 metres tall.", "Sailors should prefer Orla.")
+
+    def writer(request):
+        marked = [library.claims(request)[0] | {"text": t, "inference": True} for t in texts]
+        return {"title": "Orla", "summary": marked, "key_findings": []}
+
+    run = research.run(QUESTION, docs=docs, model=model(writing=writer))
+    assert [(c["claim"], c["kind"]) for c in run.citations] == [
+        (texts[0], "fact"),
+        (texts[1], "inference"),
+    ]

@@ -17,6 +17,7 @@ from agentrt.core.context import Context
 from agentrt.core.errors import ContextOverflow, ModelError, OverBudget, Unusable
 from agentrt.core.text import one_line
 from agentrt.sources.passages import show
+from agentrt.sources.words import stems
 
 FEW_FINDINGS = 8  # up to which a report needs no outline
 MOST_FINDINGS = 120  # in one request
@@ -64,7 +65,9 @@ async def writing(state: AgentState, ctx: Context) -> tuple[Any, AgentState]:
         )
         return "critiquing", replace(state, missing=(*state.missing, f"{cause} a second draft."))
     assert state.draft
-    draft = state.draft.with_each(partial(_tidied, state))
+    stated = {name for one in state.draft.claims if not one.inference for name in one.passages}
+    draft = state.draft.with_each(partial(_as_fact_if_quoted, state, stated))
+    draft = draft.with_each(partial(_tidied, state))
     return "critiquing", replace(state, draft=draft, quotes_only=False)
 
 
@@ -113,6 +116,16 @@ def _for_short_report(state: AgentState) -> Sequence[Claim]:
     earlier, own = state.findings[: state.inherited], state.findings[state.inherited :]
     own = tuple(nearest(own, state.topic, MOST_FINDINGS))
     return [*nearest(earlier, state.topic, MOST_EARLIER if own else MOST_FINDINGS), *own]
+
+
+def _as_fact_if_quoted(state: AgentState, stated: set[str], claim: Claim) -> Claim:
+    """An inference from nothing that the report states would be removed. If it has only its
+    passages' own words it is a fact with the wrong mark, and the critic judges it as one."""
+    if not (claim.inference and stated.isdisjoint(claim.passages)):
+        return claim
+    evidence = state.evidence(claim)
+    known = stems(" ".join([state.topic, *(passage.context for passage in evidence)]))
+    return replace(claim, inference=not stems(claim.text).keys() <= known.keys())
 
 
 def _tidied(state: AgentState, claim: Claim) -> Claim | None:
