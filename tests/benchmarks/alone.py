@@ -108,8 +108,10 @@ def parallel_tasks():
             library.script(planning=lambda request: {"tasks": tasks}), latency=0.5
         )
         with scratch() as folder:
+            # With room for more tasks, the step would also ask what is still unknown.
+            docs = library.write(folder / "docs")
             step = research.run(
-                "Orla?", docs=library.write(folder / "docs"), model=model, runs_dir=folder
+                "Orla?", docs=docs, model=model, max_tasks=count, runs_dir=folder
             ).steps[1]
         return step.ended - step.started
 
