@@ -89,7 +89,7 @@ def test_a_chat_with_an_approval_a_stop_and_a_kill(provider, terminal):
     chat.type("\x03")
     until(lambda: "Stopped." in chat.text)
     chat.say("three")
-    until(lambda: list_runs()[0].calls[1:])
+    until(lambda: any(run.goal == "three" and run.calls[1:] for run in list_runs()))
     chat.process.kill()
     provider.pace = 0
     again = terminal("chat", "--thread", "last")
