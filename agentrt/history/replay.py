@@ -83,7 +83,7 @@ class _Recording:
         for record, call in pending:
             if finished or record.id in step.changed:
                 raise self._mismatch(record, call, step.recorded.get(record.id))
-        returned = step.result() if finished else None  # an exception is the best explanation
+        returned = step.take_result() if finished else None  # an exception is the best explanation
         for gone in step.recorded.values():
             if step.done and gone.id not in step.asked and gone.status != "new":  # or withdrawn
                 raise Difference(number, f"call {gone.id}, {gone.name}, is no longer made.")

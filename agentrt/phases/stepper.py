@@ -71,13 +71,15 @@ class Stepper:
             self._watch.check(ended=self.done)
         return self.calls.take_new()
 
-    def result(self) -> Any:
+    def take_result(self) -> Any:
+        """A step refers to itself, so a state that it kept would wait for the collector."""
         error = self._root.error
         if isinstance(error, asyncio.CancelledError) and not isinstance(error, Cancelled):
             raise AgentrtError("The phase awaited a task that had been cancelled.") from error
         if error:
             raise error
-        return self._root.value
+        value, self._root.value = self._root.value, None
+        return value
 
     def close(self) -> None:
         """Abandon the step. A `finally` block that awaits a call will make it after the resume."""

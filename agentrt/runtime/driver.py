@@ -302,7 +302,7 @@ class Driver:
 
     def _result(self, step: Step, unasked: Unasked) -> Any:
         try:
-            returned = step.result()
+            returned = step.take_result()
         except Cancelled:
             raise Stop("cancelled") from None
         except (Exception, BaseExceptionGroup) as error:

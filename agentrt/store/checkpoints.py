@@ -7,6 +7,7 @@ back. So a run that never crashes sees exactly what a resumed one would.
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache, partial
+from operator import is_
 from typing import Any, Generic, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
 
 from pydantic import PydanticUserError, ValidationError
@@ -106,7 +107,8 @@ class Checkpoints(Generic[S]):
         if tag == "dict" and TAG in form:  # such a dict is wrapped as a whole
             form, back = round_trip(value, restore, value)
             return self._packer.pack(form), back
-        items = items[: chain.length] + _items(back)
+        if tag == "dict" or not all(map(is_, added, back)):  # which saves two copies of a long one
+            items = items[: chain.length] + _items(back)
         value = kind(items)
         chain = self._chains[name] = self._packer.extend(chain, items, forms=_items(form))
         text = chain.text(tag) if chain.head or tag == "list" else self._packer.pack(form)

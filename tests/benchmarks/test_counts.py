@@ -1,7 +1,10 @@
 """What the benchmark's figures rest on, as counts. No test here looks at a clock."""
 
 import asyncio
+import gc
+import weakref
 
+from agentrt import DONE, Machine
 from agentrt.store.factory import open_store
 from tests.benchmarks.beside_peers import size
 from tests.benchmarks.contenders import ours
@@ -35,3 +38,19 @@ def test_concurrent_runs_commit_in_groups(tmp_path):
     commits = commits_of(store)
     asyncio.run(ours.many(tmp_path, "async", 200, 5, work))
     assert commits() < 200 * 5 / 2
+
+
+def test_no_earlier_state_waits_for_the_collector():
+    seen = []
+
+    async def step(state, ctx):
+        seen.append(weakref.ref(state))
+        alive = sum(one() is not None for one in seen)
+        await ctx.sleep(0)
+        return step if len(seen) < 20 else DONE, ours.Log(str(alive))
+
+    gc.disable()
+    try:
+        assert Machine(ours.Log, {step: [step, DONE]}, output="goal").run("go").output == "1"
+    finally:
+        gc.enable()

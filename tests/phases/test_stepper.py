@@ -25,7 +25,7 @@ def drive(phase, pick):
         call_id, call = pending.pop(pick(len(pending)))
         ids[call.question] = call_id
         stepper.deliver(call_id, Outcome(call.question.upper()))
-    return stepper.result(), ids
+    return stepper.take_result(), ids
 
 
 @given(
@@ -54,7 +54,7 @@ def test_siblings_settle_and_the_first_error_in_input_order_is_raised():
     stepper.deliver(c, Outcome("fine"))
     stepper.advance()
     with pytest.raises(Denied, match="first"):
-        stepper.result()
+        stepper.take_result()
 
 
 def test_an_empty_gather_gives_an_empty_tuple():

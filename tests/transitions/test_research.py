@@ -51,7 +51,7 @@ def move(phase, state, *outcomes):
         assert call.name == name
         stepper.deliver(call_id, Outcome(plain(value)))
     assert stepper.advance() == [] and stepper.done
-    return research.leave(phase, stepper.result())
+    return research.leave(phase, stepper.take_result())
 
 
 SEARCH, REMEMBER, HALT = (
