@@ -5,6 +5,7 @@ The threads are daemons, so that a hung tool cannot keep the process alive.
 
 import asyncio
 import contextvars
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -23,39 +24,71 @@ _Ending = tuple[Any, BaseException | None]
 _Letter = tuple[Callable[[Any], None], Any]
 
 
-class _Threads:
+class Pool:
+    """Threads that start when needed and end when idle. Past `most` of them, jobs queue."""
+
+    def __init__(self, most: float = math.inf) -> None:
+        self._most = most
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._threads = 0
+        self._idle = 0  # below zero, the jobs that wait for a thread
+
+    def run(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            if self._idle <= 0 and self._threads < self._most:
+                threading.Thread(target=self._work, daemon=True).start()
+                self._threads += 1
+            else:
+                self._idle -= 1
+        self._jobs.put(job)
+
+    def note_idle(self) -> None:
+        """A job says this before it gives its result, so that its caller's next gets its thread."""
+        with self._lock:
+            self._idle += 1
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=IDLE_SECONDS)()
+            except Empty:
+                with self._lock:
+                    if self._idle > 0:
+                        self._idle, self._threads = self._idle - 1, self._threads - 1
+                        return
+
+
+class _Mail:
     def __init__(self) -> None:
         self.reset()
         reset_after_fork(self)
 
     def reset(self) -> None:
-        self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self.lock = threading.Lock()
-        self.idle = 0
-        self.mail: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[_Letter]] = (
+        self._lock = threading.Lock()
+        self._letters: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, list[_Letter]] = (
             weakref.WeakKeyDictionary()
         )
 
-    def run(self, job: Callable[[], None]) -> None:
-        self.jobs.put(job)
-        if not self._take_idle():
-            threading.Thread(target=self._work, daemon=True).start()
-
     def post(self, loop: asyncio.AbstractEventLoop, letter: _Letter) -> None:
-        with self.lock:
-            letters = self.mail.setdefault(loop, [])
+        with self._lock:
+            letters = self._letters.setdefault(loop, [])
             letters.append(letter)
             if len(letters) > 1:
                 return
         try:
             loop.call_soon_threadsafe(self._deliver, loop)
         except RuntimeError:  # the loop has closed: nobody wants the result any more
-            with self.lock:
-                del self.mail[loop]
+            with self._lock:
+                del self._letters[loop]
 
     def _deliver(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self.lock:
-            letters = iter(self.mail.pop(loop))
+        with self._lock:
+            letters = iter(self._letters.pop(loop))
         try:
             for receive, value in letters:
                 receive(value)
@@ -63,34 +96,18 @@ class _Threads:
             for receive, value in letters:
                 loop.call_soon(receive, value)
 
-    def note_idle(self) -> None:
-        """A job says this before it gives its result, so that its caller's next gets its thread."""
-        with self.lock:
-            self.idle += 1
 
-    def _take_idle(self) -> bool:
-        with self.lock:
-            self.idle, found = max(self.idle - 1, 0), self.idle > 0
-        return found
-
-    def _work(self) -> None:
-        while True:
-            try:
-                self.jobs.get(timeout=IDLE_SECONDS)()
-            except Empty:
-                if self._take_idle():
-                    return
-
-
-_threads = _Threads()
+_unlimited, _mail = Pool(), _Mail()
 
 
 def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T) -> None:
     """From any thread, run `receive(value)` on a loop. Values that come together wake it once."""
-    _threads.post(loop, (receive, value))
+    _mail.post(loop, (receive, value))
 
 
-def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> asyncio.Future[T]:
+def in_thread(
+    function: Callable[..., T], *arguments: Any, block: float = 0, pool: Pool = _unlimited
+) -> asyncio.Future[T]:
     """`block` waits that many seconds for the result, which is quicker than a turn of the loop."""
     loop, context = asyncio.get_running_loop(), contextvars.copy_context()
     future: asyncio.Future[T] = loop.create_future()
@@ -105,13 +122,13 @@ def in_thread(function: Callable[..., T], *arguments: Any, block: float = 0) -> 
             # A future cannot carry StopIteration, and sys.exit() in a tool must not end the run.
             carried = isinstance(error, Exception) and not isinstance(error, StopIteration)
             ending = None, error if carried else _wrapped(error)
-        _threads.note_idle()
+        pool.note_idle()
         if block and first.acquire(blocking=False):
             direct.put(ending)
         else:
             post(loop, partial(_settle, future), ending)
 
-    _threads.run(job)
+    pool.run(job)
     if block:
         try:
             _settle(future, direct.get(timeout=block))
@@ -136,9 +153,9 @@ class Daemons(ThreadPoolExecutor):
                     future.set_result(fn(*args, **kwargs))
             except BaseException as error:
                 future.set_exception(error)
-            _threads.note_idle()
+            _unlimited.note_idle()
 
-        _threads.run(job)
+        _unlimited.run(job)
         return future
 
 

@@ -115,7 +115,9 @@ class Children:
         raise asyncio.CancelledError
 
     async def _find(self, record: CallRecord) -> RunRecord | None:
-        found = await in_thread(self._store.children, self._journal.run, record.key)
+        found = await in_thread(
+            self._store.children, self._journal.run, record.key, pool=self._store.readers
+        )
         return found[0] if found else None
 
     def _can_move(self, child: RunRecord, record: CallRecord, first_look: bool) -> bool:

@@ -173,7 +173,7 @@ class Driver:
         run, journal, machine = self.run, self.journal, self._machine
         try:
             first_state = self._claim.first_state
-            stored, recorded = (first_state, []) if first_state else await in_thread(self._load)
+            stored, recorded = (first_state, []) if first_state else await self._load()
             checkpoints = Checkpoints(machine.state, journal.codec.packer)
             state = checkpoints.load(stored, machine.migrate)
             goal = journal.codec.reveal(run.goal)
@@ -230,11 +230,14 @@ class Driver:
         self._close_step([], self._machine.first, time.time(), packed)
         return state
 
-    def _load(self) -> tuple[dict[str, Any], list[CallRecord]]:
-        self._orphans.load(self.journal.store, self.run)
-        state, calls = self.journal.load()
-        self._children.correct_charges(calls)
-        return state, calls
+    async def _load(self) -> tuple[dict[str, Any], list[CallRecord]]:
+        def read() -> tuple[dict[str, Any], list[CallRecord]]:
+            self._orphans.load(self.journal.store, self.run)
+            state, calls = self.journal.load()
+            self._children.correct_charges(calls)
+            return state, calls
+
+        return await in_thread(read, pool=self.journal.store.readers)
 
     async def _run_step(self, step: Step) -> Any:
         """What the phase returns."""

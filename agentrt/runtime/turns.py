@@ -36,7 +36,7 @@ async def has_turn(journal: Journal, resume: Resume | None, check_stop: Callable
                 return Snapshot(store, run)
         return None
 
-    while ahead := await in_thread(look):
+    while ahead := await in_thread(look, pool=store.readers):
         check_stop()
         run = ahead.record
         if run.status in ("failed", "interrupted") and not run.cancelling:

@@ -109,7 +109,7 @@ class Worker:
             driver.interrupt(DRAIN_SECONDS, exiting=exiting)
 
     async def _claim(self, run: RunRecord, crashes: int, steal: bool) -> Claim | None:
-        snapshot = await in_thread(Snapshot, self.store, run)
+        snapshot = await in_thread(Snapshot, self.store, run, pool=self.store.readers)
         if not (machine := self.agents.serving(snapshot)):
             raise NotForThisWorker(f"It does not serve {snapshot.settings.agent or run.agent}.")
         how: dict[str, Any] = {"steal": steal, "first": partial(self._require_unchanged, run)}

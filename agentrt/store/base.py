@@ -38,6 +38,7 @@ from agentrt.store.records import (
 from agentrt.store.statements import Commit, Connection, select, through
 from agentrt.store.unpacking import Unpacker
 from agentrt.store.writer import Job, Writer, run_jobs
+from agentrt.threads import Pool
 
 T = TypeVar("T")
 _COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
@@ -53,6 +54,9 @@ class Store(ABC):
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # for what is not in the database: files that runs write, and caches
         self._writer = Writer()
+        # For reads that many runs make at once, as when a worker restarts. They take turns at the
+        # database, so more threads would only wait.
+        self.readers = Pool(most=4)
 
     @abstractmethod
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...

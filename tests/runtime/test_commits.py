@@ -1,10 +1,12 @@
 """Commits of runs that share an event loop."""
 
 import asyncio
+import threading
 from contextvars import ContextVar
 
 import pytest
 
+from agentrt import threads
 from agentrt.history.observer import Observer
 from agentrt.store.factory import open_store
 from agentrt.store.statements import Commit
@@ -56,3 +58,24 @@ def test_a_receiver_that_raises_does_not_cost_the_others_their_results():
         return await asyncio.wait_for(second, 10)
 
     assert asyncio.run(main()) == "arrived"
+
+
+def test_a_pool_with_a_limit_queues_the_rest_and_works_after_its_threads_have_left(monkeypatch):
+    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.05)
+    pool, gate = threads.Pool(most=2), threading.Event()
+
+    def held():
+        gate.wait(60)
+        return threading.current_thread()
+
+    async def burst():
+        gate.clear()
+        jobs = [threads.in_thread(held, pool=pool) for _ in range(20)]
+        gate.set()
+        return set(await asyncio.wait_for(asyncio.gather(*jobs), 60))
+
+    for _ in range(2):
+        used = asyncio.run(burst())
+        assert len(used) <= 2
+        for thread in used:
+            thread.join(60)
