@@ -1,6 +1,7 @@
 """Removes runs, with their folders and all that was kept from them."""
 
 import shutil
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,8 @@ from agentrt.store.records import RunRecord
 
 
 def delete_run(run: Snapshot) -> None:
+    while run.store.is_being_released(run.record):
+        time.sleep(0.02)
     _delete(run.store, [run.record])
     run.store.shrink()
 

@@ -226,7 +226,7 @@ class Snapshot:
         return found
 
     def _blocked_by(self, call: CallRecord) -> str:
-        lost = call.status == "started" and call.is_unsafe_to_retry and not self.alive
+        lost = call.status == "started" and call.is_unsafe_to_retry and self._is_ownerless()
         reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
         if reason in ("", "budget"):
             return reason
@@ -237,6 +237,11 @@ class Snapshot:
         return (
             "" if (call.id, call.digest, call.attempt_answered(reason)) in self.answers else reason
         )
+
+    def _is_ownerless(self) -> bool:
+        """Calls are read later than the record, so they may be those of a new owner."""
+        now = None if self.alive else self.store.get(self.id)
+        return now is not None and now.fence == self.record.fence
 
     @cached_property
     def _unread_topics(self) -> set[str]:

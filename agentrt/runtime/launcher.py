@@ -1,5 +1,6 @@
 """Starts and continues runs: in this process, or by handing them to a worker."""
 
+import asyncio
 import json
 import time
 from dataclasses import replace
@@ -116,6 +117,8 @@ class Launcher:
         if record.caller:
             await self.continue_run(Snapshot(store, store.root(record)), None, options)
             return run.refresh().record, machine
+        while run.alive and store.is_being_released(record):
+            await asyncio.sleep(0.02)
         self._remember(record, machine, options)
         temporal = options.get("temporal")
         if options.get("detach") or (run.settings.temporal if temporal is None else temporal):

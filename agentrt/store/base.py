@@ -41,6 +41,7 @@ from agentrt.store.writer import Job, Writer, run_jobs
 from agentrt.threads import Pool
 
 T = TypeVar("T")
+RELEASE_SECONDS = 3
 _COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
 _INSERT_RUN = statements.insert("run", _COLUMNS, "ON CONFLICT DO NOTHING")
 _new_run = attrgetter(*_COLUMNS)
@@ -158,6 +159,14 @@ class Store(ABC):
 
     def alive(self, run: RunRecord) -> bool:
         return bool(run.owner) and self.locked(run)
+
+    def is_being_released(self, run: RunRecord) -> bool:
+        """An owner lets go of its lock just after the commit that says how the run stopped."""
+        return (
+            run.status != "running"
+            and time.time() < run.updated + RELEASE_SECONDS
+            and self.alive(run)
+        )
 
     def may_still_act(self, run: RunRecord) -> bool:
         """Whether a side effect that this owner started could still be going on."""

@@ -8,6 +8,8 @@ import pytest
 
 from agentrt import Agent, AgentrtError, Runtime, open_run, tool
 from agentrt.runtime import driver
+from agentrt.store import base
+from agentrt.store.factory import open_store
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import SHOP, one_phase
@@ -153,3 +155,27 @@ def test_each_start_stop_and_failure_is_logged(caplog):
         ("INFO", "Run r done"),
     ]
     assert {record.run_id for record in caplog.records} == {"r"}
+
+
+def test_a_run_can_be_resumed_or_deleted_as_soon_as_it_is_seen_to_have_stopped(monkeypatch):
+    store, machine = open_store(), named(lambda ctx: ctx.ask("Well?"))
+    unlock = store.unlock
+    monkeypatch.setattr(base, "RELEASE_SECONDS", 60)
+    monkeypatch.setattr(store, "unlock", lambda run: threading.Timer(0.3, unlock, [run]).start())
+    machine.run("go", id="r")
+    assert machine.resume("r", budget=2).settings.budget == 2
+    assert machine.resume("r", budget=3, detach=True).settings.budget == 3
+    machine.run("go", id="other").delete()
+    assert store.get("other") is None
+
+
+def test_a_side_effect_that_a_new_owner_has_just_started_is_not_shown_as_in_doubt():
+    read_before = shop.refunder.run("go", id="r").approve().refresh()
+    Path("hold-7").touch()
+    (owner := threading.Thread(target=shop.refunder.resume, args=["r"])).start()
+    try:
+        until(lambda: "refund 7" in shop.ledger())
+        assert read_before.waiting == []
+    finally:
+        Path("hold-7").unlink()
+        owner.join()
