@@ -45,9 +45,9 @@ class Terminal:
         os.write(self._master, keys.encode())
 
     def say(self, line, prompt="\n>"):
-        until(lambda: self.text.endswith(prompt))
+        before = until(lambda: (text := self.text).endswith(prompt) and text)
         self.type(f"{line}\r")
-        until(lambda: not self.text.endswith(prompt))
+        until(lambda: self.text != before)
 
     def close(self):
         self.process.kill()
@@ -83,15 +83,15 @@ def test_a_chat_with_an_approval_a_stop_and_a_kill(provider, terminal):
         False,
         True,
     )
-    provider.pace = 0.3
+    provider.fault = lambda request: "silent"  # so that each reply stops half way
     chat.say("two")
-    until(lambda: "Heard one refund" in chat.text.rpartition("> two")[2])
+    until(lambda: "Heard" in chat.text.partition("> two")[2])
     chat.type("\x03")
     until(lambda: "Stopped." in chat.text)
     chat.say("three")
-    until(lambda: any(run.goal == "three" and run.calls[1:] for run in list_runs()))
+    until(lambda: "Heard" in chat.text.partition("> three")[2])
     chat.process.kill()
-    provider.pace = 0
+    provider.fault = lambda request: None
     again = terminal("chat", "--thread", "last")
     until(lambda: "two three" in again.text and again.text.endswith("\n>"))
     again.type("\x04")

@@ -161,7 +161,7 @@ def test_200_runs_outlive_a_kill_a_freeze_and_both_servers_restarting(workers, p
     def busy(worker):
         """Submit a quarter of the runs. Once the worker is into them, note what has finished."""
         asyncio.run(submit(50 * len(snapshots)))
-        until(lambda: any(run.step == 1 for run in held(worker)))
+        until(lambda: any(run.step >= 1 for run in held(worker)))
         finished = {
             (run.id, call.id)
             for run in store.runs(200)

@@ -213,6 +213,7 @@ def test_each_limit_refuses(provider):
         assert status("Hi.", thread="t") == 429
         Path("hold-a").touch()
         start(http, calling(["email", {"to": "a"}]), id="busy")
+        until(shop.ledger)
         assert [status("Hi.", id=name) for name in "abca"] == [202, 202, 429, 202]
         with http.stream("GET", "/api/runs/busy/events"):
             refused = http.get("/api/runs/a/events")

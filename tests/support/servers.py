@@ -17,8 +17,11 @@ PASSWORD = "made-up-password-71"
 
 
 def free_port():
+    """A closed connection lingers on it for a minute, so that no other test is handed it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+        with socket.create_connection(address := probe.getsockname()):
+            probe.accept()[0].close()
+        return address[1]
 
 
 def program(name, *folders):

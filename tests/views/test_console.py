@@ -111,6 +111,7 @@ def test_find_a_run_among_thousands_see_why_it_failed_and_resume_it(page, server
 def test_chat_with_a_reply_that_is_seen_as_it_is_written(page, server, provider):
     provider.fault = lambda request: "pings" if len(provider.requests) == 2 else None
     page.goto(server.console + "ask")
+    expect(page.get_by_label("Your question")).to_be_focused()
     page.keyboard.type("**Hello.**\n")
     expect(page.locator(".reply strong")).to_have_text("Hello.")
     page.get_by_label("Your next message").fill("Go on, at some length.")
@@ -168,6 +169,7 @@ def test_an_update_moves_nothing_that_the_reader_is_using(page, server):
     expect(call).to_contain_text("did email 20")
     call.locator("pre").last.select_text()
     before = call.bounding_box()
+    until(lambda: open_run("r").waiting)
     open_run("r").approve()
     Path("hold-29").unlink()
     expect(page.locator("#result")).to_contain_text("did refund")
