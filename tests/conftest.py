@@ -1,4 +1,5 @@
 import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -36,6 +37,14 @@ def isolated(request, tmp_path, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / ".config"))
     monkeypatch.setattr(retries, "backoff", wait_none())
     monkeypatch.setattr(fetch, "SECONDS_APART", 0)
+
+
+@pytest.fixture
+def skip_time(monkeypatch):
+    """Moves the clock ahead, so that a deadline passes when the test says and no sooner."""
+    real, skipped = time.time, []
+    monkeypatch.setattr(time, "time", lambda: real() + sum(skipped))
+    return skipped.append
 
 
 @pytest.fixture

@@ -253,7 +253,12 @@ def test_queued_messages_go_on_past_one_that_is_stopped_or_fails():
     def script(request):
         return Outage("Down.") if request.messages[-1].text == "b" else recite(request)
 
-    agent = Agent(shop.TOOLS, model=ScriptedModel(script, latency=0.3))
+    class Stalling(ScriptedModel):
+        async def complete(self, request):
+            await asyncio.sleep(3600 * (request.messages[-1].text == "email a"))
+            return await super().complete(request)
+
+    agent = Agent(shop.TOOLS, model=Stalling(script))
 
     async def at_once():
         tasks = []

@@ -26,6 +26,7 @@ from agentrt.core.errors import NotOwner
 from agentrt.store.factory import open_store
 from agentrt.testing import ScriptedModel, use
 from tests.support import library
+from tests.support.processes import until
 from tests.support.provider import Provider
 
 PROCESSES, RUNS_EACH, TURNS, CAP = 3, 3, 4, 0.6
@@ -63,6 +64,7 @@ def fork(name: str) -> str:
         except BaseException:
             traceback.print_exc()
         finally:
+            tally("child ended")
             os._exit(0)
     return "Started."
 
@@ -280,7 +282,12 @@ def main(kills):
         finally:
             Path("over").touch()
             outsider.wait()
-        time.sleep(1)  # for the last forked children
+        until(
+            lambda: (
+                (tallied := Path("tally").read_text()).count("forked children")
+                == tallied.count("child ended")
+            )
+        )
         verdict = chaos.verdict()
     print(json.dumps(verdict, indent=2))
     bad = (

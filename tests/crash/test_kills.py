@@ -13,6 +13,7 @@ import pytest
 
 from agentrt import open_run, private, research, tool
 from agentrt.core.errors import NotOwner, StoreError
+from agentrt.history.observer import Observer
 from agentrt.store.factory import open_store
 from agentrt.threads import stop_signals
 from tests.support import author, library, shop
@@ -180,6 +181,7 @@ def test_answers_from_other_processes_bind_to_their_calls(database):
 def test_a_signal_gives_a_side_effect_its_grace(number):
     process = held("refunder", "a", "email a")
     process.send_signal(number)
+    until(Path("signalled").exists)
     threading.Timer(0.7, Path("hold-a").resolve().unlink).start()
     _, errors = process.communicate(timeout=60)
     assert process.returncode == 130 and "agentrt resume r" in errors
@@ -225,6 +227,7 @@ def test_three_crashes_with_tasks_in_flight_stay_under_the_cap(provider, docs):
     )
     provider.fault = lambda request: "silent" if library.role(request) == "tasking" else None
     for _ in range(3):
+        before = provider.bill
         process = spawn(
             "start",
             "Orla?",
@@ -237,7 +240,6 @@ def test_three_crashes_with_tasks_in_flight_stay_under_the_cap(provider, docs):
             "--budget",
             2.2,
         )
-        before = provider.bill
         until(lambda before=before: provider.bill > before + 0.1)
         kill(process)
     provider.fault = lambda request: None
@@ -315,14 +317,20 @@ def test_a_side_effect_that_outlives_a_failed_save_keeps_the_run_held(monkeypatc
     monkeypatch.setattr("agentrt.private.BUSY_SECONDS", 0.1)
     other, finish = sqlite3.connect(open_store().path, check_same_thread=False), threading.Event()
 
-    @tool(timeout=0.1, recover=lambda: "sent" if finish.is_set() else None)
+    async def recover():
+        return "sent" if finish.is_set() else None
+
+    @tool(timeout=0.1, recover=recover)
     def send() -> str:
-        other.execute("BEGIN IMMEDIATE")
         finish.wait(60)
+
+    class Locking(Observer):
+        async def performing(self, call):
+            other.execute("BEGIN IMMEDIATE")
 
     machine = one_phase(lambda ctx: ctx.call(send))
     with pytest.raises(StoreError):
-        machine.run("go", id="r")
+        machine.run("go", id="r", observer=Locking())
     other.rollback()
     with pytest.raises(NotOwner):
         machine.resume("r")

@@ -69,7 +69,12 @@ def test_every_message_is_answered_once_and_every_refund_is_made_once(provider):
         url = f"http://127.0.0.1:{port}"
         chats = [pool.submit(list, converse(url, user, heard, over)) for user in USERS]
         try:
-            for texts in (10, 60, 110, 160):
+            for texts in (
+                10,
+                35,
+                60,
+                85,
+            ):  # of at least 90, if no reply is caught while it is written
                 until(lambda texts=texts: heard.count("text") > texts, 180)
                 kill(server)
                 server = subprocess.Popen(command, env=environment)

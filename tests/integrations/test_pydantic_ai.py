@@ -280,8 +280,8 @@ def test_a_thread_goes_on_with_its_files_and_after_a_cancelled_turn(provider):
 
 
 def test_a_reply_is_streamed_as_it_is_written(provider):
-    provider.pace = 0.02
-    events = list(support().stream(calling(["look", {"order": "7"}])))
+    stream = support().stream(calling(["look", {"order": "7"}]))
+    events = provider.caught_after('"text_delta"', stream)
     pieces = [event.text for event in events if event.type == "text"]
     assert len(pieces) > 1 and "".join(pieces) == events[-1].text == '{"order":"7"}'
     assert [e.text for e in events if e.type == "result"] == ['{"order": "7"}']

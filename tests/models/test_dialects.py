@@ -272,9 +272,10 @@ def test_only_a_passing_error_inside_a_stream_is_retried(provider, model, error,
 @pytest.mark.parametrize("model", ["claude-sonnet-5-6", "openai:local"])
 def test_a_stream_of_pings_meets_the_timeout_and_the_time_limit(provider, monkeypatch, model):
     provider.script = ["Hi."]
-    provider.fault = lambda request: "pings" if len(provider.requests) in (1, 3) else None
+    provider.fault = lambda request: "pings" if len(provider.requests) == 1 else None
     assert ask.run("go", model=model, model_timeout=2, **provider.options).output == "Hi."
     monkeypatch.setattr("agentrt.runtime.model_calls.OVERTIME_SECONDS", 0.1)
+    provider.fault = lambda request: "pings"
     run = ask.run("go", model=model, time_limit=3, **provider.options)
     assert "time limit" in run.waiting[0].detail
 

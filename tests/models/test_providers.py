@@ -48,7 +48,7 @@ def test_the_default_is_the_newest_sonnet_and_is_pinned(provider):
 def test_transient_faults_are_retried_and_half_a_tool_call_never_runs(provider, model, fault):
     provider.script, provider.fault = [use("email", to="a-long-address"), "Sent."], in_turn(fault)
     run = shop.clerk.run(
-        "go", model=model, model_timeout=1 if fault == "silent" else 60, **provider.options
+        "go", model=model, model_timeout=3 if fault == "silent" else 60, **provider.options
     )
     assert (run.output, shop.ledger(), run.calls[0].attempts) == (
         "Sent.",

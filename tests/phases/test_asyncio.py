@@ -25,6 +25,11 @@ async def after(seconds: float, name: str = "") -> str:
     return name
 
 
+async def outlast_the_timeout():
+    while not any(call.kind == "sleep" and call.finished for call in open_run("r").calls):
+        await asyncio.sleep(0.01)
+
+
 def failing_once():
     failures = [ToolError("Not now.")]
 
@@ -134,7 +139,7 @@ def test_a_timeout_holds_the_process_only_if_no_person_is_waited_for():
 def test_a_cancel_waits_for_an_effect_and_is_raised_at_the_next_call_outside_a_finally():
     @tool
     async def charge() -> str:
-        await asyncio.sleep(0.3)
+        await outlast_the_timeout()
         return shop.act("", "charge")
 
     @workflow
@@ -148,7 +153,7 @@ def test_a_cancel_waits_for_an_effect_and_is_raised_at_the_next_call_outside_a_f
                 await ctx.call(shop.email, to="never")
         return receipt
 
-    assert done(paying.run("go")) == "did charge"
+    assert done(paying.run("go", id="r")) == "did charge"
     assert shop.ledger() == ["charge", "email log"]
 
 
@@ -172,19 +177,19 @@ def test_a_timeout_that_stops_the_run_is_given_again_by_a_resume():
 
 @workflow
 async def charging(goal, ctx):
-    async with asyncio.timeout(2):
+    async with asyncio.timeout(3600):
         await ctx.call(shop.charge)
         await asyncio.sleep(0.05)
         return await ctx.call(after, seconds=0, name="in time")
 
 
-def test_time_with_no_process_does_not_run_out_the_timeout_of_a_call_in_flight(tmp_path):
+def test_time_with_no_process_does_not_run_out_the_timeout_of_a_call_in_flight(tmp_path, skip_time):
     (tmp_path / "hold-charge").touch()
     process = spawn("start", "go", "--agent", f"{__file__}:charging", "--id", "r")
     until(shop.ledger)
     kill(process)
     (tmp_path / "hold-charge").unlink()
-    time.sleep(2)
+    skip_time(7200)
     assert done(charging.resume("r")) == "in time"
 
 
@@ -297,7 +302,7 @@ def test_a_cancel_stops_the_tasks_of_a_wrapped_group_but_not_those_of_a_clean_up
 def test_a_retry_of_a_payment_that_outlasted_its_timeout_is_put_to_a_person(has_key):
     @tool(idempotent=has_key, repeats=False)
     async def charge() -> str:
-        await asyncio.sleep(0.6)
+        await outlast_the_timeout()
         return shop.act("", "charge")
 
     @workflow
@@ -307,7 +312,7 @@ def test_a_retry_of_a_payment_that_outlasted_its_timeout_is_put_to_a_person(has_
                 async with asyncio.timeout(0.3):
                     return await asyncio.gather(ctx.call(charge), ctx.call(after, seconds=0))
 
-    run = retrying.run("go")
+    run = retrying.run("go", id="r")
     assert "which succeeded after it was cancelled" in str(run.waiting)
     assert shop.ledger() == ["charge"]
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from agentrt import Agent
+from agentrt import Agent, list_runs
 from agentrt.history.observer import Observer
 from agentrt.testing import ScriptedModel
 from tests.support.machines import one_phase
@@ -15,14 +15,15 @@ def batch(size):
 
 
 def test_no_item_of_a_batch_fails_for_a_rate_limit(provider):
-    """The fake allows 25 requests in each quarter of a second."""
+    """The fake allows 25 requests in each quarter of a second, and refuses the 26th of all, since
+    a slow machine may never reach that rate."""
     windows, refusals, lock = {}, [], threading.Lock()
 
     def limit(request):
         with lock:
             window = int(time.monotonic() * 4)
             windows[window] = windows.get(window, 0) + 1
-            if windows[window] > 25:
+            if windows[window] > 25 or sum(windows.values()) == 26:
                 refusals.append(request)
                 return 429, "rate_limit_error", "Too many.", {"retry_after_ms": 100}
 
@@ -47,9 +48,8 @@ def test_a_429_holds_back_the_other_runs_and_uses_up_no_attempt(provider):
 
     async def both():
         first = asyncio.create_task(Agent().arun("a", **provider.options))
-        while not times:
+        while not (times and any(event.kind == "retry" for event in list_runs()[0].events)):
             await asyncio.sleep(0.01)
-        await asyncio.sleep(0.3)
         return await asyncio.gather(first, Agent().arun("b", **provider.options))
 
     provider.script, provider.fault = ["Yes."], limit

@@ -121,6 +121,7 @@ def test_a_charge_with_a_key_is_seen_through():
     @tool(idempotent=True, repeats=False)
     def charge() -> str:
         shop.act("", "charging")
+        until(lambda: open_run("r").record.cancelling)
         time.sleep(0.5)
         return "receipt"
 

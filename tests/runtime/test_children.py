@@ -20,7 +20,7 @@ from agentrt.core.errors import Outage
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import one_phase
-from tests.support.processes import cli, cli_json
+from tests.support.processes import cli, cli_json, until
 
 
 @dataclass(frozen=True)
@@ -121,18 +121,15 @@ def test_a_failure_that_nothing_handled_resumes_the_same_child():
     assert (run.status, run.resume().status, shop.ledger()) == ("failed", "done", ["email once"])
 
 
-def test_sleeping_children_leave_their_places_to_others():
-    async def body(ctx):
-        await ctx.sleep(1.5)
-        return (await ctx.now()).timestamp()
-
-    child = one_phase(body)
-    run = one_phase(lambda ctx: ctx.gather(ctx.run(child, n) for n in "ab")).run(
-        "go", max_parallel=1
-    )
-    first_sleep = min(child.calls[0].due for child in run.children)
-    assert run.status == "done"
-    assert max(child.record.created for child in run.children) < first_sleep
+def test_sleeping_children_leave_their_places_to_others(skip_time):
+    child = one_phase(lambda ctx: ctx.sleep(3600))
+    parent = one_phase(lambda ctx: ctx.gather(ctx.run(child, n) for n in "ab"))
+    parent.is_named = True
+    run = parent.run("go", max_parallel=1, detach=True)
+    with Runtime([parent]):
+        until(lambda: len(run.refresh().waiting) == 2)
+        skip_time(3601)
+        assert run.wait_sync(90).status == "done"
 
 
 def test_a_taken_id_and_a_ceiling_of_its_own():

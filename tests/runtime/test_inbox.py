@@ -10,6 +10,7 @@ from pydantic import BeforeValidator
 from agentrt import Agent, AgentrtError, import_run, open_run, tool
 from agentrt.history import messages
 from agentrt.store import signals
+from agentrt.store.factory import open_store
 from agentrt.testing import use
 from tests.support import shop
 from tests.support.machines import one_phase, stored_bytes
@@ -60,36 +61,37 @@ def test_a_message_has_its_type_and_one_that_does_not_fit_is_set_aside():
 
 
 @pytest.mark.parametrize(("late", "expected"), [(False, "paid"), (True, "too late")])
-def test_whichever_came_first_wins_though_no_process_saw_it(database, late, expected):
+def test_whichever_came_first_wins_though_no_process_saw_it(database, skip_time, late, expected):
     async def body(ctx):
         try:
-            return await ctx.receive(timeout=timedelta(seconds=1))
+            return await ctx.receive(timeout=timedelta(hours=1))
         except TimeoutError:
             return "too late"
 
     run = one_phase(body).run("go")
-    deadline = run.waiting[0].until
-    until(lambda: not late or time.time() > deadline)
+    assert run.waiting[0].until > time.time()
+    skip_time(3601 * late)
     run.send("paid")
-    until(lambda: time.time() > deadline)
+    skip_time(3601)
     assert run.refresh().status == "ready"
     assert run.resume().output == expected
     assert run.replay() is None
 
 
-def test_an_answer_after_its_deadline_is_refused_and_a_resume_asks_again(database):
-    run = one_phase(lambda ctx: ctx.ask("Ship it?", proposal="yes", timeout=0.5)).run("go")
-    until(lambda: run.refresh().status == "ready")
+def test_an_answer_after_its_deadline_is_refused_and_a_resume_asks_again(database, skip_time):
+    run = one_phase(lambda ctx: ctx.ask("Ship it?", proposal="yes", timeout=3600)).run("go")
+    skip_time(3601)
+    assert run.refresh().status == "ready"
     with pytest.raises(AgentrtError, match=r"deadline of 1\.1 has passed"):
         run.approve()
     assert run.resume().error == "Nobody answered in time: Ship it?"
     assert run.resume().approve().resume().output == "yes"
 
 
-def test_a_model_is_told_of_an_approval_that_expired():
-    refund = tool(shop.refund.function, approval=True, approval_timeout=0.2)
+def test_a_model_is_told_of_an_approval_that_expired(skip_time):
+    refund = tool(shop.refund.function, approval=True, approval_timeout=3600)
     run = Agent([refund], model=shop.scripted(use(refund, order="7"))).run("go")
-    until(lambda: run.refresh().status == "ready")
+    skip_time(3601)
     assert run.resume().output == "refund was not run, because nobody approved it in time."
     assert shop.ledger() == []
 
@@ -108,7 +110,11 @@ def test_the_older_message_wins_a_race_and_the_other_is_kept(database, order):
 
 
 def test_a_sleeping_run_hears_of_a_message():
-    sender = threading.Timer(0.3, lambda: open_run("r").send("now"))
+    def send():
+        until(lambda: store.get("r") and open_run("r").waiting)
+        open_run("r").send("now")
+
+    store, sender = open_store(), threading.Thread(target=send)
     sender.start()
     run = one_phase(lambda ctx: ctx.first(ctx.sleep(3600), ctx.receive())).run("go", id="r")
     sender.join()
@@ -182,11 +188,13 @@ async def booking(ctx):
     ],
     ids=["function", "child", "approval"],
 )
-def test_a_branch_that_was_woken_in_time_wins_though_no_process_saw_it(branch):
-    run = one_phase(lambda ctx: ctx.first(branch(ctx), ctx.receive("never", timeout=3))).run("go")
+def test_a_branch_that_was_woken_in_time_wins_though_no_process_saw_it(branch, skip_time):
+    run = one_phase(lambda ctx: ctx.first(branch(ctx), ctx.receive("never", timeout=3600))).run(
+        "go"
+    )
     waiting = next(one for one in run.blocked if not one.call.due)
     waiting.run.send("a") if waiting.reason == "message" else run.approve()
-    time.sleep(max(run.record.wake_at - time.time(), 3.1))
+    skip_time(3601)
     assert (run.resume().output[0], len(shop.ledger())) == (0, 1)
 
 
@@ -200,11 +208,11 @@ def test_no_message_stops_a_run_and_one_goes_to_the_call_that_it_fits():
     assert run.resume().output == [1, True]
 
 
-def test_a_race_whose_winner_failed_is_run_again():
-    run = one_phase(lambda ctx: ctx.first(ctx.receive("a", timeout=0.3), ctx.receive("b"))).run(
+def test_a_race_whose_winner_failed_is_run_again(skip_time):
+    run = one_phase(lambda ctx: ctx.first(ctx.receive("a", timeout=3600), ctx.receive("b"))).run(
         "go"
     )
-    until(lambda: run.refresh().status == "ready")
+    skip_time(3601)
     assert run.resume().status == "failed"
     assert run.send("late", topic="b").resume().output == [1, "late"]
 

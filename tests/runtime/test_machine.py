@@ -23,6 +23,7 @@ from agentrt.history.observer import Observer
 from agentrt.testing import ScriptedModel, use
 from tests.support import shop
 from tests.support.machines import Box, one_phase
+from tests.support.processes import until
 
 
 @tool(idempotent=True)
@@ -87,8 +88,11 @@ def test_it_works_sync_and_async_inside_a_running_loop():
 
 def test_cancelling_the_caller_saves_the_run():
     async def impatient():
+        napping = asyncio.create_task(shop.napper.arun("600", id="nap"))
+        while not shop.ledger():
+            await asyncio.sleep(0.01)
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(shop.napper.arun("600", id="nap"), 1)
+            await asyncio.wait_for(napping, 0.1)
 
     asyncio.run(impatient())
     assert (open_run("nap").status, open_run("nap").alive) == ("interrupted", False)
@@ -196,6 +200,7 @@ def test_a_side_effect_that_times_out_is_in_doubt():
         time.sleep(5)
 
     run = one_phase(lambda ctx: ctx.call(slow)).run("go").resume()
+    until(shop.ledger)
     assert (run.status, run.waiting[0].reason, shop.ledger()) == ("waiting", "in_doubt", ["slow"])
     assert run.resolve(result={"id": 5}).resume().output == {"id": 5}
 

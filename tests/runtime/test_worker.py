@@ -79,8 +79,8 @@ def test_waiting_runs_hold_no_task():
 
 
 def test_a_killed_run_is_taken_up_and_one_that_was_stopped_is_left():
-    for name, number in (("stopped", signal.SIGINT), ("killed", signal.SIGKILL)):
-        process = spawn("start", "2", "--agent", f"{SHOP}:ponderer", "--id", name)
+    for name, number, seconds in (("stopped", signal.SIGINT, 600), ("killed", signal.SIGKILL, 2)):
+        process = spawn("start", seconds, "--agent", f"{SHOP}:ponderer", "--id", name)
         until(lambda p=process: "Step 1" in p.stderr.readline())
         process.send_signal(number)
         process.communicate()

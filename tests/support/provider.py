@@ -43,7 +43,7 @@ class Provider(Loopback):
         self.script, self.window, self.padding = script, 1_000_000, 0
         self.fault, self.pace = lambda request: None, 0  # seconds between a reply's events
         self.requests, self.bodies, self.answered, self.refusals, self.keys = [], [], [], [], set()
-        self.ping_seconds = 0.05
+        self.ping_seconds, self._held = 0.05, None
         self.dialect, self.headers, self.counts = dialects.Chat(), [], 0
         self.usage, self._paused, self.rare_blocks = Counter(), [], True
         self.bills = defaultdict(float)  # by the path in front of /v1, so each run can have its own
@@ -106,11 +106,22 @@ class Provider(Loopback):
         for line in lines if self.pace else ():
             http.wfile.write(line.encode())
             self.closing.wait(self.pace)
+            if self._held and self._held[0] in line:
+                self._held[1].wait(60)
         if fault == "silent":
             self.closing.wait(60)
         while fault == "pings" and not self.closing.wait(self.ping_seconds):
             empty = 'data: {"choices": [{"delta": {"content": ""}}], "type": "keepalive"}'
             http.wfile.write(f"{empty if chat else 'event: ping'}\n\n".encode())
+
+    def caught_after(self, words, stream):
+        """A stream's events, with the reply held after these words until some text is read."""
+        self._held, self.pace, events = (words, read := threading.Event()), 0.01, []
+        for event in stream:
+            events.append(event)
+            if event.type == "text":
+                read.set()
+        return events
 
     def _checked(self, body):
         rules.check(body, self._issued, self._paused)

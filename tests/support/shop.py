@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agentrt import DONE, Agent, Machine, ToolContext, tool
 from agentrt.testing import ScriptedModel, use
+from agentrt.threads import stop_signals
 
 
 def ledger():
@@ -21,6 +22,8 @@ def act(name, line):
     with open("ledger", "a") as file:
         file.write(f"{line}\n")
     while Path(f"hold-{name}").exists():
+        if stop_signals.get():
+            Path("signalled").touch()
         time.sleep(0.02)
     return f"did {line}"
 
