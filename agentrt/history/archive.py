@@ -23,7 +23,7 @@ from agentrt.core.stored import checked_tags
 from agentrt.core.structured import adapter, problems
 from agentrt.core.text import valid
 from agentrt.core.values import plain
-from agentrt.history.redaction import shareable
+from agentrt.history.redaction import credentials, shareable
 from agentrt.history.snapshot import Snapshot
 from agentrt.store.base import Store
 from agentrt.store.ids import LONGEST_ID, checked_id, new_id
@@ -58,8 +58,9 @@ class _Contents:
     children: list["_Contents"] = field(default_factory=list)
 
 
-def _exported(run: Snapshot) -> dict[str, Any]:
-    copy = shareable(run.refresh())
+def _exported(run: Snapshot, above: set[str] | None = None) -> dict[str, Any]:
+    hidden = credentials(run.refresh(), above)
+    copy = shareable(run, hidden)
     rows = copy.rows
     needs = {
         name: [*REFERENCE.findall(row.json), *filter(None, [row.previous])]
@@ -73,7 +74,7 @@ def _exported(run: Snapshot) -> dict[str, Any]:
         "events": [asdict(replace(one, text=copy.hide(one.text))) for one in run.events],
         "values": [list(rows[name]) for name in TopologicalSorter(needs).static_order()],
         "messages": [asdict(replace(one, value=copy.hide(one.value))) for one in run.messages],
-        "children": list(map(_exported, run.children)),
+        "children": [_exported(child, hidden) for child in run.children],
     }
 
 

@@ -7,7 +7,7 @@ is taken out of the copy, wherever it has spread to.
 import html
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,22 +28,42 @@ class Shareable:
     hide: Callable[[str], str] = str  # does the same to any other text
 
 
-def shareable(run: Snapshot) -> Shareable:
+def shareable(run: Snapshot, hidden: set[str] | None = None) -> Shareable:
+    """`hidden` is its `credentials`, if the caller has them already."""
     store, record = run.store, run.record
     # A live run may have moved on since its row was read.
     steps, calls = store.steps(record, 0, record.step), store.calls(record, 0, record.step + 1)
     texts = [step.state for step in steps] + [t for c in calls for t in (c.request, c.result)]
     run.values.load([record.result, *texts])
     copy = Shareable(record, steps, calls, list(run.answers.values()), run.values.rows)
-    hide = hider(run)
+    hide = _hider(credentials(run) if hidden is None else hidden)
     return copy if hide is str else _without(hide, copy, run)
 
 
 def hider(*turns: Snapshot) -> Callable[[str], str]:
     """For text or HTML that comes from these runs of one thread, the earliest first."""
-    typed = [*_earlier(turns[0]), *(text for run in turns for text in _typed(run))]
-    found = {guess for guess in guesses("\n".join(typed)) if "[redacted" not in guess}
-    found |= {spelling for one in found for spelling in _as_html(one)}
+    return _hider(
+        credentials(turns[0]) | _guessed(text for run in turns[1:] for text in _typed(run))
+    )
+
+
+def credentials(run: Snapshot, above: set[str] | None = None) -> set[str]:
+    """Typed to it, or to a parent, which may have passed one on without the words around it.
+
+    `above` is the parent's, which spares reading that again for each child.
+    """
+    if above is None:
+        parent = run.record.caller and run.store.by_key(run.record.caller)
+        above = credentials(Snapshot(run.store, parent)) if parent else set()
+    return above | _guessed([*_earlier(run), *_typed(run)])
+
+
+def _guessed(texts: Iterable[str]) -> set[str]:
+    return {guess for guess in guesses("\n".join(texts)) if "[redacted" not in guess}
+
+
+def _hider(found: set[str]) -> Callable[[str], str]:
+    found = found | {spelling for one in found for spelling in _as_html(one)}
     # A short password may also be a word, so it goes only from its place in an address.
     pattern = "|".join(
         re.escape(one) if len(one) >= 12 else rf"(?<=[:=]){re.escape(one)}(?!\w)"
@@ -53,12 +73,8 @@ def hider(*turns: Snapshot) -> Callable[[str], str]:
 
 
 def _typed(run: Snapshot) -> Iterator[str]:
-    """To it, or to a parent, which may have passed on a password without the words around it."""
     yield run.record.goal
     yield from (str(json.loads(one.value)) for one in run.messages if not one.topic)
-    if record := run.record.caller and run.store.by_key(run.record.caller):
-        yield from _typed(parent := Snapshot(run.store, record))
-        yield from _earlier(parent)
 
 
 def _as_html(text: str) -> tuple[str, str]:
