@@ -219,8 +219,9 @@ def passage(text, name):
     return only
 
 
-def test_a_text_that_was_only_dated_again_is_still_found_and_has_no_newer_version():
-    old, new = (passage(f"Last updated: {n}-01-01\n{WIRE}", f"wire_v{n}.txt") for n in (2020, 2024))
+@pytest.mark.parametrize("line", ["Last updated: {}-01-01", "Last updated: {}", "Revised in {}."])
+def test_a_text_that_was_only_dated_again_is_still_found_and_has_no_newer_version(line):
+    old, new = (passage(f"{line.format(n)}\n{WIRE}", f"wire_v{n}.txt") for n in (2020, 2024))
     assert ranking.best([old, new], "Orla", 5).passages == (new, old)
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import filterfalse
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -77,8 +78,11 @@ def of_text(blocks: Sequence[Block], name: str) -> str:
 
 def without_date(text: str) -> str:
     """Less any line that only says when the document was written or changed."""
-    lines = text.split("\n")
-    return "\n".join(line for line in lines if not _LABELLED.fullmatch(line.strip(" .")))
+    return "\n".join(filterfalse(_is_dateline, text.split("\n")))
+
+
+def _is_dateline(line: str) -> bool:
+    return any(pattern.fullmatch(line.strip(" .")) for pattern in (_LABELLED, _YEAR_ALONE))
 
 
 def _lines(blocks: Sequence[Block]) -> Iterator[str]:
