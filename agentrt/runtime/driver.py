@@ -1,7 +1,6 @@
 """Drives a run that this process owns, step by step, until it ends, waits or is stopped.
 
 Invariants:
-- Nothing new starts until the open step has been replayed as far as the journal goes.
 - An outcome, the checkpoint after it and the next intents share one commit when they can.
 - However it ends, it holds the run until its side effects have ended or are recorded as in doubt.
 """
@@ -15,10 +14,10 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
-from agentrt.core.calls import Note, Outcome, Winner
+from agentrt.core.calls import Note
 from agentrt.core.context import Context
 from agentrt.core.definition import Definition
-from agentrt.core.errors import AgentrtError, Cancelled, StoreError, action, describe
+from agentrt.core.errors import AgentrtError, StoreError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
 from agentrt.core.stored import HEARING
@@ -30,7 +29,7 @@ from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.ceilings import Ceilings
 from agentrt.runtime.children import Children, JustCancelled
 from agentrt.runtime.claims import Claim
-from agentrt.runtime.failures import explain, stop_for, traceback_of, withdraw
+from agentrt.runtime.failures import explain, stop_for
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import LONGEST_ERROR, Journal
@@ -39,12 +38,12 @@ from agentrt.runtime.new_run import NewRun
 from agentrt.runtime.notifier import RETRY_SECONDS, Notifier
 from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.scheduler import Performers, Scheduler
+from agentrt.runtime.step_runner import StepRunner
 from agentrt.runtime.stops import Stop
 from agentrt.runtime.tool_calls import ToolCalls
-from agentrt.runtime.unasked import Unasked
 from agentrt.runtime.waits import Waits
 from agentrt.store.checkpoints import Checkpoints
-from agentrt.store.matching import Pending, Step
+from agentrt.store.matching import Step
 from agentrt.store.records import CallRecord, RunRecord, StepRecord
 from agentrt.store.statements import Connection
 from agentrt.threads import in_thread
@@ -81,6 +80,7 @@ class Driver:
         )
         longest_sleep = LONGEST_SLEEP if policy.queue or caller else math.inf
         self._scheduler = Scheduler(attempts, performers, settings.max_parallel, longest_sleep)
+        self._steps = StepRunner(attempts, self._scheduler, self._waits, self._orphans)
         self.interrupt = self._scheduler.interrupt
         self._cancelling_at_first = self.run.cancelling
         self.asleep = False  # whether it was left with a sleep to finish
@@ -187,10 +187,10 @@ class Driver:
                     break
                 if run.step >= machine.max_steps:
                     problem = f"The run reached max_steps={machine.max_steps}."
-                    raise self._failure(f"{problem} Raise that in its code to go on.")
+                    raise self._steps.failure(f"{problem} Raise that in its code to go on.")
                 started, phase = time.time(), machine.enter(run.phase, state, ctx)
                 step, recorded = Step(run.step + 1, phase, ctx, recorded, journal.codec, run), []
-                following, state = machine.leave(run.phase, await self._run_step(step))
+                following, state = machine.leave(run.phase, await self._steps.run(step))
                 if journal.checkpoint_pending:  # this step made no call, so nothing saved the last
                     await journal.save()
                 packed, state = checkpoints.save(state)
@@ -238,91 +238,6 @@ class Driver:
             return state, calls
 
         return await in_thread(read, pool=self.journal.store.readers)
-
-    async def _run_step(self, step: Step) -> Any:
-        """What the phase returns."""
-        self._attempts.step, unasked = step, Unasked(step, self.journal)
-        held: list[Pending] = []
-        noted = 0
-        try:
-            while True:
-                self._scheduler.check_stop()
-                held += self._replay(step)
-                for note in step.notes[noted:]:
-                    if note.kind == "orphaned":
-                        self._orphans.add(step.asked[note.call], note.text.split()[-1])
-                noted = len(step.notes)
-                if step.done:
-                    return self._result(step, unasked)
-                ready, held = unasked.admit(held)
-                self._scheduler.launch(ready)
-                if not (outcomes := await self._scheduler.outcomes()):
-                    if not self._waits.parked:
-                        unasked.refuse_effects()
-                    unasked.release()
-                    raise Stop("cancelled" if self._only_doubts_remain(step) else "waiting")
-                for outcome in outcomes:
-                    step.add(outcome)
-        finally:
-            step.close()
-
-    def _replay(self, step: Step) -> list[Pending]:
-        """As far as the journal goes. A race is decided at once, so that no loser gets to start."""
-        pending = []
-        while asked := step.replay():
-            for record, call in asked:
-                if record.finished:  # it was cancelled, and is wanted after all
-                    self.journal.transition(record, "withdraw", started=0.0, due=0.0)
-                if isinstance(call, Winner):
-                    step.add(self.journal.succeed(record, call, call.branch))
-                    continue
-                pending.append((record, call))
-                if record.id in step.changed and call.is_harmless:
-                    why = "The code now asks for something else here"
-                    self.journal.note(
-                        "notice", f"{why}, so {call.name} is called afresh.", record.id
-                    )
-            if not step.can_move:
-                break
-        if step.calls.losers:
-            self._scheduler.cancel(step.calls.losers)
-            step.calls.losers.clear()
-        if step.progress:
-            self.journal.progress(self.run.phase, *step.progress)
-            step.progress = None
-        return pending
-
-    def _only_doubts_remain(self, step: Step) -> bool:
-        """A cancelled run waits to learn if a side effect happened only if it has more to do."""
-        parked = [record for record, _ in self._waits.parked.values()]
-        doubts = [r for r in parked if r.may_have_acted and self._attempts.is_unwanted(r)]
-        if not (doubts and self.run.cancelling) or self.run.caller:
-            return False
-        for record in doubts:
-            step.add(Outcome(call=record.id, reason="cancelled"))
-        step.replay()
-        return step.done
-
-    def _result(self, step: Step, unasked: Unasked) -> Any:
-        try:
-            returned = step.take_result()
-        except Cancelled:
-            raise Stop("cancelled") from None
-        except (Exception, BaseExceptionGroup) as error:
-            if not isinstance(error, AgentrtError):
-                self.journal.note("traceback", traceback_of(error))
-            advice = withdraw(self.journal, step, step.failed_calls(error))
-            raise self._failure(explain(error) + advice, in_clean_up=step.cancelled) from None
-        if step.cancelled:  # it has caught that, but its run still ends here
-            raise Stop("cancelled")
-        unasked.refuse_effects()
-        unasked.release()
-        return returned
-
-    def _failure(self, error: str, *, in_clean_up: bool = False) -> Stop:
-        """A run that fails before it can hear of its cancellation has nothing to clean up."""
-        cancelled = self.run.cancelling and not in_clean_up
-        return Stop("cancelled" if cancelled else "failed", error, raised=not cancelled)
 
     def _close_step(self, notes: list[Note], following: str, started: float, state: str) -> None:
         for note in notes:
