@@ -75,7 +75,8 @@ class _Recording:
         """What the phase returns, if the step is a finished one. Raises a `Difference`."""
         ctx, finished = self._context(number), number <= self._run.record.step
         entered = self._machine.enter(phase, state, ctx)
-        step = Step(number, entered, ctx, self._calls[number], self.codec, self._run.record)
+        since = self._run.checkpoint(number - 1).ended
+        step = Step(number, entered, ctx, self._calls[number], self.codec, self._run.record, since)
         try:
             pending = step.replay()
         finally:

@@ -189,7 +189,10 @@ class Driver:
                     problem = f"The run reached max_steps={machine.max_steps}."
                     raise self._steps.failure(f"{problem} Raise that in its code to go on.")
                 started, phase = time.time(), machine.enter(run.phase, state, ctx)
-                step, recorded = Step(run.step + 1, phase, ctx, recorded, journal.codec, run), []
+                step = Step(
+                    run.step + 1, phase, ctx, recorded, journal.codec, run, journal.checkpointed
+                )
+                recorded = []
                 following, state = machine.leave(run.phase, await self._steps.run(step))
                 if journal.checkpoint_pending:  # this step made no call, so nothing saved the last
                     await journal.save()

@@ -7,6 +7,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from functools import partial
 from hashlib import sha256
 from typing import Any
@@ -21,6 +22,7 @@ from agentrt.store.records import CallRecord
 from agentrt.threads import in_thread
 
 QUICK_SECONDS = 0.002  # beyond this, a tool takes far longer than the runtime around it
+calling_a_tool = ContextVar("calling_a_tool", default=False)
 
 
 class Invoker:
@@ -39,6 +41,7 @@ class Invoker:
     async def invoke(self, function: Callable[..., Any], record: CallRecord, call: ToolCall) -> Any:
         """`function` is the tool's own, its approval rule, its preview or its recover."""
         tool = call.tool
+        calling_a_tool.set(True)  # each call has a task of its own
         # Copied, or a tool could change the phase's data in a way that no resume would repeat.
         arguments = copy.deepcopy(tool.completed(call.arguments))
         own = function is tool.function

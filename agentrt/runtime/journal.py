@@ -65,6 +65,7 @@ class Journal:
         self.cancelled = run.status == "cancelled"  # with no clean-up
         self.failure: Exception | None = None
         self._stored: CommitResult | None = None  # what the last commit found in the run's row
+        self.checkpointed = run.created  # when the last step ended
         self._clock = time.monotonic() - run.seconds
         # What the next commit will hold, and who waits for it.
         self._calls: dict[int, CallRecord] = {}
@@ -88,6 +89,7 @@ class Journal:
         calls = self.store.calls(self.run, self.run.step + 1)
         self.codec.values.load([checkpoint.state, *(call.result for call in calls)])
         self.codec.packer.known.update(self.codec.values.rows)
+        self.checkpointed = checkpoint.ended
         self._changes = max((call.last_change for call in calls), default=0)
         self.inbox.refresh()
         return self.codec.unpack(checkpoint.state), calls
@@ -170,6 +172,7 @@ class Journal:
         self.codec.values.rows.clear()
         self._steps.append(step)
         self.run.step, self.run.phase = step.step, step.next
+        self.checkpointed = step.ended
         self._changes = 0
         self._got_further()
 

@@ -84,7 +84,9 @@ class Step(Stepper):
         recorded: Iterable[CallRecord],
         codec: Codec,
         run: RunRecord,
+        since: float,
     ) -> None:
+        """`since` is when the step before it ended."""
         super().__init__(number, phase, ctx.is_of_same_run)
         self._codec, self._run_record = codec, run
         self.asked: dict[str, CallRecord] = {}
@@ -94,10 +96,17 @@ class Step(Stepper):
         self._overtaken: dict[str, str] = {}  # ids by digest
         self._ended: list[tuple[int, int, CallRecord, Call | Outcome]] = []  # a heap
         self._ties, self._began = count(), 0.0
+        self.clock = since  # then the end of each call that is delivered, so the same in a replay
 
     def add(self, outcome: Outcome) -> None:
         """Of a call that has just ended."""
         self._queue(self.asked[outcome.call], outcome)
+
+    @property
+    def place_id(self) -> str:
+        """Names the point that the running code has reached, alike in every replay."""
+        branch = self._current()
+        return f"{self._run_record.id}-{branch.path}.{branch.position}"
 
     @property
     def can_move(self) -> bool:
@@ -128,6 +137,7 @@ class Step(Stepper):
                 ending = self._codec.outcome(record, ending)
             self._began = self._began or record.started
             self.loop.now = max(self.loop.now, record.ended - self._began)
+            self.clock = max(self.clock, record.ended)
             self.deliver(record.id, ending)
 
     def _note_overtaken(self, record: CallRecord) -> None:

@@ -12,7 +12,16 @@ from pathlib import Path
 import pytest
 from PIL import Image
 from pydantic import BaseModel
-from pydantic_ai import Agent, ApprovalRequired, CallDeferred, ModelResponse, RunContext, TextPart
+from pydantic_ai import (
+    Agent,
+    ApprovalRequired,
+    CallDeferred,
+    ModelResponse,
+    ModelRetry,
+    RunContext,
+    TextPart,
+    ToolFailed,
+)
 from pydantic_ai.capabilities import ModelFallback, ProcessHistory, ResolveModelId
 from pydantic_ai.exceptions import (
     ModelAuthenticationError,
@@ -30,7 +39,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
-from agentrt import AgentrtError, File, import_run, open_run, workflow
+from agentrt import AgentrtError, File, import_run, open_run, tool, workflow
 from agentrt.integrations.pydantic_ai import Durability, durable, tool_context
 from agentrt.testing import crash_everywhere, use
 from tests.support import pydantic_shop, served, shop
@@ -358,6 +367,67 @@ def test_agents_share_a_workflows_journal_but_not_from_inside_a_recorded_tool(pr
     assert outer.run_sync("Plain.").output == "You said: Plain."
 
 
+def test_an_agent_that_the_journal_would_not_see_is_refused(provider):
+    @tool
+    async def hidden() -> str:
+        return (await make().run("Hi.")).output
+
+    @workflow
+    async def careless(goal, ctx):
+        return await (ctx.call(hidden) if goal == "tool" else Agent("test").run("Hi."))
+
+    assert "inside a tool" in careless.run("tool").error
+    assert "no Durability()" in careless.run("plain").error
+    assert provider.requests == []
+
+
+def test_a_sub_agent_that_is_given_its_task_again_repeats_no_effect_unasked(provider):
+    inner, outer = make(), make()
+
+    @outer.tool_plain(durable=False)
+    async def delegate() -> str:
+        return (await inner.run(EMAIL)).output
+
+    def script(request):
+        is_outer = request.messages[0].text == "Twice."
+        return use("delegate") if is_outer and len(request.messages) < 4 else served.script(request)
+
+    provider.script = script
+    run = durable(outer).run("Twice.")
+    assert ([one.tool for one in run.waiting], shop.ledger()) == (["email"], ["email a"])
+    assert (run.approve().resume().status, shop.ledger()) == ("done", ["email a"] * 2)
+
+
+@pytest.mark.parametrize("told", [ModelRetry, ToolFailed])
+@pytest.mark.parametrize(("cause", "status"), [(TimeoutError, "waiting"), (KeyError, "done")])
+def test_a_lost_reply_is_in_doubt_though_the_tool_words_it_for_the_model(
+    provider, told, cause, status
+):
+    @(agent := make()).tool_plain
+    def pay() -> str:
+        raise told("Try again.") from cause()
+
+    provider.script = [use("pay"), "It failed."]
+    assert durable(agent).run("Pay.").status == status
+
+
+def test_the_ids_and_times_of_messages_are_the_same_after_a_resume():
+    seen = []
+
+    @workflow
+    async def keeping(goal, ctx):
+        first, second = [await agent.run(calling(["look", {"order": "7"}])) for _ in range(2)]
+        assert first.run_id != second.run_id
+        assert time.time() - 600 < second.all_messages()[0].timestamp.timestamp() < time.time()
+        seen.append(first.all_messages_json() + second.all_messages_json())
+        return await ctx.ask("Well?", proposal="Yes.")
+
+    agent = make()
+    run = keeping.run("go").approve().resume()
+    assert (run.output, run.replay()) == ("Yes.", None)
+    assert seen == [seen[0]] * 3
+
+
 def test_an_output_function_runs_only_if_it_is_said_to_be_harmless(provider):
     def book(to: str) -> str:
         return shop.act(to, "booked")
@@ -432,5 +502,11 @@ def test_what_cannot_work_is_refused_by_name():
         support().run("Hi.", model="openai:other")
     with pytest.raises(AgentrtError, match="takes no `usage_limit`"):
         durable(make(), usage_limit=3)
+    with pytest.raises(AgentrtError, match=r"\.run\(goal, budget="):
+        durable(make(), budget=1)
+    with pytest.raises(AgentrtError, match="thread="):
+        durable(make(), message_history=[])
+    unbounded = make(model_settings={"extra_body": {"max_tokens": 60_000}})
+    assert "cannot set max_tokens" in durable(unbounded).run("Hi.").error
     with pytest.raises(AgentrtError, match=r"max_concurrency.*--max-runs"):
         durable(make(max_concurrency=1))

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai import ApprovalRequired
 from pydantic_ai import durable_exec as theirs
@@ -15,6 +15,7 @@ from pydantic_core import to_json
 from agentrt.agents.loop import SETUP
 from agentrt.core.secrets import mask
 from agentrt.core.tool import ToolContext
+from agentrt.core.tuning import tuning
 from agentrt.integrations.pydantic_ai import fallbacks, requests, tools
 from agentrt.integrations.pydantic_ai.messages import Transcript, masked
 
@@ -86,6 +87,8 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
         model = fallbacks.unwrapped(current_model.get(params.run_context.model))
         settings = asked.model_settings or {}
         shown = agent_run.get().transcript.request(asked.messages, asked.model_request_parameters)
+        for given in (settings, model.settings or {}):
+            tuning(extra_body=cast(Any, given.get("extra_body")))  # it must not undo the ceilings
         longest = settings.get("max_tokens") or (model.settings or {}).get("max_tokens")
         handler = operation.handler
         # A model with no address is a test's, which may have no stream.
@@ -117,8 +120,7 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
             made |= keys
 
         async def body(_: ToolContext) -> Any:
-            payload = operation.result_codec.dump(await operation.handler(params))
-            return tools.as_result(payload, idempotent=idempotent)
+            return tools.as_result(operation.result_codec.dump(await operation.handler(params)))
 
         repeats = name in self.repeats
         outcome = await tools.perform(name, arguments, body, idempotent=idempotent, repeats=repeats)

@@ -1,17 +1,22 @@
 """The capability that ties an agent to the journal whenever it runs inside a phase."""
 
+import asyncio
 import json
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar, cast
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext
+from pydantic_ai._utils import override_now_utc
 from pydantic_ai.durable_exec import (
     JSON_CODEC,
     BaseDurabilityCapability,
     DurabilityEngineSpec,
+    conversation_id_from_run_id,
     replay_scope,
 )
 from pydantic_ai.durable_exec._utils import DurableModel
@@ -28,6 +33,8 @@ from agentrt.integrations.pydantic_ai import backend, fallbacks, tools
 from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
 from agentrt.integrations.pydantic_ai.requests import shown_live
 from agentrt.phases.clean_up import WORK_IN_EXITS
+from agentrt.phases.loop import PhaseLoop
+from agentrt.store.matching import Step
 from agentrt.threads import Daemons
 
 T = TypeVar("T")
@@ -82,6 +89,12 @@ class Durability(BaseDurabilityCapability[Any]):
     def get_durable_operation_backend(self) -> Backend:
         return Backend(self.name, *self._options)
 
+    def get_default_run_id(self) -> str | None:
+        return _step().place_id if self.in_durable_context else None
+
+    def get_default_conversation_id(self, run_id: str) -> str | None:
+        return conversation_id_from_run_id(run_id) if self.in_durable_context else None
+
     async def resolve_model_id(self, ctx: Any, *, model_id: str) -> Model | None:
         """Once for each name, or every request would make an HTTP client of its own."""
         model = await super().resolve_model_id(ctx, model_id=model_id)
@@ -92,7 +105,9 @@ class Durability(BaseDurabilityCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         if not self.in_durable_context:
             return await handler()
-        with _set(backend.agent_run, AgentRun()), replay_scope(), on_the_spot():
+        # A sub-agent that is given a task twice would otherwise repeat its effects unasked.
+        own = AgentRun(effects=backend.agent_run.get(AgentRun()).effects)
+        with _set(backend.agent_run, own), replay_scope(), on_the_spot(), override_now_utc(_now):
             return await super().wrap_run(ctx, handler=handler)
 
     async def wrap_tool_execute(
@@ -178,6 +193,15 @@ class Durability(BaseDurabilityCapability[Any]):
                 pass
 
         return handle
+
+
+def _step() -> Step:
+    return cast(Step, cast(PhaseLoop, asyncio.get_running_loop()).owner)
+
+
+def _now() -> datetime:
+    """For messages' timestamps, which a program may pass on to a tool."""
+    return datetime.fromtimestamp(_step().clock if in_phase.get() else time.time(), UTC)
 
 
 def on_the_spot() -> Any:

@@ -36,6 +36,7 @@ from agentrt.machine import Machine
 _THE_AGENTS_OWN = (
     "model base_url phase_models effort context_window model_timeout temperature extra_body headers"
 ).split()
+_OURS = ("user_prompt", "message_history", "conversation", "run_id")  # of the agent's `run`
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,7 @@ class DurableAgent(Machine[Exchange, R]):
             raise UsageError(
                 "durable() takes a Pydantic AI agent with capabilities=[Durability()]."
             )
-        if unknown := options.keys() - inspect.signature(agent.run).parameters.keys():
-            raise UsageError(f"An agent's run takes no `{min(unknown)}`.")
+        _check(options, agent)
         if getattr(agent, "_concurrency_limiter", None):
             raise UsageError(
                 "A durable run cannot wait for an agent's `max_concurrency`. Limit runs with "
@@ -127,6 +127,19 @@ def durable(agent: AbstractAgent[Any, R], *, deps: Any = None, **options: Any) -
     options: for the agent's own `run`, such as `usage_limits`.
     """
     return DurableAgent(agent, deps, options)
+
+
+def _check(options: dict[str, Any], agent: AbstractAgent[Any, Any]) -> None:
+    for name in options:
+        if name in _Settings.options():
+            raise UsageError(f"{name} is an option of each run: write .run(goal, {name}=...).")
+        if name in _OURS:
+            raise UsageError(
+                f"durable() sets {name} itself. To go on with a conversation, give each run a "
+                "`thread=`. To bring a history of your own, await agent.run in a @workflow."
+            )
+        if name not in inspect.signature(agent.run).parameters:
+            raise UsageError(f"An agent's run takes no `{name}`.")
 
 
 def _parsed(messages: Sequence[str]) -> list[ModelMessage]:

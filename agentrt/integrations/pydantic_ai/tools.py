@@ -11,7 +11,7 @@ from pydantic_ai.messages import ToolCallPart
 
 from agentrt.agents.loop import CHECKING
 from agentrt.core.calls import Outcome, ToolCall
-from agentrt.core.errors import InDoubt, ToolError
+from agentrt.core.errors import ToolError
 from agentrt.core.tool import Tool, ToolContext
 from agentrt.integrations.pydantic_ai.units import Unit
 
@@ -33,7 +33,9 @@ async def perform(
 
     async def function(_context: ToolContext, **_: Any) -> Any:
         ran.append(True)
-        return await unit.run(lambda: body(_context), None if label else _context)
+        return await unit.run(
+            lambda: body(_context), None if label else _context, has_effects=not idempotent
+        )
 
     tool = Tool(
         function,
@@ -54,10 +56,8 @@ def value_of(outcome: Outcome, name: str) -> Any:
     return outcome.value
 
 
-def as_result(payload: Any, *, idempotent: bool) -> Any:
+def as_result(payload: Any) -> Any:
     """Mostly just the tool's value, which is what people read, and give for a call in doubt."""
-    if not idempotent and str(payload.get("message")).startswith("Timed out after "):
-        raise InDoubt(payload["message"])  # the model would be asked to try again
     is_plain = payload["kind"] == "tool_return" and not any(
         value for key, value in payload.items() if key not in ("kind", "result")
     )

@@ -3,20 +3,21 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
-from functools import wraps
 from typing import Any
 
-from pydantic_ai import Agent
-from pydantic_ai.durable_exec import durable_unit_scope
+from pydantic_ai import ModelRetry, ToolFailed
+from pydantic_ai.durable_exec import _toolset, durable_unit_scope
 
 from agentrt.core.awaiting import in_phase
-from agentrt.core.errors import UsageError
+from agentrt.core.errors import InDoubt, UsageError
 from agentrt.core.messages import writing
 from agentrt.core.tool import ToolContext
+from agentrt.runtime.doubt import leaves_doubt
 
 # With this set, a tool's events would reach the phase at once, and not with the recorded result.
 _LIVE_EVENTS = "pydantic_ai.unit_bodies_run_here"
 in_tool: ContextVar[ToolContext | None] = ContextVar("in_tool", default=None)
+_has_effects = ContextVar("has_effects", default=False)
 
 
 def tool_context() -> ToolContext:
@@ -32,13 +33,20 @@ class Unit:
     def __init__(self) -> None:
         self._context = copy_context()
 
-    async def run(self, work: Callable[[], Awaitable[Any]], tool: ToolContext | None = None) -> Any:
+    async def run(
+        self,
+        work: Callable[[], Awaitable[Any]],
+        tool: ToolContext | None = None,
+        *,
+        has_effects: bool = False,
+    ) -> Any:
         write = writing.get()
 
         async def outside() -> Any:
             for variable in (in_phase, *(v for v in self._context if v.name == _LIVE_EVENTS)):
                 variable.set(None)
             in_tool.set(tool)
+            _has_effects.set(has_effects)
             writing.set(write)
             with durable_unit_scope():
                 return await work()
@@ -46,16 +54,16 @@ class Unit:
         return await asyncio.create_task(outside(), context=self._context.copy())
 
 
-@wraps(_iter := Agent.iter)
-def _iter_outside_tools(agent: Agent[Any, Any], *args: Any, **kwargs: Any) -> Any:
-    """Every run begins here, even that of an agent which has no hook of ours."""
-    if in_tool.get():
-        raise UsageError(
-            "An agent was run inside a tool, where its requests would be outside the journal and "
-            "the budget. Give that agent Durability() too, and write the tool as an async function "
-            "with @agent.tool(durable=False)."
-        )
-    return _iter(agent, *args, **kwargs)
+async def _unless_in_doubt(call: Awaitable[Any]) -> Any:
+    """A model that was told of a timeout would ask again for what may have happened."""
+    try:
+        return await call
+    except (ModelRetry, ToolFailed) as error:
+        if _has_effects.get() and leaves_doubt(error):
+            raise InDoubt(error.message) from error
+        raise
 
 
-Agent.iter = _iter_outside_tools  # type: ignore[method-assign, assignment]
+# This turns those errors into data for the model, and no hook comes before it.
+_as_data = _toolset.wrap_tool_call_result
+_toolset.wrap_tool_call_result = lambda coro: _as_data(_unless_in_doubt(coro))
