@@ -10,6 +10,7 @@ MONTHS = (
 )
 _MONTH = "|".join(f"{m}|{m.upper()}|{m[:3]}|{m[:3].upper()}" for m in MONTHS) + "|Sept"
 _DAY = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?"
+_YEAR = r"(?:\.?,? (?:of )?(?P<year>(?:1\d|20)\d\d)\b(?![-–/,.]\d))?"
 _DATES = [
     re.compile(pattern)
     for pattern in (
@@ -18,9 +19,9 @@ _DATES = [
         r"(?<![\d.])(?P<day>[0-3]?\d)/(?P<month>[0-3]?\d)/(?P<year>\d{4}|\d\d)(?!\d)",
         r"(?<![\d.])(?P<day>[0-3]?\d)(?P<by>\. ?|-)(?P<month>[0-3]?\d)"
         r"(?P=by)(?P<year>[12]\d{3})(?!\d)",
-        rf"(?<![\d.,]){_DAY}\.?[ -](?:of )?(?P<month>{_MONTH})\b",
-        rf"\b(?P<month>{_MONTH})\.? {_DAY}(?!\d|[,.]\d{{3}}\b)",
-        rf"\b(?P<month>{_MONTH})\b\.?(?=,? (?:of )?\d{{4}})",
+        rf"(?<![\d.,]){_DAY}\.?[ -](?:of )?(?P<month>{_MONTH})\b{_YEAR}",
+        rf"\b(?P<month>{_MONTH})\.? {_DAY}(?!\d|[,.]\d{{3}}\b){_YEAR}",
+        rf"\b(?P<month>{_MONTH})\b\.?(?=,? (?:of )?\d{{4}}){_YEAR}",
     )
 ]
 # These may as well be a version, or a month and a year may be a fraction.
@@ -55,7 +56,7 @@ class Time:
 
 
 def dates(text: str, *, foreign: bool = False) -> tuple[list[Date], str]:
-    """The dates, and the text with their days and months blanked out."""
+    """The dates, and the text with them blanked out."""
     found: list[Date] = []
     for pattern in _DATES:
         found += map(_date, pattern.finditer(text))
@@ -80,7 +81,8 @@ def dates(text: str, *, foreign: bool = False) -> tuple[list[Date], str]:
 def possible_dates(text: str, *, foreign: bool) -> list[Date]:
     """What is evidence for a date without being sure to be one, such as a month's name alone."""
     found = [_date(match) for pattern in _PERHAPS_DATES for match in pattern.finditer(text)]
-    named = {n for n, name in enumerate(MONTHS, 1) if re.search(rf"\b{name}\b", text)}
+    rest = dates(text)[1]
+    named = {n for n, name in enumerate(MONTHS, 1) if re.search(rf"\b{name}\b", rest)}
     found += [Date("", frozenset({(month, 0)})) for month in named]
     for width in ("wide", "abbreviated") if foreign else ():
         for start, _, months in locales.months(width).found_in(text):

@@ -33,6 +33,7 @@ _UNITS = {
     "length-kilometer": "km", "length-meter": "m", "length-mile": "mile", "length-foot": "ft",
     "mass-kilogram": "kg", "concentr-percent": "%",
 }  # fmt: skip
+_CURRENCIES = {"USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹", "CHF": "CHF"}
 
 
 @lru_cache(1024)
@@ -142,13 +143,18 @@ def scales() -> Terms[int]:
 def units() -> Terms[str]:
     from babel.units import format_unit
 
-    return Terms(
-        (word, short)
+    measures = (
+        (re.sub(r"\d", "", format_unit(amount, unit, locale=locale)).strip(), short)
         for locale in _locales()
         for unit, short in _UNITS.items()
         for amount in (1, 3, 7, 25)
-        if _is_long(word := re.sub(r"\d", "", format_unit(amount, unit, locale=locale)).strip(), 3)
     )
+    money = (
+        (locale.currencies.get(code, code), sign)
+        for locale in _locales()
+        for code, sign in _CURRENCIES.items()
+    )
+    return Terms((word, short) for word, short in (*measures, *money) if _is_long(word, 3))
 
 
 @cache

@@ -169,6 +169,12 @@ def test_sentences_that_differ_are_no_repeats(docs, texts):
         ("Firm", "Sales (US) (€ million)", "4,210", False),
         ("Firm", "2023 ($ billion)", "4,210", False),
         ("Firm", "2023 (€ million)", "4,210", False),
+        *(
+            ("Firm", column.format(scale), "4,210", scale == "million")
+            for column in ("2023, $ {}", "2023 in {}s of dollars", "2023 [${}]", "Sales, {}s")
+            for scale in ("million", "billion")
+        ),
+        ("Firm in Orla", "Sales in Orla", "$4,210 million", True),
         ("Firm", "Change (%)", "230 [= 4210 - 3980]", False),
     ],
 )

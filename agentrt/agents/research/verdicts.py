@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from agentrt.agents.research.citations.check import NAME, Check, check_claim, faults
 from agentrt.agents.research.citations.numbers import CURRENCY
-from agentrt.agents.research.citations.scales import UNIT_NOTE, unit_notes
+from agentrt.agents.research.citations.scales import unit_notes, without_unit_notes
 from agentrt.agents.research.citations.support import unconfirmed
 from agentrt.agents.research.draft import Claim
 from agentrt.agents.research.state import AgentState, Verdict
@@ -42,8 +42,7 @@ def _with_unit(claim: Claim) -> str:
     figure = (
         f"{bare[1] or (currency[0] if currency else '')}{bare[2]} {next(filter(None, units), '')}"
     )
-    label = UNIT_NOTE.sub(lambda note: "" if note[1] in notes else note[0], claim.cell)
-    return f"{label}: {figure} {claim.text[bare.end() :]}"
+    return f"{without_unit_notes(claim.cell)}: {figure} {claim.text[bare.end() :]}"
 
 
 def judged(claim: Claim, supported: bool, reason: str, state: AgentState) -> Verdict:

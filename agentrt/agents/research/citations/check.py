@@ -28,6 +28,11 @@ _SPEECH = re.compile(
     r"warn(s|ed)|reads?|as)\b,?|:) ?$"
 )
 _ADDRESS = re.compile(r"(?i)\b(?:https?://|www\.)[^\s<>\"'`)\]]+")
+_BARE_ADDRESS = re.compile(
+    r"(?<![\w.+-])(?:[\w.+-]{1,64}@[\w-]+(?:\.[a-z][\w-]+)+"
+    r"|(?:[\w-]+\.)+(?:com|org|net|gov|edu|io)\b(?:/[\w./-]*\w)?)",
+    re.ASCII,
+)
 # With several scales, as in 79조 1,000억. These are read as the Chinese numerals that they are.
 _KOREAN_AMOUNT = re.compile(r"\d[십백천만억조](?:(?: ?\d[\d,]{0,5})?[십백천만억조])+")
 _KOREAN_SCALES = str.maketrans("십백천만억조", "十百千万億兆", " ")
@@ -64,6 +69,9 @@ def faults(claim: str, passages: Sequence[Passage | str]) -> Iterator[Fault]:
         if url.rstrip(".,;:/") not in known:
             yield Fault(True, f"the address {url} is not in its evidence", "quotation")
     claim = _ADDRESS.sub(" ", claim)
+    for address in _BARE_ADDRESS.findall(claim):
+        if not re.search(rf"(?ia)(?<![\w-]){re.escape(address)}\b", f"{whole} {sources}"):
+            yield Fault(True, f"the address {address} is not in its evidence", "quotation")
     evidence = Evidence([(_years(headings), _years(text)) for headings, text in parts])
     translated = any(is_translation(claim, text) for _, text in parts)
     yield from _wording(claim, whole, translated)

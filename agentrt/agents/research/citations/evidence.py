@@ -1,6 +1,7 @@
 """Every figure that some passages can be said to give, read generously."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -56,10 +57,20 @@ class Evidence:
         self.languages = {one.language for one in read}
         self.figures = [figure for one in read for figure in one.figures]
         self.minutes = {minute for one in read for time in one.times for minute in time.minutes}
-        self.days = {day for one in read for date in one.dates for day in date.days}
-        self.days |= {(month, 0) for month, _ in self.days}
+        # By month and day, or 0 for the month, the years that it is given with, or "" for none.
+        self.days: dict[tuple[int, int], set[str]] = {}
+        for date in (date for one in read for date in one.dates):
+            for day in (*date.days, *((month, 0) for month, _ in date.days)):
+                self.days.setdefault(day, set()).update(date.years or [""])
         self.implied = {value for one in read for value in one.implied}  # with no unit or scale
         self.values = self.implied.union(*(figure.number.values for figure in self.figures))
+
+    def has_date(self, date: dates.Date) -> bool:
+        """A year that stands alone may go with any day, as in "December 31, 2023 and 2022"."""
+        years = {year for day in date.days for year in self.days.get(day, ())}
+        alone = (value for figure in self.figures for value in figure.number.values)
+        possible = self.values if "" in years else years.union(alone)
+        return bool(years) and (not date.years or bool(date.years & possible))
 
 
 class _Passage:
@@ -77,8 +88,9 @@ class _Passage:
             found, piece = dates.dates(piece, foreign=foreign)
             self.dates += found
             self.times += dates.times(piece)[0]
-            self.implied.update(_implied(piece))
-            for number in numbers(piece, self.language):
+            read = list(numbers(piece, self.language))
+            self.implied.update(_implied(piece, read))
+            for number in read:
                 own = scope
                 if number.scaled or number.unit == "%" or number.in_words:
                     own = Scope()
@@ -91,14 +103,17 @@ class _Passage:
 _read = lru_cache(1024)(_Passage)  # each is checked against many claims
 
 
-def _implied(text: str) -> Iterator[str]:
+def _implied(text: str, read: Sequence[Number]) -> Iterator[str]:
     for version in re.findall(r"\d+(?:\.\d+){2,}", text):
         parts = version.split(".")
         yield from (without_zeros(".".join(parts[:length])) for length in range(2, len(parts)))
     # "in 2019 200 people" is two numbers, and "1,2,3" is three.
     for run in re.findall(r"\d+(?: \d+)+|\d+(?:,\d{1,2}\b|,\d{4,})+", text):
         yield from (str(int(part[:40])) for part in re.split("[ ,]", run))
-    yield from (str(_IMPLIED[w]) for w in re.findall(r"[a-z]+", text.lower()) if w in _IMPLIED)
+    # "5 million" is no evidence for 1 million.
+    scales = Counter(w for n in read if n.scaled for w in re.findall("[a-z]+", n.after.lower())[:1])
+    words = Counter(re.findall(r"[a-z]+", text.lower())) - scales
+    yield from (str(_IMPLIED[word]) for word in words if word in _IMPLIED)
     for whole, top, bottom in re.findall(r"(?:\b(\d{1,6})[ -])?(\d)[/⁄]([1-9]\d?)\b", text):
         yield plain(int(whole or 0) + Decimal(top) / int(bottom))
     for hundredths in re.findall(r"(\d+(?:\.\d+)?) ?(?:bps?|basis points?|cents?|¢)(?!\w)", text):

@@ -31,7 +31,7 @@ def faults(claim: str, language: str, evidence: Evidence, fiscal: set[str]) -> I
     all_english = evidence.languages | {language} == {ENGLISH}
     claimed_dates, claim = dates.dates(claim, foreign=foreign)
     for date in claimed_dates:
-        if not date.days & evidence.days or (date.years and not date.years & evidence.values):
+        if not evidence.has_date(date):
             understood = all_english or bool(evidence.days)
             yield Fault(understood, f"the date {date.written} is not in its evidence", "date")
     # "3 to 5 May" has a day of its own, and so has a date in a language that was not understood.

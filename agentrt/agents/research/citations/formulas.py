@@ -73,23 +73,50 @@ def _faults(
     except (SyntaxError, ArithmeticError, LookupError, MemoryError):
         return [Fault(True, f"the formula {formula} cannot be worked out")]
     result, *others = (result * factor for factor in _factors(tree, figure))
-    as_written = any(_is_rounding(figure, one) for one in (result, *others))
+    # A sum of millions may be given in billions.
+    shifts = (1, 1000, 10**6) if figure.scaled and len(_terms(tree)) > 1 else (1,)
+    fits = (by for by in shifts for one in (result, *others) if _is_rounding(figure, one / by))
+    shift = next(fits, 0)
     scales = {
         Decimal(v) / Decimal(d) for v in figure.values for d in figure.digits if _is_size(v, d)
     }
-    if not (as_written or any(_is_rounding(figure, result / scale) for scale in scales)):
+    if not (shift or any(_is_rounding(figure, result / scale) for scale in scales)):
         gives = plain(Decimal(f"{result:.6g}")) if abs(result.adjusted()) < 20 else f"{result:.6g}"
         return [Fault(True, f"{formula} is {gives}, not {figure.written}")]
     # The terms of a sum have the unit and the scale of its result, so they are checked in them.
     before = re.search(r"\S* ?$", text[:start])
     around = (re.sub(r"\d", "", before[0] if before else ""), re.split(r"\d", text[end:])[0])
-    faults, sourced = [], False
-    for number, is_term, may_be_constant in _operands(tree, is_term=as_written):
-        own = check(plain(number).join(around) if is_term else plain(number))
-        is_constant = may_be_constant and number in CONSTANTS
-        sourced |= not any(fault.vetoes for fault in own)
-        faults += [] if is_constant else own
-    return faults or ([] if sourced else [Fault(True, f"{formula} has no figure of its evidence")])
+    faults, sourced = [], set()
+    for number, is_term, may_be_constant in _operands(tree, is_term=bool(shift)):
+        own = check(plain(number / shift).join(around) if is_term else plain(number))
+        if not any(fault.vetoes for fault in own):
+            sourced.add(number)
+        faults += [] if may_be_constant and number in CONSTANTS else own
+    if any(fault.vetoes for fault in faults):
+        return faults
+    if not sourced:
+        return [Fault(True, f"{formula} has no figure of its evidence")]
+    if any(_adds_its_own(part, sourced) for part in ast.walk(tree)):
+        return [Fault(True, f"{formula} adds a number that is not in its evidence")]
+    return faults
+
+
+def _terms(node: Any) -> list[Any]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+        return [*_terms(node.left), *_terms(node.right)]
+    return [node]
+
+
+def _adds_its_own(node: Any, sourced: set[Decimal]) -> bool:
+    """Any number can be made of constants, as in 47 + 10 * 1. A sum may have only a single 1."""
+
+    def is_sourced(term: Any) -> bool:
+        return any(
+            isinstance(one, ast.Constant) and _value(one) in sourced for one in ast.walk(term)
+        )
+
+    terms = _terms(node)
+    return len(terms) > 1 and [_value(one) for one in terms if not is_sourced(one)] not in ([], [1])
 
 
 def _is_size(*values: str) -> bool:

@@ -33,7 +33,9 @@ _UNITS = {
     "lb": "lb", "ml": "ml millilitre milliliter", "l": "litre liter", "m": "metre meter",
     "cm": "cm centimetre centimeter", "mm": "mm millimetre millimeter", "ft": "ft foot feet",
     "%": "% percent", "$": "$ dollar usd", "€": "€ euro eur", "£": "£ gbp", "¥": "¥ yen jpy",
-    "₹": "₹ rupee inr", "CHF": "chf", "bps": "bp", "cents": "cent ¢",
+    "₹": "₹ rupee inr", "CHF": "chf", "bps": "bp basis", "cents": "cent ¢",
+    "kW": "kw kilowatt", "MW": "mw megawatt", "GW": "gw gigawatt", "kWh": "kwh", "MWh": "mwh",
+    "GWh": "gwh", "TWh": "twh", "°C": "°c", "°F": "°f",
 }  # fmt: skip
 MONEY = ("$", "€", "£", "¥", "₹", "CHF")
 CURRENCY = r"(?:(?:US|HK|[ACRS])?\$|[€£¥₹]|USD|EUR|GBP|JPY|INR|CHF)"
@@ -49,14 +51,19 @@ _ALSO_MONEY = {
 _WORD = "|".join(sorted(_CARDINALS, key=len, reverse=True))
 _CJK_SCALE = "[十百千万萬亿億兆]"
 _CJK_PART = rf"(?:\d[\d.,]{{0,20}} ?{_CJK_SCALE}|[〇零一二两兩三四五六七八九]|{_CJK_SCALE})"
+_FRACTIONS = {"half": "0.5", "quarter": "0.25", "quarters": "0.75"}
+_FRACTION = r"half(?:[- ]a)?|quarter(?: of a)?|three[- ]quarters of a"
+_AND_A_HALF = r"[- ]and[- ]a[- ]half\b"
 _NUMBER = re.compile(
     rf"(?P<cjk>{_CJK_PART}{{1,20}}(?:(?<={_CJK_SCALE})\d{{1,4}}(?![\d.,]))?)"
+    rf"|(?i:\b(?P<and_a_half>\d{{1,3}}|{_WORD}){_AND_A_HALF})"
     r"|(?P<digits>\d{1,3}(?:[ '’_]\d{3})+(?![\d])(?:[.,]\d+)?|\d+(?:[.,]\d+)*|(?<![\w.)])\.\d+)"
+    rf"|(?i:\b(?P<fraction>{_FRACTION})(?=[- ](?:million|billion|trillion)\b))"
     rf"|(?i:\b(?P<words>(?:{_WORD})(?:(?: hundred(?: and)?)?[- ](?:{_WORD})){{0,2}})\b)"
 )
 _MONEY_BEFORE = re.compile(rf"({CURRENCY}) ?[(\-−]?$")
 # "1.5 to 2 million": the first number may share the scale and the unit of the second.
-_RANGE = re.compile(r" ?(?:[-–~]|[^\W\d]{1,4}) ?[$€£]?\d[\d.,]*")
+_RANGE = re.compile(r" ?(?:[-–~到至]|[^\W\d\u3400-\u9fff]{1,4}) ?[$€£]?\d[\d.,]*")
 _HEDGE = re.compile(
     r"(?i)(about|around|roughly|approximately|nearly|almost|over|under|than|some|~) ?[$€£]?$"
 )
@@ -127,8 +134,9 @@ def _number(before: str, written: str, after: str, digits: set[str], language: s
     )
     if written[0].isdigit():
         unsure = not unit and bool(re.match(r"-?[A-Z]\b", after))
-    else:
-        unsure = foreign or not written.isascii()
+    else:  # 十 and 千万 are also words, but 三百 is only a number
+        is_numeral = re.match(f"[二两兩三四五六七八九]{_CJK_SCALE}", written)
+        unsure = (foreign or not written.isascii()) and not is_numeral
     return Number(
         written,
         frozenset(digits),
@@ -149,6 +157,8 @@ def _other_readings(written: str, after: str, digits: set[str]) -> set[str]:
         return {written[2:]}  # the 1990s are the 90s
     if written.endswith("千") and after.startswith(("克", "米", "瓦")):
         return set(scaled_by(digits, [-3]))  # 千 is also the "kilo" of a unit
+    if clipped := re.search("([百千万萬])[一二三四五六七八九]$", written):  # 三万五 is 三万五千
+        return {_cjk_value(written + "十百千千"["百千万萬".index(clipped[1])])}
     return set()
 
 
@@ -180,7 +190,7 @@ def _unit(before: str, written: str, text: str, foreign: bool) -> str:
     if before.endswith(("百分之", " %")) and foreign:
         return "%"
     text = re.sub(r"^\.? (?:de |d')?(?![A-Z][a-z]+ [a-z])", "", text)  # as after "Mio."
-    word = re.match(r"[^\W\d]+|%|[$€£](?! ?\d)", text)
+    word = re.match(r"[^\W\d]++(?![- ]hour)|%|°[CF]|[$€£](?! ?\d)", text)
     unit = _UNIT_OF.get(word[0].lower(), "") if word else ""
     if not unit and foreign and len(meanings := locales.units().at_start(text)[1]) == 1:
         (unit,) = meanings
@@ -198,6 +208,10 @@ def plain(value: Decimal) -> str:
 def _digits(match: re.Match[str]) -> set[str]:
     if match["digits"]:
         return _digit_values(match["digits"])
+    if whole := match["and_a_half"]:
+        return {f"{int(whole) if whole.isdigit() else _word_value(whole)}.5"}
+    if fraction := match["fraction"]:
+        return {_FRACTIONS.get(word, "") for word in re.split("[- ]", fraction.lower())} - {""}
     return {_cjk_value(match["cjk"]) if match["cjk"] else _word_value(match["words"])}
 
 

@@ -8,7 +8,11 @@ from agentrt.agents.research.citations.numbers import CURRENCY, numbers, scale_a
 from agentrt.sources.locales import LETTER, UNSPACED, language
 from agentrt.sources.passages import UNSURE
 
-UNIT_NOTE = re.compile(r"[(（]([^()（）\d]{1,24})[)）]")
+_UNIT_NOTE = re.compile(  # in brackets, or at the end of a name: "2023, $ billion", "Sales in %"
+    r"[(（\[]([^()（）\[\]\d]{1,24})[)）\]]"
+    rf"|(?<![^ /])((?:in |%|{CURRENCY}(?![A-Z])|(?i:thousands|millions|billions)\b)"
+    r"[^,()（）\[\]\d]{0,24})(?=,|$)"
+)
 _SHORT = re.compile(  # $m, kEUR, TEUR, £'000, 000s
     rf"(?<![\w.,])(?<!\d )(?:{CURRENCY} ?(?P<after>[kKmMbB]|mm|MM|mn|bn)"
     rf"|(?P<before>[kKTM]) ?{CURRENCY}(?! ?\d)"
@@ -55,12 +59,16 @@ def stated_scales(text: str, *, foreign: bool) -> set[int]:
 
 def unit_notes(label: str) -> list[str]:
     """Such as that of "Revenue ($ million)", but not that of "Acme (US)"."""
+    return list(filter(_is_unit, map("".join, _UNIT_NOTE.findall(label))))
 
-    def is_unit(note: str) -> bool:
-        amount = next(numbers(f"2 {note.removeprefix('in ')}", language(note)))
-        return bool(amount.unit or re.search(CURRENCY, note) or stated_scales(note, foreign=True))
 
-    return list(filter(is_unit, UNIT_NOTE.findall(label)))
+def without_unit_notes(label: str) -> str:
+    return _UNIT_NOTE.sub(lambda note: "" if _is_unit(note[1] or note[2]) else note[0], label)
+
+
+def _is_unit(note: str) -> bool:
+    amount = next(numbers(f"2 {note.removeprefix('in ')}", language(note)))
+    return bool(amount.unit or re.search(CURRENCY, note) or stated_scales(note, foreign=True))
 
 
 def _is_note(text: str, start: int, end: int, foreign: bool) -> bool:
