@@ -8,17 +8,18 @@ from agentrt.core.text import printable
 from agentrt.sources.passages import Passage
 
 WIDEST_TABLE = 12  # columns
-# Code spans stay. So do bare addresses, as code, since many viewers would turn them into links.
-_VERBATIM = re.compile(
-    r"(?i)`([^`]+)`|((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|"
-    r"\b[\w.+-]{1,64}@(?=[\w-]+\.))[^\s`]*[\w/])"
+# Bare addresses are shown as code, since many viewers would turn them into links.
+_ADDRESS = (
+    r"((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|\b[\w.+-]{1,64}@(?=[\w-]+\.))[^\s`]*[\w/])"
 )
+_VERBATIM, _QUOTED = (re.compile(f"(?i){code}|{_ADDRESS}") for code in ("`([^`]+)`", "(?!)()"))
 _SPECIAL = re.compile(r"[\\`*\[\]<~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
-def as_text(text: str) -> str:
-    """One line of Markdown that shows as exactly this text."""
-    pieces = _VERBATIM.split(" ".join(printable(text).split()))
+def as_text(text: str, *, quoted: bool = False) -> str:
+    """One line of Markdown that shows as exactly this text. A writer's backticks make code, but
+    those of a `quoted` source are its own words."""
+    pieces = (_QUOTED if quoted else _VERBATIM).split(" ".join(printable(text).split()))
     line = ""
     for position, piece in enumerate(pieces):
         if piece and position % 3:
@@ -47,12 +48,12 @@ def quotation(passage: Passage, words: str) -> str:
 
 
 def _lines(lines: Sequence[str]) -> str:
-    return "  \n".join(filter(None, map(as_text, lines)))
+    return "  \n".join(filter(None, (as_text(line, quoted=True) for line in lines)))
 
 
 def _with_table(passage: Passage, words: str) -> Iterator[str]:
     lines = words.split("\n")
-    cells = [[as_text(cell) for cell in f" {line} ".split(" | ")] for line in lines]
+    cells = [[as_text(cell, quoted=True) for cell in f" {line} ".split(" | ")] for line in lines]
     above = passage.text.count("\n", 0, passage.rows_from)
     first = next((at for at, row in enumerate(cells[:above]) if len(row) > 1), None)
     if first is None or max(map(len, cells)) > WIDEST_TABLE:
