@@ -18,7 +18,7 @@ from itertools import islice, pairwise
 from agentrt.database import in_memory
 from agentrt.sources import versions
 from agentrt.sources.passages import Passage, Reading
-from agentrt.sources.words import STOP_WORDS, tokens, words
+from agentrt.sources.words import STOP_WORDS, missing, tokens, words
 
 # The text is stemmed before it gets here.
 CREATE = "CREATE VIRTUAL TABLE IF NOT EXISTS search USING fts5(name, heading, text, tokenize=ascii)"
@@ -68,7 +68,7 @@ class Query:
         content = [word for word in everything if word not in STOP_WORDS] or everything
         self._asked = {_phrase(word): word for word in content}
         counts = {term: self._count(term) for term in self._asked}
-        self.absent = tuple(word for term, word in self._asked.items() if not counts[term])
+        self.absent = missing({word: counts[term] > 0 for term, word in self._asked.items()})
         self._terms = sorted(filter(counts.get, counts), key=lambda term: counts[term])[:MOST_TERMS]
         pairs = [pair for pair in pairwise(everything) if not STOP_WORDS.intersection(pair)]
         chosen = [pair for pair in pairs if {*map(_phrase, pair)} <= {*self._terms}][:MOST_TERMS]

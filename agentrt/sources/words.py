@@ -28,6 +28,9 @@ STOP_WORDS = frozenset(
     there these they this those through to too under until up very was we were what when
     where which while who whom whose why will with would you your""".split()
 )
+_ASKING = frozenset(  # English's are stop words
+    "多少 什么 什麼 哪里 哪些 哪个 如何 怎么 怎样 是否 何时 كم ما ماذا هل متى أين كيف لماذا".split()
+)
 
 
 def spaced(text: str) -> str:
@@ -76,6 +79,19 @@ def stems(text: str) -> dict[str, str]:
     """The stem of each content word, and of each part of a compound, mapped to the word."""
     found = (part for word in words(text) for part in re.split(r"[_\-]|\.(?!\d)", word))
     return {stem(word): word for word in found if word and word not in STOP_WORDS}
+
+
+def missing(found: dict[str, bool]) -> tuple[str, ...]:
+    """Those of a question's words that were not found, less those that no answer would have: one
+    that only asks, and a pair of characters that straddles two words."""
+    known = {
+        char for word, is_found in found.items() if is_found or word in _ASKING for char in word
+    }
+    return tuple(
+        word
+        for word, is_found in found.items()
+        if not (is_found or word in _ASKING or (_UNSPACED.match(word) and known.intersection(word)))
+    )
 
 
 def excerpt(text: str, about: str, limit: int) -> str:

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -406,3 +407,18 @@ def test_findings_are_recalled_on_request_and_never_from_documents_to_the_web(do
         ("The Vesk lighthouse is red.", site.url + "/vesk"),
         ("This source could not be read.", site.url + "/dead"),
     }
+
+
+@pytest.mark.parametrize(
+    ("text", "question", "lacking"),
+    [
+        ("上海办事处有三百五十名员工。", "上海办事处有多少员工？", None),
+        ("上海办事处有三百五十名员工。", "上海办事处有多少打印机？", "打印, 印机"),
+        ("عدد الموظفين في المكتب خمسون.", "كم عدد الموظفين في المكتب؟", None),
+    ],
+)
+def test_words_that_only_ask_are_not_missed_in_any_script(tmp_path, text, question, lacking):
+    (tmp_path / "a.txt").write_text(text)
+    output = research.run(question, docs="a.txt", model="none").output
+    assert re.findall("these words of the question: (.*)\\.", output) == [lacking] * bool(lacking)
+    assert lacking or "## Key Findings" in output

@@ -10,7 +10,7 @@ from agentrt.agents.research.state import AgentState, Verdict
 from agentrt.core.context import Context
 from agentrt.core.text import one_line
 from agentrt.sources.passages import Passage
-from agentrt.sources.words import stems
+from agentrt.sources.words import missing, stems
 
 QUOTED_WORDS = 800  # in all, which keeps the whole report under 1,200
 KEY_SHARE = 0.25  # of a question's words: if no source has that many, it is about something else
@@ -25,7 +25,7 @@ async def research(state: AgentState, ctx: Context) -> TaskResult:
 def write(state: AgentState) -> AgentState:
     """From the passages, since after a change of model the findings may be paraphrases."""
     found = stems(" ".join(f"{p.source} {p.context}" for p in state.passages))
-    absent = [word for stem, word in stems(state.question).items() if stem not in found]
+    absent = missing({word: stem in found for stem, word in stems(state.question).items()})
     limitation = f"No quoted passage has these words of the question: {', '.join(absent[:12])}."
     quoted = _quotes(state.passages[:MOST_PASSAGES], state.question)
     key = 0 if _is_unanswered(state) else KEY_QUOTES
