@@ -70,12 +70,25 @@ def is_later(one: Passage, other: Passage) -> bool:
 
 
 def supersedes(one: Passage, other: Passage) -> bool:
-    """Two customers' contracts are worded alike too, so the titles must also agree."""
+    """Two customers' contracts are worded alike too, so the titles must also agree, and so must
+    the sections and the folders, which may be all that tells Germany's policy from France's."""
     return (
         is_later(one, other)
         and _subject(one.title, one.date[:4]) == _subject(other.title, other.date[:4])
+        and _are_alike(*(" ".join(passage.trail[1:][-1:]) for passage in (one, other)))
+        and _are_alike(_folder(one), _folder(other))
         and _share(_shape(one.text).pairs, _shape(other.text).pairs) >= VERSION
     )
+
+
+def _folder(passage: Passage) -> str:
+    return "" if "://" in passage.source else passage.source.rpartition("/")[0]
+
+
+def _are_alike(*names: str) -> bool:
+    """One may have more words, such as "archive". Numbers change between versions."""
+    one, other = (set(filterfalse(str.isdigit, _subject(name, "0"))) for name in names)
+    return one <= other or other <= one
 
 
 @lru_cache(2048)

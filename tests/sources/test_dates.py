@@ -1,6 +1,7 @@
 """Sources' own dates and publishers, their versions, and limits by site and by age."""
 
 from datetime import date, timedelta
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -103,6 +104,42 @@ def test_the_newer_version_comes_first_and_the_older_is_marked(versions):
 def test_documents_that_are_only_worded_alike_are_no_versions(versions):
     (versions / "a.md").write_text(POLICY.replace("Retention", "Vesk").format("2 May 2021", 30))
     assert "newer" not in research.run("Orla's logs", docs=versions, model="none").output
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "are_versions"),
+    [
+        ("germany/policy.md", "france/policy.md", False),
+        ("a.md#Germany", "b.md#France", False),
+        ("archive/policy.md", "policy.md", True),
+        ("2021/policy.md#3.1 Logs", "2024/policy.md#4.1 Logs", True),
+    ],
+)
+def test_folders_and_sections_tell_documents_apart(old, new, are_versions):
+    for place, year in ((old, 2021), (new, 2024)):
+        name, _, section = place.partition("#")
+        (path := Path("docs", name)).parent.mkdir(parents=True, exist_ok=True)
+        heading = f"## {section}\n\n" if section else ""
+        path.write_text(
+            f"# Policy\n\nUpdated: {year}-05-02\n\n{heading}{WIRE} It costs {year - 2000}."
+        )
+    output = research.run("Orla", docs="docs", model="none").output
+    assert ("a newer version" in output) == are_versions
+    assert f"({old.partition('#')[0]}, 2021" in output
+
+
+@pytest.mark.parametrize(
+    "field", ["lastmod: ", "last_modified_at: ", "updated: '", "dateModified: "]
+)
+def test_the_last_change_in_front_matter_is_the_date(field):
+    fields = "date: 2019-01-01\n" + "".join(f"key{n}: a\n" for n in range(9))
+    text = f"---\n{fields}{field}2026-12-20\n---\n\n{WIRE}"
+    assert formats.read("/a.md", "a.md", "markdown", text.encode()).passages[0].date == "2026-12-20"
+
+
+@pytest.mark.parametrize("written", ["٥ مارس ٢٠٢٤", "٢٠٢٤-٠٣-٠٥"])
+def test_a_date_may_have_other_digits(written):
+    assert passage(f"آخر تحديث: {written}\n{WIRE}", "a.txt").date == "2024-03-05"
 
 
 def test_a_number_in_a_title_is_not_taken_for_a_year(versions):

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import filterfalse
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -18,6 +17,7 @@ from agentrt.sources.passages import Block
 TOP, BOTTOM = 8, 3  # lines in which a document gives its own date
 LONGEST_LINE = 300
 _LABELS = (
+    r"lastmod|(?:last|date)[_-]?(?:modified|updated|published)(?:_at)?|(?:updated|modified)_(?:at|on)|"
     r"updated|modified|revised|edited|reviewed|published|posted|issued|effective(?: date)?"
     r"|dated?(?: of (?:issue|publication|revision))?|stand|datum|aktualisiert|veröffentlicht"
     r"|mise? à jour|publié|fecha|actualizado|publicado|data|дата|обновлено"
@@ -64,25 +64,27 @@ def of_page(root: Any) -> tuple[str, str]:
 def of_text(blocks: Sequence[Block], name: str) -> str:
     """From a labelled line at either end, a line at the top that is only a date, or the name."""
     top, bottom = list(_lines(blocks[:TOP]))[:TOP], list(_lines(blocks[-BOTTOM:]))[-BOTTOM:]
-    labelled = [iso(found["date"]) for line in top + bottom for found in _LABELLED.finditer(line)]
-    labelled += [year[1] for year in map(_YEAR_ALONE.fullmatch, top + bottom) if year]
     # Several dates on lines of their own are a diary's or a timetable's.
     alone = [found for line in top if (found := iso(line, alone=True))]
     in_name = re.search(r"(?<!\d)\d{4}-\d\d-\d\d(?!\d)", PurePosixPath(name).stem)
     return (
-        max(labelled, default="")
+        labelled(top + bottom)
         or (alone[0] if len(alone) == 1 else "")
         or (iso(in_name[0]) if in_name else "")
     )
 
 
+def labelled(lines: Sequence[str]) -> str:
+    """The latest date that one of these lines gives with a label."""
+    found = [iso(one["date"]) for line in lines for one in _LABELLED.finditer(line[:LONGEST_LINE])]
+    found += [year[1] for year in map(_YEAR_ALONE.fullmatch, lines) if year]
+    return max(found, default="")
+
+
 def without_date(text: str) -> str:
     """Less any line that only says when the document was written or changed."""
-    return "\n".join(filterfalse(_is_dateline, text.split("\n")))
-
-
-def _is_dateline(line: str) -> bool:
-    return any(pattern.fullmatch(line.strip(" .")) for pattern in (_LABELLED, _YEAR_ALONE))
+    lines = text.split("\n")
+    return "\n".join(line for line in lines if not _LABELLED.fullmatch(line.strip(" .")))
 
 
 def _lines(blocks: Sequence[Block]) -> Iterator[str]:
@@ -92,6 +94,7 @@ def _lines(blocks: Sequence[Block]) -> Iterator[str]:
 
 def iso(text: str, *, alone: bool = False) -> str:
     """The one date in a text, as far as it is sure: 2024-03-05, 2024-03 or 2024."""
+    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)  # such as ٢٠٢٤
     if not (years := re.findall(r"(?<![\d+-])(?:19|20)\d\d(?!\d)|(?<=\d-)20\d\d\b", text)):
         return ""
     found, rest = dates.dates(text)

@@ -60,12 +60,18 @@ class Sources:
         spans = [(start := passage.text.index(one), start + len(one)) for one in quotes]
         return passage.text[min(spans)[0] : max(end for _, end in spans)]
 
+    def _name(self, passage: Passage) -> str:
+        """Of its site or its file, with the folder if another cited file has the same name."""
+        namesakes = {one.source for one in self.numbers if one.origin == passage.origin}
+        is_ambiguous = len(namesakes) > 1 and "://" not in passage.source
+        return "/".join(passage.source.split("/")[-2:]) if is_ambiguous else passage.origin
+
     def entry(self, passage: Passage, say: Say, *, quoted: bool) -> str:
         number, (kind, position) = self.numbers[passage], passage.position
         place = " › ".join([*passage.trail, *([f"{say(kind)} {position}"] if kind else [])])
         if not quoted and len(words := place.split()) > 20:
             place = " ".join([*words[:7], "…", *words[-12:]])
-        about = dict.fromkeys(filter(None, [passage.publisher, passage.origin, passage.date]))
+        about = dict.fromkeys(filter(None, [passage.publisher, self._name(passage), passage.date]))
         line = (
             f"{number}. [{as_text(place.replace('`', ''))}][{number}] ({as_text(', '.join(about))})"
         )
