@@ -23,7 +23,7 @@ from agentrt.sources.limits import LARGEST_FILE
 from agentrt.sources.passages import Document, Passage, Reading
 from agentrt.sources.readers import read_document, stop_idle
 
-VERSION = 5  # raise it when reading or cutting changes, and every index is built afresh
+VERSION = 6  # raise it when reading or cutting changes, and every index is built afresh
 LONGEST_WAIT = 1800  # seconds, for another process that is indexing the same documents
 _LAYOUT = Layout(writer=("synchronous=NORMAL",))
 _FILE = {"id": int, "path": bytes, "stamp": str, "problem": str}
@@ -215,6 +215,8 @@ def _read(path: Path) -> Document:
         data = path.read_bytes()
         if _OURS.search(data[:200]):  # it would be cited for what an earlier run once read
             return Document(str(path), "", ())
-        return read_document(str(path), path.name, kind, data)
+        if (document := read_document(str(path), path.name, kind, data)).is_our_report:
+            raise ToolError("it is an earlier report, and so no source")
+        return document
     except (ToolError, OSError) as error:
         return Document(str(path), "", (), warning=getattr(error, "strerror", None) or str(error))

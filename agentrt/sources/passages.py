@@ -140,6 +140,7 @@ class Document:
     passages: tuple[Passage, ...]
     links: tuple[Link, ...] = ()
     warning: str = ""  # about a part that could not be read
+    is_our_report: bool = False  # one that agentrt wrote
 
     def text(self) -> str:
         """The whole, with each heading and each table's header once."""

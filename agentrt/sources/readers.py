@@ -63,7 +63,8 @@ def from_json(found: dict[str, Any]) -> Document:
         raise ToolError(found["error"])
     passages = tuple(map(Passage.load, found["passages"]))
     links = tuple(Link(**link) for link in found["links"])
-    return Document(found["source"], found["title"], passages, links, found["warning"])
+    ours = found.get("is_our_report", False)  # which a cached page may lack
+    return Document(found["source"], found["title"], passages, links, found["warning"], ours)
 
 
 def to_json(document: Document) -> str:

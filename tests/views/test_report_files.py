@@ -68,6 +68,32 @@ def test_pdf(run, language):
     assert pdfium.FPDFPage_GetAnnotCount(pdf[0]) >= len(run.citations)
 
 
+@pytest.mark.parametrize(("columns", "amount"), [(8, "{},456,789.55"), (11, "{},456,789,012.55")])
+def test_a_wide_table_stays_on_the_paper(tmp_path, columns, amount):
+    amounts = [amount.format(n + 11) for n in range(columns)]
+    rows = ["Hotel", *(f"Month{n}" for n in range(columns))], ["staff", *amounts]
+    Path("wide.tsv").write_text("\n".join(map("\t".join, rows)))
+    save_report(research.run("hotel staff", docs="wide.tsv", model="none"), "r.pdf")
+    page = pypdfium2.PdfDocument("r.pdf")[0]
+    text = page.get_textpage().get_text_bounded(right=page.get_width() - 40)
+    assert "".join(amounts) in "".join(text.split())
+    assert all(one in text for one in amounts) == (columns == 8)  # the others are broken over lines
+
+
+@pytest.mark.parametrize("ending", ["md", "html", "docx", "pdf"])
+def test_a_report_that_is_kept_among_the_documents_is_no_source(docs, ending):
+    save_report(research.run("How tall is Orla?", docs=docs, model="none"), docs / f"r.{ending}")
+    run = research.run("How tall is Orla?", docs=docs, model="none")
+    assert run.citations and not any(c["source"].endswith(f"/r.{ending}") for c in run.citations)
+    assert ("an earlier report" in run.output) == (ending != "html")
+
+
+def test_a_quotation_keeps_its_backticks():
+    Path("a.txt").write_text("To see the time, run echo `date` in a shell.")
+    save_report(research.run("see the time", docs="a.txt", model="none"), "r.html")
+    assert "echo `date` in" in Path("r.html").read_text()
+
+
 def test_a_pdf_is_not_written_with_boxes_for_letters(docs):
     (docs / "orla.md").write_text("Orla is written \U00018b00\U00018b01 in Khitan.")
     with pytest.raises(AgentrtError, match="No font on this machine has \U00018b00"):

@@ -22,6 +22,7 @@ class Builder:
         self.source, self.title = source, ""
         self.date = self.publisher = ""  # from the format's own fields for them
         self.is_collection = False  # of documents that each have their own date
+        self.is_our_report = False
         self._on_web = source.startswith(("http://", "https://"))
         self.blocks: list[Block] = []
         self.links: dict[str, Link] = {}
@@ -136,5 +137,6 @@ class Builder:
         return replace(
             cut(self.source, self.title.strip() or name, self.blocks, date, self.publisher),
             links=tuple(self.links.values()),
+            is_our_report=self.is_our_report,
             warning="; ".join(filter(None, [*self.warnings, unread and f"{unread} in it"])),
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
+from agentrt.sources.formats import dating
 from agentrt.sources.formats.builder import Builder
 from agentrt.sources.formats.html import read_fragment
 from agentrt.sources.formats.tables import Table
@@ -20,6 +21,11 @@ _SPECIAL = {
 _TAGS = {
     "br": "\n", "sup": "^", "/sup": "", "del": "\1", "/del": "\2", "s": "\1", "/s": "\2",
 }  # fmt: skip
+# A report may have been printed and piped to a file, so it is known by how it lists its sources.
+_OF_OUR_REPORTS = (
+    re.compile(r"(?m)^1\. \[.*\]\[1\] \("),
+    re.compile(r"(?m)^\[1\]: (file|https?)://"),
+)
 
 
 def read_markdown(text: str, out: Builder) -> None:
@@ -28,6 +34,11 @@ def read_markdown(text: str, out: Builder) -> None:
         text = text[front_matter.end() :]
     _read(text, out)
     out.title = out.first_heading()
+    out.is_our_report = "[[1]]" in text and all(sign.search(text) for sign in _OF_OUR_REPORTS)
+    if front_matter:  # which may be longer than the lines in which a date is looked for
+        fields = re.sub("[\"']", "", front_matter[1]).split("\n")
+        stated = dating.labelled(fields)
+        out.date = stated and max(stated, dating.of_text(out.blocks, ""))
 
 
 def read_notebook(text: str, out: Builder) -> None:

@@ -47,6 +47,7 @@ def read_pdf(data: bytes, out: Builder) -> None:
         out.warnings.append(f"pages that are scans or images, which need OCR: {listed}")
     out.unread["attached file"] += pdf.count_attachments()
     out.title = re.sub(r"(?i)^\(?(anonymous|untitled)\)?$", "", pdf.get_metadata_value("Title"))
+    out.is_our_report = pdf.get_metadata_value("Creator") == "agentrt"
     outline: dict[int | None, list[tuple[int, str]]] = {}
     for mark in pdf.get_toc():
         destination = mark.get_dest()

@@ -30,6 +30,7 @@ def refuse_ole(data: bytes) -> None:
 def read_docx(data: bytes, out: Builder) -> None:
     refuse_ole(data)
     main = docx.Document(io.BytesIO(data)).part
+    out.is_our_report = main.core_properties.identifier == "agentrt"
     parts: dict[str, list[Any]] = {}
     for relation in main.rels.values():
         name = relation.reltype.rpartition("/")[2].removesuffix("s")

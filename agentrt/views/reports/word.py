@@ -40,6 +40,7 @@ class _Writer:
         properties = self.file.core_properties
         properties.title, properties.language = document.title[:255], document.language
         properties.author = properties.comments = ""
+        properties.identifier = "agentrt"  # so that research never cites it
         properties.created = properties.modified = datetime.now(UTC)
         for page in self.file.sections:
             page.page_width, page.page_height = Cm(21), Cm(29.7)
