@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 
 from agentrt.core.errors import NotOwner, UsageError
 from agentrt.core.stored import place
+from agentrt.pool import Pool
 from agentrt.store import statements
 from agentrt.store.records import (
     AnswerRecord,
@@ -38,7 +39,6 @@ from agentrt.store.records import (
 from agentrt.store.statements import Commit, Connection, select, through
 from agentrt.store.unpacking import Unpacker
 from agentrt.store.writer import Job, Writer, run_jobs
-from agentrt.threads import Pool
 
 T = TypeVar("T")
 RELEASE_SECONDS = 3

@@ -8,6 +8,7 @@ import pytest
 
 from agentrt import threads
 from agentrt.history.observer import Observer
+from agentrt.pool import Pool
 from agentrt.store.factory import open_store
 from agentrt.store.statements import Commit
 from agentrt.threads import post
@@ -61,8 +62,8 @@ def test_a_receiver_that_raises_does_not_cost_the_others_their_results():
 
 
 def test_a_pool_with_a_limit_queues_the_rest_and_works_after_its_threads_have_left(monkeypatch):
-    monkeypatch.setattr(threads, "IDLE_SECONDS", 0.05)
-    pool, gate = threads.Pool(most=2), threading.Event()
+    monkeypatch.setattr("agentrt.pool.IDLE_SECONDS", 0.05)
+    pool, gate = Pool(most=2), threading.Event()
 
     def held():
         gate.wait(60)
