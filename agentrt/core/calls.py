@@ -217,11 +217,21 @@ class Now(Call):
 class Sleep(Call):
     kind = "sleep"
     seconds: float
-    is_timeout: bool = False  # so that it only limits some other wait
 
     @property
     def payload(self) -> object:
         return {"seconds": self.seconds}
+
+
+@dataclass(frozen=True)
+class Timer(Sleep):
+    """One of asyncio's, known by its place alone since libraries add jitter to its length."""
+
+    is_timeout: bool = False  # so that it only limits some other wait
+
+    @property
+    def identity(self) -> str:
+        return "=timeout" if self.is_timeout else "=sleep"
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextvars import Context
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -24,6 +25,7 @@ class Branch:
     position: int = 0
     task: asyncio.Task[Any] = field(init=False)
     wait: "CallFuture | None" = None  # while it is blocked on a call or a gather
+    context: Context | None = None  # its context variables, as it made its last call
     spawned: list["Branch"] = field(default_factory=list)  # tasks, since it last gave way
     children: list["Branch"] = field(default_factory=list)  # of its gather or race
     unsettled: int = 0

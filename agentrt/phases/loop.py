@@ -31,7 +31,8 @@ class Task(asyncio.Task[Any]):
 
     def __init__(self, coroutine: Any, loop: "PhaseLoop", branch: Any, **options: Any) -> None:
         self._number, self.branch, self._owner = next(loop.numbers), branch, loop.owner
-        super().__init__(coroutine, loop=loop, **options)
+        name = options.pop("name", None) or f"Task-{self._number}"  # asyncio counts by process
+        super().__init__(coroutine, loop=loop, name=name, **options)
 
     def __hash__(self) -> int:
         return self._number
@@ -46,6 +47,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         self.numbers, self.now = count(), 0.0
         # Held until the phase ends, since the collector would close them at no fixed point.
         self.generators: list[AsyncGenerator[Any, Any]] = []
+        self.outer: asyncio.AbstractEventLoop | None = None  # the real one, while this runs
         self.running = self.closed = self.woken_from_outside = False
 
     @property
@@ -62,6 +64,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         if outer and (task := asyncio.current_task(outer)):
             asyncio._leave_task(outer, task)
+        self.outer = outer
         asyncio._set_running_loop(self)
         sys.set_asyncgen_hooks(self.generators.append, None)
         self.running, ready = True, self._ready

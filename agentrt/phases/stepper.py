@@ -19,9 +19,9 @@ from itertools import chain
 from typing import Any, NoReturn
 
 from agentrt.core.awaiting import Watch, in_phase
-from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Sleep, Winner
+from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Timer, Winner
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
-from agentrt.phases import gathers, guard
+from agentrt.phases import collector, gathers, guard  # noqa: F401 (`collector` installs itself)
 from agentrt.phases.branches import AsyncioCancelled, Branch, CallFuture
 from agentrt.phases.clean_up import is_cleaning_up
 from agentrt.phases.loop import PhaseLoop, Task
@@ -87,7 +87,7 @@ class Stepper:
         def cancel_all() -> bool:
             for branch in list(self._live):
                 branch.task.cancel()
-            return bool(self._live)
+            return bool(self._live) or self._close_generators()
 
         self.loop.closed, self._next = True, None
         if self._live:
@@ -129,7 +129,7 @@ class Stepper:
     def set_timer(self, timer: asyncio.TimerHandle, seconds: float, is_timeout: bool) -> None:
         if not self.loop.closed:
             branch = self._current()
-            place = self.calls.set_timer(branch, timer, Sleep(seconds, is_timeout))
+            place = self.calls.set_timer(branch, timer, Timer(seconds, is_timeout))
             branch.sleep = branch.sleep if is_timeout else place
 
     def clear_timer(self, timer: asyncio.TimerHandle) -> None:
@@ -224,6 +224,7 @@ class Stepper:
         place = branch.next_place()
         wait = branch.wait = CallFuture(self.loop, place, partial(self._on_cancel, branch))
         if isinstance(awaited, Call):
+            branch.context = copy_context()
             self.calls.ask(branch, place, awaited)
             return wait
         branch.children = [
@@ -337,11 +338,16 @@ class Stepper:
             "or a lock or queue that is shared with other runs, belongs in a @tool."
         )
 
-    def _finish(self) -> None:
+    def _close_generators(self) -> bool:
+        """Whether any was left unfinished. Its `finally` is a clean-up, which nothing cancels."""
         generators, self.loop.generators[:] = list(self.loop.generators), []
-        if unfinished := [one for one in generators if getattr(one, "ag_frame", None)]:
-            for generator in unfinished:
-                self.spawn(generator.aclose())
+        unfinished = [one for one in generators if getattr(one, "ag_frame", None)]
+        for generator in unfinished:
+            self.spawn(generator.aclose()).branch.shielded = self._swept = True
+        return bool(unfinished)
+
+    def _finish(self) -> None:
+        if self._close_generators():
             return
         self.calls.cancel_timers()
         self.done = not self.calls

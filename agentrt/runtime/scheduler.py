@@ -77,7 +77,9 @@ class Scheduler:
             else:
                 if record.status in ("waiting", "started"):
                     self._waits.woken(record)
-                task = asyncio.create_task(self._make(record, call))
+                step = self._attempts.step if isinstance(call, ToolCall) else None
+                context = step.calls.context_of(record.id) if step else None
+                task = asyncio.create_task(self._make(record, call), context=context)
                 self._making[record.id] = _Making(task, record, call)
         self._journal.save_soon()  # after those tasks have added their intents
 

@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from agentrt.core.calls import Call, Outcome, Question, Receive, Sleep
+from agentrt.core.calls import Call, Outcome, Question, Receive, Sleep, Timer
 from agentrt.core.errors import describe
 from agentrt.core.stored import place
 from agentrt.core.structured import problems
@@ -71,7 +71,7 @@ class Waits:
             record.edited = ""
         self.parked[record.id] = record, call
         if wait.asleep:
-            is_timeout = isinstance(call, Sleep) and call.is_timeout
+            is_timeout = isinstance(call, Timer) and call.is_timeout
             (self._timeouts if is_timeout else self._asleep).add(record.id)
         if record.due > self._known_until:
             heapq.heappush(self._deadlines, (record.due, record.id))

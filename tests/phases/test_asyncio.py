@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import contextvars
+import gc
 import logging.handlers
 import socket
 import time
@@ -476,3 +478,93 @@ def test_a_timeout_that_is_not_reached_survives_a_crash_at_every_commit():
             return await ctx.call(shop.email, to="a")
 
     assert crash_everywhere(careful, "go")
+
+
+def test_what_the_collector_frees_during_a_phase_is_no_part_of_it(site):
+    """An SDK's client closes itself in a new task, on whichever loop is running."""
+    host, _, port = site.host.partition(":")
+
+    class Litter:
+        def __init__(self):
+            self.cycle, self.client = self, anthropic.AsyncAnthropic(api_key="made-up")
+
+        def __del__(self):
+            socket.create_connection((host, int(port))).close()
+
+    litter = [Litter()]
+
+    @workflow
+    async def asking(goal, ctx):
+        litter.clear()
+        gc.collect()
+        return await ctx.ask("Well?", proposal="Yes.")
+
+    run = asking.run("go")
+    assert [call.id for call in run.calls] == ["1.1"]
+    assert done(run.approve().resume()) == "Yes."
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("ending", ["approve", "deny", "cancel"])
+def test_a_generator_that_is_left_unfinished_cleans_up(ending):
+    async def pages(ctx):
+        try:
+            yield 1
+        finally:
+            await ctx.call(shop.email, to="a")
+            await ctx.call(shop.email, to="b")
+
+    @workflow
+    async def reading(goal, ctx):
+        async for _ in pages(ctx):
+            return await ctx.ask("Well?", proposal="Yes.")
+
+    run = reading.run("go")
+    gc.collect()
+    assert shop.ledger() == []
+    getattr(run, ending)()
+    status = {"approve": "done", "deny": "failed", "cancel": "cancelled"}[ending]
+    assert (run.resume().status, shop.ledger()) == (status, ["email a", "email b"])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_tool_sees_the_context_variables_of_the_task_that_calls_it(is_async):
+    tenant = contextvars.ContextVar("tenant", default="nobody")
+
+    async def bill() -> str:
+        return tenant.get()
+
+    billing = tool(bill if is_async else lambda: tenant.get(), name="bill", approval=True)
+
+    async def serve(name, ctx):
+        tenant.set(name)
+        return await ctx.call(billing)
+
+    @workflow
+    async def both(goal, ctx):
+        return await asyncio.gather(serve("ann", ctx), serve("bo", ctx))
+
+    run = both.run("go")
+    for waiting in run.waiting:
+        run.approve(waiting.call)
+    assert done(run.resume()) == ["ann", "bo"]
+
+
+def test_a_sleep_with_jitter_and_a_tasks_name_are_the_same_after_a_resume():
+    lengths = [0.01, 0.2]
+
+    async def one(seconds, ctx):
+        await asyncio.sleep(seconds)
+        order.append(asyncio.current_task().get_name())
+        await ctx.call(shop.email, to=" ".join(order))
+
+    @workflow
+    async def jittery(goal, ctx):
+        order.clear()
+        lengths.reverse()
+        await asyncio.gather(*(one(seconds, ctx) for seconds in lengths))
+        return await ctx.ask("Well?", proposal="Yes.")
+
+    order = []
+    assert done(jittery.run("go").approve().resume()) == "Yes."
+    assert len(shop.ledger()) == 2
