@@ -10,7 +10,8 @@ MONTHS = (
 )
 _MONTH = "|".join(f"{m}|{m.upper()}|{m[:3]}|{m[:3].upper()}" for m in MONTHS) + "|Sept"
 _DAY = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?"
-_YEAR = r"(?:\.?,? (?:of )?(?P<year>(?:1\d|20)\d\d)\b(?![-–/,.]\d))?"
+# It is only looked at, and stays in the text, since it may be a count: "In March, 2000 kg".
+_YEAR = r"(?:(?=\.?,? (?:of )?(?P<year>(?:1\d|20)\d\d)\b(?![-–/,.]\d)))?"
 _DATES = [
     re.compile(pattern)
     for pattern in (
@@ -46,6 +47,7 @@ class Date:
     written: str
     days: frozenset[tuple[int, int]]  # (month, day or 0); 3/4/2020 may be either of two
     years: frozenset[str] = frozenset()
+    beside: str = ""  # a year that follows it, and is no part of `written`
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Time:
 
 
 def dates(text: str, *, foreign: bool = False) -> tuple[list[Date], str]:
-    """The dates, and the text with them blanked out."""
+    """The dates, and the text with their days and months blanked out."""
     found: list[Date] = []
     for pattern in _DATES:
         found += map(_date, pattern.finditer(text))
@@ -100,7 +102,10 @@ def _date(match: re.Match[str]) -> Date:
     month = int(name) if name.isdigit() else [m[:3] for m in MONTHS].index(name[:3].title()) + 1
     either = {(day, month)} if re.match(r"\d\d?[-/.] ?\d", match[0]) and day else set()
     years = {year, f"19{year}", f"20{year}"} if len(year) == 2 else {year} - {""}
-    return Date(match[0], frozenset({(month, day), *either}), frozenset(years))
+    days = frozenset({(month, day), *either})
+    if year and match.start("year") >= match.end():
+        return Date(match[0], days, beside=year)
+    return Date(match[0], days, frozenset(years))
 
 
 def times(text: str) -> tuple[list[Time], str]:

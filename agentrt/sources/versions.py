@@ -19,6 +19,8 @@ _EDITION = re.compile(  # what the titles and file names of one document's versi
     r"(?i)\.[a-z]{2,5}$|\(\d+\)|\d{4}(?:-\d\d){1,2}|\b(?:v|version|rev|revision)\.? ?[\d.]+"
     rf"|\b(?:old|new|final|draft|copy|revised|updated|current|edition|{'|'.join(MONTHS)})\b"
 )
+_NUMBERING = re.compile(rf"\d+|[a-z]|[ivx]+|{'|'.join(month[:3].lower() for month in MONTHS)}")
+_OF_ITS_AGE = set(tokens("archive previous prior superseded obsolete backup latest"))
 
 
 class _Shape(NamedTuple):
@@ -86,9 +88,9 @@ def _folder(passage: Passage) -> str:
 
 
 def _are_alike(*names: str) -> bool:
-    """One may have more words, such as "archive". Numbers change between versions."""
-    one, other = (set(filterfalse(str.isdigit, _subject(name, "0"))) for name in names)
-    return one <= other or other <= one
+    """One may have more words than the other. Numbers and letters of sections change."""
+    one, other = ({w for w in _subject(name, "0") if not _NUMBERING.fullmatch(w)} for name in names)
+    return one <= other or other <= one or bool((one ^ other) & _OF_ITS_AGE)
 
 
 @lru_cache(2048)

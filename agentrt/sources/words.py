@@ -84,13 +84,13 @@ def stems(text: str) -> dict[str, str]:
 def missing(found: dict[str, bool]) -> tuple[str, ...]:
     """Those of a question's words that were not found, less those that no answer would have: one
     that only asks, and a pair of characters that straddles two words."""
-    known = {
-        char for word, is_found in found.items() if is_found or word in _ASKING for char in word
-    }
+    words = ["", *found, ""]
+    known = {"", *_ASKING, *filter(found.get, found)}
     return tuple(
         word
-        for word, is_found in found.items()
-        if not (is_found or word in _ASKING or (_UNSPACED.match(word) and known.intersection(word)))
+        for before, word, after in zip(words, words[1:], words[2:], strict=False)
+        if word not in known
+        and not (_UNSPACED.match(word) and before[-1:] == word[0] and {before, after} <= known)
     )
 
 

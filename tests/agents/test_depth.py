@@ -174,7 +174,8 @@ def test_sentences_that_differ_are_no_repeats(docs, texts):
             for column in ("2023, $ {}", "2023 in {}s of dollars", "2023 [${}]", "Sales, {}s")
             for scale in ("million", "billion")
         ),
-        ("Firm in Orla", "Sales in Orla", "$4,210 million", True),
+        ("Firm", "Sales in second half, 2023 ($ million)", "4,210", True),
+        ("Firm", "Sales in EUR/USD, in $ million", "4,210", True),
         ("Firm", "Change (%)", "230 [= 4210 - 3980]", False),
     ],
 )

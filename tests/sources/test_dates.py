@@ -111,7 +111,8 @@ def test_documents_that_are_only_worded_alike_are_no_versions(versions):
     [
         ("germany/policy.md", "france/policy.md", False),
         ("a.md#Germany", "b.md#France", False),
-        ("archive/policy.md", "policy.md", True),
+        ("archive/policy.md", "rules/policy.md", True),
+        ("Jan 2021/policy.md#II. Logs", "Jun 2024/policy.md#III. Logs", True),
         ("2021/policy.md#3.1 Logs", "2024/policy.md#4.1 Logs", True),
     ],
 )

@@ -4,6 +4,7 @@ from functools import wraps
 from typing import Any
 
 from pydantic_ai import Agent
+from pydantic_ai.capabilities import AbstractCapability
 
 from agentrt.core.awaiting import in_phase
 from agentrt.core.errors import UsageError
@@ -21,7 +22,11 @@ def _iter_on_the_journal(agent: Agent[Any, Any], *args: Any, **kwargs: Any) -> A
             "the budget. Give that agent Durability() too, and write the tool as an async function "
             "with @agent.tool(durable=False)."
         )
-    given = (isinstance(one, Durability) for one in kwargs.get("capabilities") or ())
+    given = (
+        Durability._find_in(one)
+        for one in kwargs.get("capabilities") or ()
+        if isinstance(one, AbstractCapability)
+    )
     is_durable = bool(Durability.from_agent(agent)) or any(given)
     if in_phase.get() and not is_durable:
         raise UsageError(

@@ -22,10 +22,10 @@ _TAGS = {
     "br": "\n", "sup": "^", "/sup": "", "del": "\1", "/del": "\2", "s": "\1", "/s": "\2",
 }  # fmt: skip
 # A report may have been printed and piped to a file, so it is known by how it lists its sources.
-_OF_OUR_REPORTS = (
+_OF_OUR_REPORTS = [
     re.compile(r"(?m)^1\. \[.*\]\[1\] \("),
-    re.compile(r"(?m)^\[1\]: (file|https?)://"),
-)
+    re.compile(r"(?m)^\[1\]: (file://|https?://\S*#\S*(:~:text|page)=)"),
+]
 
 
 def read_markdown(text: str, out: Builder) -> None:

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import PurePosixPath
 
 from agentrt.agents.research.citations import figures, formulas
@@ -30,7 +31,7 @@ _SPEECH = re.compile(
 _ADDRESS = re.compile(r"(?i)\b(?:https?://|www\.)[^\s<>\"'`)\]]+")
 _BARE_ADDRESS = re.compile(
     r"(?<![\w.+-])(?:[\w.+-]{1,64}@[\w-]+(?:\.[a-z][\w-]+)+"
-    r"|(?:[\w-]+\.)+(?:com|org|net|gov|edu|io)\b(?:/[\w./-]*\w)?)",
+    r"|(?:[\w-]+\.)+(?:com|org|net|gov|edu)\b(?:/[\w/-]*\w(?![\w.]*\w))?)",
     re.ASCII,
 )
 # With several scales, as in 79조 1,000억. These are read as the Chinese numerals that they are.
@@ -69,9 +70,7 @@ def faults(claim: str, passages: Sequence[Passage | str]) -> Iterator[Fault]:
         if url.rstrip(".,;:/") not in known:
             yield Fault(True, f"the address {url} is not in its evidence", "quotation")
     claim = _ADDRESS.sub(" ", claim)
-    for address in _BARE_ADDRESS.findall(claim):
-        if not re.search(rf"(?ia)(?<![\w-]){re.escape(address)}\b", f"{whole} {sources}"):
-            yield Fault(True, f"the address {address} is not in its evidence", "quotation")
+    yield from _bare_addresses(claim, f"{whole} {sources}")
     evidence = Evidence([(_years(headings), _years(text)) for headings, text in parts])
     translated = any(is_translation(claim, text) for _, text in parts)
     yield from _wording(claim, whole, translated)
@@ -85,6 +84,17 @@ def faults(claim: str, passages: Sequence[Passage | str]) -> Iterator[Fault]:
 
     stated, of_formulas = formulas.split(claim, language, of_figures)
     yield from (*of_formulas, *of_figures(stated))
+
+
+def _bare_addresses(claim: str, evidence: str) -> Iterator[Fault]:
+    """Amazon.com and java.net are names, which may be put in other words."""
+
+    def is_given(text: str) -> bool:
+        return bool(re.search(rf"(?ia)(?<![\w-]){re.escape(text)}(?![\w-])", evidence))
+
+    for address in filterfalse(is_given, _BARE_ADDRESS.findall(claim)):
+        is_name = not re.search("[@/]", address) and all(map(is_given, address.split(".")[:-1]))
+        yield Fault(not is_name, f"the address {address} is not in its evidence", "quotation")
 
 
 def _headings(passage: Passage) -> str:

@@ -61,16 +61,21 @@ class Evidence:
         self.days: dict[tuple[int, int], set[str]] = {}
         for date in (date for one in read for date in one.dates):
             for day in (*date.days, *((month, 0) for month, _ in date.days)):
-                self.days.setdefault(day, set()).update(date.years or [""])
+                self.days.setdefault(day, set()).update(date.years or [date.beside])
+        self._of_dates = Counter(date.beside for one in read for date in one.dates)
         self.implied = {value for one in read for value in one.implied}  # with no unit or scale
         self.values = self.implied.union(*(figure.number.values for figure in self.figures))
 
     def has_date(self, date: dates.Date) -> bool:
         """A year that stands alone may go with any day, as in "December 31, 2023 and 2022"."""
         years = {year for day in date.days for year in self.days.get(day, ())}
-        alone = (value for figure in self.figures for value in figure.number.values)
-        possible = self.values if "" in years else years.union(alone)
-        return bool(years) and (not date.years or bool(date.years & possible))
+        if not years or (date.years and not date.years & self.values):
+            return False
+        if "" in years or not (claimed := date.years or {date.beside} - {""}):
+            return True
+        alone = Counter(v for figure in self.figures for v in figure.number.values) - self._of_dates
+        # A year that is nowhere in it is a fault of its own, unless it is a count.
+        return bool(claimed & years.union(alone)) or not claimed & self.values
 
 
 class _Passage:

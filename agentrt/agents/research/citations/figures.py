@@ -33,7 +33,11 @@ def faults(claim: str, language: str, evidence: Evidence, fiscal: set[str]) -> I
     for date in claimed_dates:
         if not evidence.has_date(date):
             understood = all_english or bool(evidence.days)
-            yield Fault(understood, f"the date {date.written} is not in its evidence", "date")
+            yield Fault(
+                understood,
+                f"the date {f'{date.written} {date.beside}'.strip()} is not in its evidence",
+                "date",
+            )
     # "3 to 5 May" has a day of its own, and so has a date in a language that was not understood.
     implied = set(evidence.implied)
     if foreign or not claim.isascii():
@@ -160,9 +164,10 @@ class _Comparison:
         others = [f.number for f in self._evidence.figures if not _is_article(f.number)]
         same_unit = bool(number.unit) and any(other.unit == number.unit for other in others)
         smallest = min(_decimals(self._values), default=LARGEST_WORD + 1)
+        same_thing = any(other.counts & number.counts for other in others)
         if number.unsure:
-            possible = not (same_unit and in_foreign)
-        elif same_unit or any(other.counts & number.counts for other in others):
+            possible = not (in_foreign and (same_unit or (same_thing and number.is_exact_numeral)))
+        elif same_unit or same_thing:
             possible = False
         elif in_foreign:
             possible = number.in_words or smallest <= LARGEST_WORD

@@ -73,8 +73,10 @@ def _faults(
     except (SyntaxError, ArithmeticError, LookupError, MemoryError):
         return [Fault(True, f"the formula {formula} cannot be worked out")]
     result, *others = (result * factor for factor in _factors(tree, figure))
-    # A sum of millions may be given in billions.
-    shifts = (1, 1000, 10**6) if figure.scaled and len(_terms(tree)) > 1 else (1,)
+    # A sum of millions may be given in billions. Only a plain term can be checked for its scale.
+    terms = _terms(tree.left if _is_mean(tree) else tree)  # type: ignore[attr-defined]
+    is_plain_sum = len(terms) > 1 and all(isinstance(term, ast.Constant) for term in terms)
+    shifts = (1, 1000, 10**6) if figure.scaled and is_plain_sum else (1,)
     fits = (by for by in shifts for one in (result, *others) if _is_rounding(figure, one / by))
     shift = next(fits, 0)
     scales = {
@@ -89,6 +91,8 @@ def _faults(
     faults, sourced = [], set()
     for number, is_term, may_be_constant in _operands(tree, is_term=bool(shift)):
         own = check(plain(number / shift).join(around) if is_term else plain(number))
+        if shift > 1:  # with nothing in the formula to say so, the scale has to be certain
+            own = [fault._replace(vetoes=True) for fault in own]
         if not any(fault.vetoes for fault in own):
             sourced.add(number)
         faults += [] if may_be_constant and number in CONSTANTS else own

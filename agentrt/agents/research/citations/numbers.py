@@ -52,10 +52,11 @@ _WORD = "|".join(sorted(_CARDINALS, key=len, reverse=True))
 _CJK_SCALE = "[十百千万萬亿億兆]"
 _CJK_PART = rf"(?:\d[\d.,]{{0,20}} ?{_CJK_SCALE}|[〇零一二两兩三四五六七八九]|{_CJK_SCALE})"
 _FRACTIONS = {"half": "0.5", "quarter": "0.25", "quarters": "0.75"}
-_FRACTION = r"half(?:[- ]a)?|quarter(?: of a)?|three[- ]quarters of a"
-_AND_A_HALF = r"[- ]and[- ]a[- ]half\b"
+_FRACTION = r"(?<!-)(?<!and a )(?:half[- ]a|quarter of a|three[- ]quarters of a|(?<=\ba )half)"
+_AND_A_HALF = r" and a half(?= (?:million|billion|trillion)\b)"
 _NUMBER = re.compile(
-    rf"(?P<cjk>{_CJK_PART}{{1,20}}(?:(?<={_CJK_SCALE})\d{{1,4}}(?![\d.,]))?)"
+    rf"(?P<cjk>{_CJK_PART}{{1,20}}(?:(?<={_CJK_SCALE})\d{{1,4}}(?![\d.,]))?"
+    r"(?:点[〇零一二三四五六七八九]++(?![十分]))?)"
     rf"|(?i:\b(?P<and_a_half>\d{{1,3}}|{_WORD}){_AND_A_HALF})"
     r"|(?P<digits>\d{1,3}(?:[ '’_]\d{3})+(?![\d])(?:[.,]\d+)?|\d+(?:[.,]\d+)*|(?<![\w.)])\.\d+)"
     rf"|(?i:\b(?P<fraction>{_FRACTION})(?=[- ](?:million|billion|trillion)\b))"
@@ -63,9 +64,11 @@ _NUMBER = re.compile(
 )
 _MONEY_BEFORE = re.compile(rf"({CURRENCY}) ?[(\-−]?$")
 # "1.5 to 2 million": the first number may share the scale and the unit of the second.
-_RANGE = re.compile(r" ?(?:[-–~到至]|[^\W\d\u3400-\u9fff]{1,4}) ?[$€£]?\d[\d.,]*")
+_RANGE = re.compile(r" ?(?:[-–~到至和或与]|[^\W\d\u3400-\u9fff]{1,4}) ?[$€£]?\d[\d.,]*")
+_HOURS = re.compile(r"(?i)[-‐‑–·/ ]?h(ours?|rs?)?\b")
 _HEDGE = re.compile(
-    r"(?i)(about|around|roughly|approximately|nearly|almost|over|under|than|some|~) ?[$€£]?$"
+    r"(?i)(about|around|roughly|approximately|nearly|almost|over|under|than|some|~|[约約近]为?)"
+    r" ?[$€£]?$"
 )
 _NAME_BEFORE = re.compile(r"[A-Za-z_]$(?<!\b[vV])")
 _VERSION_BEFORE = re.compile(
@@ -93,6 +96,12 @@ class Number:
         text passes for English, so that is not known from its language."""
         priced = re.match(rf" ?[^\W\d]{{1,3}}\.? ?{CURRENCY}(?! ?\d)", self.after)
         return not self.scaled and bool(priced or locales.scales().at_start(self.after.lstrip())[0])
+
+    @property
+    def is_exact_numeral(self) -> bool:
+        """十 and 千万 are also words, and 三百多 is a guess, but 三百 is only a number."""
+        is_numeral = re.match(f"[二两兩三四五六七八九]{_CJK_SCALE}", self.written)
+        return bool(is_numeral) and not (self.hedged or self.after.startswith(("多", "余")))
 
     @property
     def in_words(self) -> bool:
@@ -134,9 +143,9 @@ def _number(before: str, written: str, after: str, digits: set[str], language: s
     )
     if written[0].isdigit():
         unsure = not unit and bool(re.match(r"-?[A-Z]\b", after))
-    else:  # 十 and 千万 are also words, but 三百 is only a number
-        is_numeral = re.match(f"[二两兩三四五六七八九]{_CJK_SCALE}", written)
-        unsure = (foreign or not written.isascii()) and not is_numeral
+    else:  # "over half a million" is no exact figure
+        is_vague = written.endswith(" a") and bool(_HEDGE.search(before))
+        unsure = foreign or not written.isascii() or is_vague
     return Number(
         written,
         frozenset(digits),
@@ -157,6 +166,8 @@ def _other_readings(written: str, after: str, digits: set[str]) -> set[str]:
         return {written[2:]}  # the 1990s are the 90s
     if written.endswith("千") and after.startswith(("克", "米", "瓦")):
         return set(scaled_by(digits, [-3]))  # 千 is also the "kilo" of a unit
+    if re.match("(?i) and a half", after) and len(digits) == 1 and min(digits).isdigit():
+        return {f"{min(digits)}.5"}  # which others give as 2.5, or as 2 years and 6 months
     if clipped := re.search("([百千万萬])[一二三四五六七八九]$", written):  # 三万五 is 三万五千
         return {_cjk_value(written + "十百千千"["百千万萬".index(clipped[1])])}
     return set()
@@ -190,8 +201,10 @@ def _unit(before: str, written: str, text: str, foreign: bool) -> str:
     if before.endswith(("百分之", " %")) and foreign:
         return "%"
     text = re.sub(r"^\.? (?:de |d')?(?![A-Z][a-z]+ [a-z])", "", text)  # as after "Mio."
-    word = re.match(r"[^\W\d]++(?![- ]hour)|%|°[CF]|[$€£](?! ?\d)", text)
+    word = re.match(r"[^\W\d]+|%|°[CF]|[$€£](?! ?\d)", text)
     unit = _UNIT_OF.get(word[0].lower(), "") if word else ""
+    if word and unit in ("kW", "MW", "GW") and _HOURS.match(text, word.end()):
+        return f"{unit}h"
     if not unit and foreign and len(meanings := locales.units().at_start(text)[1]) == 1:
         (unit,) = meanings
     return "" if unit == "year" and re.fullmatch(r"\d{4}", written) else unit  # as in 2023年
@@ -243,6 +256,8 @@ def _word_value(words: str) -> str:
 
 def _cjk_value(written: str) -> str:
     """三百二十 is 320, 1亿2000万 is 120,000,000, and 二〇二三 is 2023."""
+    written, _, decimals = written.partition("点")
+    fraction = Decimal("0." + "".join(str(int(unicodedata.numeric(one))) for one in decimals))
     terms: list[Decimal] = []  # in falling order, each already scaled
     pending = last_size = Decimal(0)
     for token in re.findall(r"\d[\d.,]*|\S", written):
@@ -257,4 +272,4 @@ def _cjk_value(written: str) -> str:
             smaller = sum(term for term in terms if term < size)
             terms = [term for term in terms if term >= size] + [((smaller + pending) or 1) * size]
             pending = Decimal(0)
-    return plain(sum(terms, pending))
+    return plain(sum(terms, pending + fraction))

@@ -8,10 +8,14 @@ from agentrt.agents.research.citations.numbers import CURRENCY, numbers, scale_a
 from agentrt.sources.locales import LETTER, UNSPACED, language
 from agentrt.sources.passages import UNSURE
 
-_UNIT_NOTE = re.compile(  # in brackets, or at the end of a name: "2023, $ billion", "Sales in %"
-    r"[(（\[]([^()（）\[\]\d]{1,24})[)）\]]"
-    rf"|(?<![^ /])((?:in |%|{CURRENCY}(?![A-Z])|(?i:thousands|millions|billions)\b)"
-    r"[^,()（）\[\]\d]{0,24})(?=,|$)"
+_IN_BRACKETS = re.compile(r"[(（\[]([^()（）\[\]\d]{1,24})[)）\]]")
+_SCALE = r"(?i:(?:thousand|million|billion|trillion)s?|bn|mn)"
+# At the end of a name, only what can be nothing else: "2023, $ billion" and "Sales in %", but not
+# "Sales in second half", a row called "USD", or "EUR/USD".
+_AT_THE_END = re.compile(
+    rf"(?<= )(?<!per )(?<!and )((?:in )?(?:%|(?:{CURRENCY} ?)?{_SCALE}"
+    rf"(?: of (?:dollars|euros|{CURRENCY}))?"
+    rf"|{CURRENCY} ?[kmMbB]|[$€£¥₹])|in {CURRENCY})(?=,|$)"
 )
 _SHORT = re.compile(  # $m, kEUR, TEUR, £'000, 000s
     rf"(?<![\w.,])(?<!\d )(?:{CURRENCY} ?(?P<after>[kKmMbB]|mm|MM|mn|bn)"
@@ -59,11 +63,12 @@ def stated_scales(text: str, *, foreign: bool) -> set[int]:
 
 def unit_notes(label: str) -> list[str]:
     """Such as that of "Revenue ($ million)", but not that of "Acme (US)"."""
-    return list(filter(_is_unit, map("".join, _UNIT_NOTE.findall(label))))
+    return list(filter(_is_unit, _IN_BRACKETS.findall(label))) or _AT_THE_END.findall(label)
 
 
 def without_unit_notes(label: str) -> str:
-    return _UNIT_NOTE.sub(lambda note: "" if _is_unit(note[1] or note[2]) else note[0], label)
+    bare = _IN_BRACKETS.sub(lambda note: "" if _is_unit(note[1]) else note[0], label)
+    return bare if bare != label else _AT_THE_END.sub("", label)
 
 
 def _is_unit(note: str) -> bool:
