@@ -36,20 +36,17 @@ def test_planted_errors_are_caught_and_paraphrases_are_not(tmp_path):
             for n, case in enumerate(CASES)
         ]
         kinds.update({text: kind for kind, text, _ in claims})
-        return {
-            "title": "Facts",
-            "summary": [],
-            "key_findings": [{"text": text, "passages": [name]} for _, text, name in claims],
-        }
+        sentences = [{"text": text, "passages": [name]} for _, text, name in claims]
+        return {"parts": [{"subheading": "", "paragraphs": [sentences]}]}
 
-    run = research.run(
-        "Facts?", docs=docs, model=ScriptedModel(library.script(tasking=tasking, writing=writer))
-    )
+    model = ScriptedModel(library.script(tasking=tasking, section=writer))
+    run = research.run("Facts?", docs=docs, model=model)
     total, removed = (
         Counter(kinds.values()),
         Counter(kinds[claim["claim"]] for claim in run.result["removed"]),
     )
     print({kind: f"{removed[kind]} of {total[kind]}" for kind in total})
+    assert total.keys() == {"source", "quote", "number", "faithful"}
     assert (removed["source"], removed["quote"]) == (total["source"], total["quote"])
     assert removed["number"] >= 0.98 * total["number"]
     assert removed["faithful"] <= 0.05 * total["faithful"]

@@ -286,11 +286,6 @@ def test_sixty_long_sources_are_written_in_parts(provider, tmp_path):
             "tasks": [{"question": f"group{n}", "search": "nothing"} for n in range(5)]
         },
         tasking=tasking,
-        writing=lambda request: (
-            {"value": []}
-            if not short(request)
-            else {"title": "Towers", "summary": [], "key_findings": short(request)}
-        ),
     )
     run = research.run("How tall?", docs=docs, **provider.options)
     assert len({c["source"] for c in run.citations if c["verdict"] == "supported"}) == 60
