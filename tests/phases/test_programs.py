@@ -3,6 +3,7 @@
 import asyncio
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -12,9 +13,9 @@ from agentrt.testing import crash_everywhere
 WAYS = "in_turn gather ours group tasks wait completed timeout lock queue".split()
 programs = st.recursive(
     st.sampled_from(["effect", "effect", "read", "sleep"]),
-    lambda inner: st.tuples(st.sampled_from(WAYS), st.lists(inner, min_size=2, max_size=3)),
-    max_leaves=5,
-).filter(lambda program: isinstance(program, tuple))
+    lambda inner: st.tuples(st.sampled_from(WAYS), st.lists(inner, min_size=2, max_size=2)),
+    max_leaves=3,
+)
 
 
 async def combine(way, parts, ctx):
@@ -79,9 +80,11 @@ def expected(program, name="p"):
     return [expected(part, f"{name}{at}") for at, part in enumerate(program[1])]
 
 
-@settings(max_examples=12)
-@given(programs, st.integers(0, 99))
-def test_effects_and_output_are_the_same_and_no_task_sees_another_order(program, seed):
+@pytest.mark.parametrize("way", WAYS)
+@settings(max_examples=3)
+@given(st.lists(programs, min_size=2, max_size=3), st.integers(0, 99))
+def test_effects_and_output_are_the_same_and_no_task_sees_another_order(way, parts, seed):
+    program = way, parts
     ledger, witnessed, dice = [], [], random.Random(seed)
 
     @tool
