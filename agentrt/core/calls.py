@@ -225,13 +225,14 @@ class Sleep(Call):
 
 @dataclass(frozen=True)
 class Timer(Sleep):
-    """One of asyncio's, known by its place alone since libraries add jitter to its length."""
+    """One of asyncio's. Its result is its length."""
 
     is_timeout: bool = False  # so that it only limits some other wait
 
     @property
     def identity(self) -> str:
-        return "=timeout" if self.is_timeout else "=sleep"
+        """Libraries add jitter to a sleep, while a longer timeout is how a failed run is mended."""
+        return "" if self.is_timeout else "=sleep"
 
 
 @dataclass(frozen=True)

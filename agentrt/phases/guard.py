@@ -1,5 +1,6 @@
 """Refuses network I/O in a phase, which no journal would record and each resume would repeat."""
 
+import re
 import socket
 import ssl
 import sys
@@ -13,7 +14,11 @@ from typing import Any
 from agentrt.core.awaiting import in_phase
 
 _NOT_THE_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}/", "<frozen")
-_ONLY_WATCH = ("logging", "opentelemetry", "pydevd", "_pydevd", "debugpy")
+_NETWORK = socket.AF_INET, socket.AF_INET6
+# Where logs and traces are sent from. Not these packages' decorators, which run the user's code.
+_ONLY_WATCH = re.compile(
+    r"(logging|loguru\._handler|opentelemetry\.(sdk|exporter)|weakref|debugpy)\b|_?pydevd"
+)
 
 
 class Refusal(BaseException):
@@ -26,6 +31,15 @@ def stack() -> Iterator[FrameType]:
     while frame and frame.f_globals.get("__name__") != "asyncio.events":
         yield frame
         frame = frame.f_back
+
+
+def is_aside() -> bool:
+    """Whether the running code only happens to be inside a phase: a finalizer, which the collector
+    runs at no fixed point, or a log's handler, which a resume may lack."""
+    return any(
+        frame.f_code.co_name == "__del__" or _ONLY_WATCH.match(str(frame.f_globals.get("__name__")))
+        for frame in stack()
+    )
 
 
 def is_the_users(file: str) -> bool:
@@ -44,10 +58,8 @@ def _guarded(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def guarded(sock: socket.socket, *args: Any, **kwargs: Any) -> Any:
         watch = in_phase.get()
-        if watch and watch.running and sock.family in (socket.AF_INET, socket.AF_INET6):
-            modules = (str(frame.f_globals.get("__name__")) for frame in stack())
-            if not any(module.startswith(_ONLY_WATCH) for module in modules):
-                watch.refuse("used the network")
+        if watch and watch.running and sock.family in _NETWORK and not is_aside():
+            watch.refuse("used the network")
         return method(sock, *args, **kwargs)
 
     return guarded

@@ -7,11 +7,12 @@ import asyncio
 import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
-from contextvars import Context
+from contextvars import Context, copy_context
 from itertools import count
 from typing import Any, NoReturn, Protocol
 
 from agentrt.core.awaiting import in_phase
+from agentrt.phases.guard import is_aside
 
 PATIENCE = 5000  # turns, after which code that keeps the loop busy is taken to be polling
 _ENDS_A_SLEEP = vars(asyncio.futures)["_set_result_unless_cancelled"]
@@ -46,8 +47,8 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         self.owner, self._ready = owner, deque[asyncio.Handle]()
         self.numbers, self.now = count(), 0.0
         # Held until the phase ends, since the collector would close them at no fixed point.
-        self.generators: list[AsyncGenerator[Any, Any]] = []
-        self.outer: asyncio.AbstractEventLoop | None = None  # the real one, while this runs
+        self.generators = deque[tuple[AsyncGenerator[Any, Any], Context]]()
+        self._outer: asyncio.AbstractEventLoop | None = None  # the real one, while this runs
         self.running = self.closed = self.woken_from_outside = False
 
     @property
@@ -64,9 +65,9 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         outer, hooks = asyncio._get_running_loop(), sys.get_asyncgen_hooks()
         if outer and (task := asyncio.current_task(outer)):
             asyncio._leave_task(outer, task)
-        self.outer = outer
+        self._outer = outer
         asyncio._set_running_loop(self)
-        sys.set_asyncgen_hooks(self.generators.append, None)
+        sys.set_asyncgen_hooks(lambda one: self.generators.append((one, copy_context())), None)
         self.running, ready = True, self._ready
         try:
             if first:
@@ -90,6 +91,8 @@ class PhaseLoop(asyncio.AbstractEventLoop):
         return handle
 
     def call_later(self, delay: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
+        if is_aside():
+            return self._real().call_later(delay, callback, *args, context=outside(context))
         return self.call_at(self.now + delay, callback, *args, context=context)
 
     def call_at(self, when: float, callback: Any, *args: Any, context: Any = None) -> Any:  # type: ignore[override]
@@ -100,8 +103,9 @@ class PhaseLoop(asyncio.AbstractEventLoop):
             self.owner.set_timer(timer, round(when - self.now, 6), callback is not _ENDS_A_SLEEP)
         return timer
 
-    def fire(self, timer: asyncio.TimerHandle) -> None:
-        self.now = max(self.now, timer.when())
+    def fire(self, timer: asyncio.TimerHandle, longer: float = 0) -> None:
+        """It was recorded as `longer` by so many seconds than it was asked for this time."""
+        self.now = max(self.now, timer.when() + longer)
         self._ready.append(timer)
 
     def _timer_handle_cancelled(self, timer: asyncio.TimerHandle) -> None:
@@ -113,8 +117,16 @@ class PhaseLoop(asyncio.AbstractEventLoop):
     def create_future(self) -> asyncio.Future[Any]:
         return asyncio.Future(loop=self)
 
-    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> Task:
+    def create_task(self, coro: Any, *, name: Any = None, context: Any = None, **_: Any) -> Any:
+        # The SDKs' clients close themselves in a new task, which would move every later call's id.
+        if is_aside():
+            return self._real().create_task(coro, name=name, context=outside(context))
         return self.owner.spawn(coro, name=name, context=context)
+
+    def _real(self) -> asyncio.AbstractEventLoop:
+        if not self._outer:
+            raise RuntimeError("no running event loop")
+        return self._outer
 
     def run_in_executor(self, executor: Any, func: Any, *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
         """On the spot, since a thread would end at no fixed point."""
@@ -154,6 +166,12 @@ class PhaseLoop(asyncio.AbstractEventLoop):
     getaddrinfo = sock_connect = sock_sendall = sock_recv = _use_network
     add_reader = add_writer = create_server = _use_network  # type: ignore[assignment]
     subprocess_exec = subprocess_shell = _start_program
+
+
+def outside(context: Context | None) -> Context:
+    """A copy of these context variables, or the current ones, for work on the real loop."""
+    (copy := copy_context() if context is None else context.copy()).run(in_phase.set, None)
+    return copy
 
 
 def _set_of_tasks(items: Any = ()) -> set[Any]:

@@ -6,9 +6,9 @@ An asyncio timer is one of them, so that it runs out at the same point in every 
 import asyncio
 from contextvars import Context
 
-from agentrt.core.awaiting import in_phase
 from agentrt.core.calls import Call, Sleep
 from agentrt.phases.branches import Branch
+from agentrt.phases.loop import outside
 from agentrt.phases.places import Order, Places
 
 
@@ -92,10 +92,7 @@ class OpenCalls:
 
     def context_of(self, call: str) -> Context | None:
         """The context variables that its tool is to see, which are those of the code that asked."""
-        if call not in self._open or (asker := self._open[call][0].context) is None:
-            return None
-        (context := asker.copy()).run(in_phase.set, None)
-        return context
+        return outside(self._open[call][0].context) if call in self._open else None
 
     def was_given_up(self, call: str) -> bool:
         """Whether the phase itself has given a reason to cancel it."""

@@ -16,12 +16,12 @@ from collections.abc import Awaitable, Callable, Generator
 from contextvars import copy_context
 from functools import partial
 from itertools import chain
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from agentrt.core.awaiting import Watch, in_phase
 from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Timer, Winner
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
-from agentrt.phases import collector, gathers, guard  # noqa: F401 (`collector` installs itself)
+from agentrt.phases import anyio_order, gathers, guard
 from agentrt.phases.branches import AsyncioCancelled, Branch, CallFuture
 from agentrt.phases.clean_up import is_cleaning_up
 from agentrt.phases.loop import PhaseLoop, Task
@@ -37,6 +37,7 @@ class Stepper:
         phase: Awaitable[Any],
         is_context: Callable[[object], bool] = lambda value: False,
     ) -> None:
+        anyio_order.install()
         self.loop = PhaseLoop(self)  # type: ignore[abstract]
         self._watch = Watch(is_context, self.refuse)
         self._root = Branch(str(step), phase, phase.__await__())
@@ -87,7 +88,7 @@ class Stepper:
         def cancel_all() -> bool:
             for branch in list(self._live):
                 branch.task.cancel()
-            return bool(self._live) or self._close_generators()
+            return bool(self._live) or self._close_generator()
 
         self.loop.closed, self._next = True, None
         if self._live:
@@ -257,8 +258,9 @@ class Stepper:
         self._was_cancelled |= cancelled and not dropped
         if timer := self.calls.take_timer(place):
             if not cancelled:
+                seconds = cast(Timer, call).seconds
                 self.calls.timeout_now = "" if branch.sleep == place else place
-                self.loop.fire(timer)
+                self.loop.fire(timer, (outcome.value or seconds) - seconds)
             elif branch.sleep == place:
                 branch.interrupt()
         elif isinstance(call, Winner):
@@ -338,16 +340,18 @@ class Stepper:
             "or a lock or queue that is shared with other runs, belongs in a @tool."
         )
 
-    def _close_generators(self) -> bool:
-        """Whether any was left unfinished. Its `finally` is a clean-up, which nothing cancels."""
-        generators, self.loop.generators[:] = list(self.loop.generators), []
-        unfinished = [one for one in generators if getattr(one, "ag_frame", None)]
-        for generator in unfinished:
-            self.spawn(generator.aclose()).branch.shielded = self._swept = True
-        return bool(unfinished)
+    def _close_generator(self) -> bool:
+        """Close the oldest that is unfinished, if there is one, since it may be using later ones.
+        Its `finally` is a clean-up, which nothing cancels."""
+        while self.loop.generators:
+            generator, context = self.loop.generators.popleft()
+            if getattr(generator, "ag_frame", None):
+                self.spawn(generator.aclose(), context=context).branch.shielded = self._swept = True
+                return True
+        return False
 
     def _finish(self) -> None:
-        if self._close_generators():
+        if self._close_generator():
             return
         self.calls.cancel_timers()
         self.done = not self.calls

@@ -206,6 +206,8 @@ class Waits:
         match call, cause:
             case _, "cancelled":
                 return journal.cancel(record)
+            case Timer(), _:
+                return journal.succeed(record, call, call.seconds)
             case Sleep(), _:
                 return journal.succeed(record, call, None)
             case Question(), "came":

@@ -14,6 +14,7 @@ import anthropic
 import anyio
 import httpx2
 import pytest
+from opentelemetry import trace
 
 from agentrt import Agent, AgentrtError, Cancelled, ToolError, open_run, tool, workflow
 from agentrt.testing import crash_everywhere
@@ -507,15 +508,26 @@ def test_what_the_collector_frees_during_a_phase_is_no_part_of_it(site):
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("ending", ["approve", "deny", "cancel"])
 def test_a_generator_that_is_left_unfinished_cleans_up(ending):
-    async def pages(ctx):
+    @contextlib.asynccontextmanager
+    async def lease(ctx):
         try:
-            yield 1
+            yield
         finally:
-            await ctx.call(shop.email, to="a")
-            await ctx.call(shop.email, to="b")
+            await ctx.call(shop.email, to="c")
+
+    async def pages(ctx):
+        async with lease(ctx):
+            try:
+                yield 1
+            finally:
+                await ctx.call(shop.email, to="a")
+                await ctx.call(shop.email, to=name.get())
+
+    name = contextvars.ContextVar("name")
 
     @workflow
     async def reading(goal, ctx):
+        name.set("b")
         async for _ in pages(ctx):
             return await ctx.ask("Well?", proposal="Yes.")
 
@@ -524,7 +536,7 @@ def test_a_generator_that_is_left_unfinished_cleans_up(ending):
     assert shop.ledger() == []
     getattr(run, ending)()
     status = {"approve": "done", "deny": "failed", "cancel": "cancelled"}[ending]
-    assert (run.resume().status, shop.ledger()) == (status, ["email a", "email b"])
+    assert (run.resume().status, shop.ledger()) == (status, [f"email {to}" for to in "abc"])
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -568,3 +580,83 @@ def test_a_sleep_with_jitter_and_a_tasks_name_are_the_same_after_a_resume():
     order = []
     assert done(jittery.run("go").approve().resume()) == "Yes."
     assert len(shop.ledger()) == 2
+
+
+def test_jitter_does_not_move_the_loops_clock():
+    lengths, times = [0.05, 500, 0.01], []
+
+    @workflow
+    async def napping(goal, ctx):
+        await asyncio.sleep(lengths.pop(0))
+        times.append(asyncio.get_running_loop().time())
+        return await ctx.ask("Well?", proposal="Yes.")
+
+    assert done(napping.run("go").approve().resume()) == "Yes."
+    assert times == pytest.approx([times[0]] * 3)
+
+
+def test_a_longer_timeout_mends_a_run_that_gave_up():
+    patience, delays = [0.05, 600], [600, 0]
+
+    @tool(idempotent=True)
+    async def slow_once() -> None:
+        await asyncio.sleep(delays.pop(0))
+
+    @workflow
+    async def impatient(goal, ctx):
+        task = asyncio.create_task(ctx.call(slow_once))
+        assert (await asyncio.wait([task], timeout=patience.pop(0)))[0]
+
+    run = impatient.run("go")
+    assert (run.status, run.resume().status) == ("failed", "done")
+
+
+def test_a_log_handlers_task_is_no_part_of_the_phase():
+    sent = []
+
+    class Sink(logging.Handler):
+        def emit(self, record):
+            sent.append(asyncio.create_task(asyncio.sleep(0, record.msg)))
+
+    (log := logging.Logger("own")).addHandler(Sink())
+
+    @workflow
+    async def logged(goal, ctx):
+        log.warning("Asking.")
+        return await ctx.ask("Well?", proposal="Yes.")
+
+    run = logged.run("go")
+    log.handlers.clear()
+    assert (done(run.approve().resume()), sent[0].result()) == ("Yes.", "Asking.")
+
+
+def test_a_tracing_decorator_does_not_let_the_network_in(site):
+    @workflow
+    async def traced(goal, ctx):
+        @trace.get_tracer("own").start_as_current_span("fetch")
+        async def fetch():
+            urllib.request.urlopen(site.url)
+
+        await fetch()
+
+    assert "used the network" in traced.run("go").error
+
+
+def test_anyio_cancels_its_tasks_in_the_order_in_which_they_began():
+    @workflow
+    async def stopping(goal, ctx):
+        async def work(number):
+            try:
+                await anyio.Event().wait()
+            finally:
+                stopped.append(number)
+
+        stopped = []
+        async with anyio.create_task_group() as group:
+            for number in range(20):
+                group.start_soon(work, number)
+            await ctx.now()
+            group.cancel_scope.cancel()
+        return stopped
+
+    assert done(stopping.run("go")) == list(range(20))

@@ -30,7 +30,7 @@ def resuming(interrupt, payload):
 
 @pytest.mark.servers
 def test_the_reference_client_holds_a_conversation_through_a_broken_stream(provider):
-    provider.pace = 0.05
+    provider.pace = 0.15
     provider.fault = lambda request: "overloaded" if len(provider.requests) == 1 else None
     with Server(provider) as server:
         program = [Path(__file__).with_name("agui_client.mjs"), NODE_MODULES]
