@@ -229,9 +229,8 @@ def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bo
     )
     _require(run.forked_at <= run.step, "it forks after its last step")
     for call in contents.calls:
-        has_none = call.kind in ("model", "sleep") and call.digest.startswith(
-            "="
-        )  # see `Call.identity`
+        # These two kinds may have a `Call.identity` in place of a digest.
+        has_none = call.kind in ("model", "sleep") and call.digest.startswith("=")
         _require(sealed or has_none or _matches_digest(call), "a call does not match its digest")
     for call_id in (
         [call.id for call in contents.calls]

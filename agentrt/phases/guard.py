@@ -6,7 +6,7 @@ import ssl
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
-from functools import wraps
+from functools import cache, wraps
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -37,9 +37,14 @@ def is_aside() -> bool:
     """Whether the running code only happens to be inside a phase: a finalizer, which the collector
     runs at no fixed point, or a log's handler, which a resume may lack."""
     return any(
-        frame.f_code.co_name == "__del__" or _ONLY_WATCH.match(str(frame.f_globals.get("__name__")))
+        frame.f_code.co_name == "__del__" or _only_watches(frame.f_globals.get("__name__"))
         for frame in stack()
     )
+
+
+@cache  # it is asked of every frame, for each task that a phase makes
+def _only_watches(module: object) -> bool:
+    return bool(_ONLY_WATCH.match(str(module)))
 
 
 def is_the_users(file: str) -> bool:
