@@ -18,8 +18,8 @@ WORK_IN_EXITS = {"asyncio", "anyio"}
 
 def is_cleaning_up(frames: Iterable[FrameType]) -> bool:
     return any(
-        _package_of(frame) not in WORK_IN_EXITS
-        and (frame.f_code.co_name == "__aexit__" or _in_finally(frame.f_code, frame.f_lasti))
+        (frame.f_code.co_name == "__aexit__" or _in_finally(frame.f_code, frame.f_lasti))
+        and _package_of(frame) not in WORK_IN_EXITS
         for frame in frames
     )
 

@@ -55,7 +55,8 @@ def measure(rounds, agents=AGENTS, workloads=WORKLOADS):
             port = server.stdout.readline().strip()
             for workload in workloads:
                 print(f"turns: {workload}", file=sys.stderr)
-                count = 1 if workload == "crowd" else rounds
+                # The long run has a sixth of the others' turns, and so varies more.
+                count = {"crowd": 1, "long": 3 * rounds}.get(workload, rounds)
                 taken = [{a: trial(workload, a, port) for a in agents} for _ in range(count)]
                 for agent, figures in taken[0].items():
                     found[agent][workload] = {
