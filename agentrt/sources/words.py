@@ -45,6 +45,11 @@ def _pairs(run: str) -> list[str]:
     return [run[at : at + 2] for at in range(max(1, len(run) - 1))]
 
 
+def plain_digits(text: str) -> str:
+    """٢٠٢٤ as 2024, and so for any script."""
+    return re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)
+
+
 def plain_years(text: str) -> str:
     """FY2018 and FY18 as 2018, and 3Q18 as Q3 2018."""
     text = _QUARTER.sub(lambda q: f"{q[2] or q[3]}{q[1] or q[4]} 20{q[5]} ", text)

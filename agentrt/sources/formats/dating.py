@@ -13,6 +13,7 @@ from typing import Any
 
 from agentrt.sources import dates
 from agentrt.sources.passages import Block
+from agentrt.sources.words import plain_digits
 
 TOP, BOTTOM = 8, 3  # lines in which a document gives its own date
 LONGEST_LINE = 300
@@ -94,7 +95,7 @@ def _lines(blocks: Sequence[Block]) -> Iterator[str]:
 
 def iso(text: str, *, alone: bool = False) -> str:
     """The one date in a text, as far as it is sure: 2024-03-05, 2024-03 or 2024."""
-    text = re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text)  # such as ٢٠٢٤
+    text = plain_digits(text)
     if not (years := re.findall(r"(?<![\d+-])(?:19|20)\d\d(?!\d)|(?<=\d-)20\d\d\b", text)):
         return ""
     found, rest = dates.dates(text)

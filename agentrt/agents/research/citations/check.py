@@ -16,7 +16,7 @@ from agentrt.agents.research.citations.evidence import Evidence
 from agentrt.agents.research.citations.figures import Fault
 from agentrt.sources import dates, locales
 from agentrt.sources.passages import Passage
-from agentrt.sources.words import STOP_WORDS, plain_years, stems
+from agentrt.sources.words import STOP_WORDS, plain_digits, plain_years, stems
 
 LEAST_COVERAGE = 0.6  # of a claim's content words
 _QUOTED = re.compile(
@@ -128,7 +128,7 @@ def _normal(text: str) -> str:
     )
     text = unicodedata.normalize("NFKC", text).translate({0x66B: ".", 0x66C: ",", 0x66A: "%"})
     text = _KOREAN_AMOUNT.sub(lambda amount: amount[0].translate(_KOREAN_SCALES), text)
-    return re.sub(r"[^\S\n]+", " ", re.sub(r"[^\D0-9]", lambda digit: str(int(digit[0])), text))
+    return re.sub(r"[^\S\n]+", " ", plain_digits(text))
 
 
 def _years(text: str) -> str:
