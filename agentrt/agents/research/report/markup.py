@@ -12,17 +12,19 @@ WIDEST_TABLE = 12  # columns
 _ADDRESS = (
     r"((?:\b[a-z][a-z0-9+.-]{1,20}://|\bwww\.|\bmailto:|\b[\w.+-]{1,64}@(?=[\w-]+\.))[^\s`]*[\w/])"
 )
-_VERBATIM, _QUOTED = (re.compile(f"(?i){code}|{_ADDRESS}") for code in ("`([^`]+)`", "(?!)()"))
+_CODE_OR_ADDRESS = re.compile(f"(?i)`([^`]+)`|{_ADDRESS}")
+_ONLY_ADDRESS = re.compile(f"(?i){_ADDRESS}")
 _SPECIAL = re.compile(r"[\\`*\[\]<~]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
 
 
 def as_text(text: str, *, quoted: bool = False) -> str:
     """One line of Markdown that shows as exactly this text. A writer's backticks make code, but
     those of a `quoted` source are its own words."""
-    pieces = (_QUOTED if quoted else _VERBATIM).split(" ".join(printable(text).split()))
+    verbatim = _ONLY_ADDRESS if quoted else _CODE_OR_ADDRESS
+    pieces = verbatim.split(" ".join(printable(text).split()))
     line = ""
     for position, piece in enumerate(pieces):
-        if piece and position % 3:
+        if piece and position % (verbatim.groups + 1):
             line += f"{' ' if line.endswith('`') else ''}`{piece}`"
         elif piece:
             line += _SPECIAL.sub(r"\\\g<0>", piece)

@@ -1,5 +1,6 @@
 """The numbered sources of a report, and how far a claim's sources are independent."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations
@@ -29,6 +30,7 @@ class Sources:
             for passage in self._of[claim]:
                 self._cited_by.setdefault(passage, []).append(claim)
         self.numbers = {passage: number for number, passage in enumerate(self._cited_by, 1)}
+        self._namesakes = Counter({one.source: one.origin for one in self.numbers}.values())
         self._subject, self.quote = subject, cache(self._quote)
 
     def of(self, claim: Claim) -> list[Passage]:
@@ -62,8 +64,7 @@ class Sources:
 
     def _name(self, passage: Passage) -> str:
         """Of its site or its file, with the folder if another cited file has the same name."""
-        namesakes = {one.source for one in self.numbers if one.origin == passage.origin}
-        is_ambiguous = len(namesakes) > 1 and "://" not in passage.source
+        is_ambiguous = self._namesakes[passage.origin] > 1 and "://" not in passage.source
         return "/".join(passage.source.split("/")[-2:]) if is_ambiguous else passage.origin
 
     def entry(self, passage: Passage, say: Say, *, quoted: bool) -> str:
