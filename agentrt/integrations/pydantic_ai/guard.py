@@ -22,23 +22,26 @@ def _iter_on_the_journal(agent: Agent[Any, Any], *args: Any, **kwargs: Any) -> A
             "the budget. Give that agent Durability() too, and write the tool as an async function "
             "with @agent.tool(durable=False)."
         )
-    given = (
-        Durability._find_in(one)
-        for one in kwargs.get("capabilities") or ()
-        if isinstance(one, AbstractCapability)
-    )
-    is_durable = bool(Durability.from_agent(agent)) or any(given)
-    if in_phase.get() and not is_durable:
+    if in_phase.get() and not _is_durable(agent, kwargs):
         raise UsageError(
             "An agent with no Durability() was run in a durable run, so a resume would repeat all "
             "that it did. Give it capabilities=[Durability()]."
         )
-    if is_durable and calling_a_tool.get() and not in_phase.get():
+    if calling_a_tool.get() and not in_phase.get() and _is_durable(agent, kwargs):
         raise UsageError(
             "An agent with Durability() was run inside a tool, where it would be outside the "
             "journal and the budget. Await it in the phase or the workflow itself."
         )
     return _iter(agent, *args, **kwargs)
+
+
+def _is_durable(agent: Agent[Any, Any], options: dict[str, Any]) -> bool:
+    given = (
+        Durability._find_in(one)
+        for one in options.get("capabilities") or ()
+        if isinstance(one, AbstractCapability)
+    )
+    return bool(Durability.from_agent(agent)) or any(given)
 
 
 Agent.iter = _iter_on_the_journal  # type: ignore[method-assign, assignment]
