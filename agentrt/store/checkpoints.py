@@ -107,7 +107,8 @@ class Checkpoints(Generic[S]):
         if tag == "dict" and TAG in form:  # such a dict is wrapped as a whole
             form, back = round_trip(value, restore, value)
             return self._packer.pack(form), back
-        if tag == "dict" or not all(map(is_, added, back)):  # which saves two copies of a long one
+        # Copying a long sequence is slow, and needless if the very same items came back.
+        if tag == "dict" or not all(map(is_, added, back)):
             items = items[: chain.length] + _items(back)
         value = kind(items)
         chain = self._chains[name] = self._packer.extend(chain, items, forms=_items(form))
