@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from agentrt.core.tool import tool as tool
     from agentrt.history.events import Event as Event
     from agentrt.machine import Machine as Machine
+    from agentrt.phases.monitor import unrecorded as unrecorded
     from agentrt.runtime.run import Run as Run
     from agentrt.runtime.runtime import Runtime as Runtime
     from agentrt.runtime.runtime import import_run as import_run
@@ -52,6 +53,7 @@ _HOMES = {
     "history.events": "Event",
     "core.tool": "ToolContext tool",
     "machine": "Machine",
+    "phases.monitor": "unrecorded",
     "runtime.run": "Run",
     "runtime.runtime": "Runtime import_run list_runs open_run prune",
     "tools.mcp": "Mcp",

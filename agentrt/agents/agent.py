@@ -50,7 +50,7 @@ class Agent(Machine[Conversation, Output]):
 
     settings: type[AgentSettings] = AgentSettings
     default_name = "agent"
-    cleans_up, listens = False, True
+    cleans_up, listens, is_built_in = False, True, True
     works_in_scratch_folder = False
 
     def __init__(

@@ -4,7 +4,6 @@ Python only warns of that. But the call would be skipped, and `if ctx.ask(...)` 
 without anyone being asked, so here it fails the step.
 """
 
-import warnings
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
 from functools import wraps
@@ -13,19 +12,23 @@ from typing import Any, NoReturn, TypeVar, cast
 from agentrt.core.errors import AgentrtError
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+STARTED_IN_A_PHASE = "A phase cannot start a run like that. Write: await ctx.run(agent, goal)"
 
 
 class Watch:
     """One step's calls that are not awaited yet, and those that never will be."""
 
-    def __init__(
-        self, is_context: Callable[[object], bool], refuse: Callable[[str], NoReturn]
-    ) -> None:
-        self.is_context, self.refuse = is_context, refuse
+    def __init__(self, is_context: Callable[[object], bool]) -> None:
+        self._is_context = is_context
         self.open: dict[int, str] = {}
         self.used: set[int] = set()  # as if they were results, since the last check
         self.forgotten: list[str] = []
         self.running = False  # whether the phase is, at this moment
+
+    def dropped(self, coroutine: Any) -> None:
+        """A function of the user's that takes the context is forgotten as easily as a call."""
+        if any(map(self._is_context, coroutine.cr_frame.f_locals.values())):
+            self.forgotten.append(coroutine.__name__)
 
     def check(self, *, ended: bool) -> None:
         late = self.open.keys() if ended else self.used & self.open.keys()
@@ -97,17 +100,3 @@ def must_be_awaited(method: F) -> F:
         return _Awaitable(coroutine, f"ctx.{method.__name__}", watch) if watch else coroutine
 
     return cast(F, watched)
-
-
-def _on_unawaited(coroutine: Any) -> None:
-    """A function of the user's that takes the context is forgotten as easily as a call."""
-    watch = in_phase.get()
-    if watch and any(map(watch.is_context, coroutine.cr_frame.f_locals.values())):
-        watch.forgotten.append(coroutine.__name__)
-    else:
-        _warn(coroutine)
-
-
-# The interpreter calls this for every such coroutine. A filter could hide the warning itself.
-_warn = vars(warnings)["_warn_unawaited_coroutine"]
-vars(warnings)["_warn_unawaited_coroutine"] = _on_unawaited

@@ -214,6 +214,17 @@ class Now(Call):
 
 
 @dataclass(frozen=True)
+class Draw(Call):
+    """Its result is 128 random bits, as hex digits."""
+
+    kind = "random"
+
+    @property
+    def payload(self) -> object:
+        return {}
+
+
+@dataclass(frozen=True)
 class Sleep(Call):
     kind = "sleep"
     seconds: float

@@ -6,13 +6,16 @@ from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import reduce
+from random import Random
 from typing import Any, TypeVar, cast, overload
+from uuid import UUID
 
 from agentrt.core.awaiting import must_be_awaited
 from agentrt.core.budget import LONGEST_REPLY
 from agentrt.core.calls import (
     Call,
     ChildCall,
+    Draw,
     Earlier,
     Gather,
     Halt,
@@ -283,6 +286,16 @@ class Context:
     async def now(self) -> datetime:
         """The time when the run first reached this line."""
         return datetime.fromtimestamp((await Now(task=self.label)).value, UTC)
+
+    @must_be_awaited
+    async def uuid(self) -> str:
+        """Return a random UUID, which is the same whenever a resume reaches this line again."""
+        return str(UUID((await Draw(task=self.label)).value, version=4))
+
+    @must_be_awaited
+    async def random(self) -> Random:
+        """Return a generator whose seed is recorded, so that a resume draws the same numbers."""
+        return Random(int((await Draw(task=self.label)).value, 16))
 
     @must_be_awaited
     async def sleep(self, seconds: Duration) -> None:

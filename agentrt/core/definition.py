@@ -50,6 +50,7 @@ class Definition(Generic[S, R]):
     cleans_up = True  # whether a phase may have calls to make when its run is cancelled
     listens = False  # whether `hear` takes the messages that have no topic
     needs_deps = False
+    is_built_in = False  # its phases are our own code, which need not be watched call by call
 
     def __init__(
         self,

@@ -76,9 +76,10 @@ class _Recording:
         ctx, finished = self._context(number), number <= self._run.record.step
         entered = self._machine.enter(phase, state, ctx)
         since = self._run.checkpoint(number - 1).ended
-        step = Step(number, entered, ctx, self._calls[number], self.codec, self._run.record, since)
+        calls, run = self._calls[number], self._run.record
+        step = Step(number, self._machine, entered, ctx, calls, self.codec, run, since)
         try:
-            pending = step.replay()
+            pending = step.replay_here()
         finally:
             step.close()
         for record, call in pending:

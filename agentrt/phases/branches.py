@@ -38,6 +38,7 @@ class Branch:
     shielded: bool = False  # a task that is part of a clean-up
     interrupted: bool = False  # its next CancelledError stands for `Cancelled`
     child_cancelled: bool = False  # `Cancelled` has been raised in one of its tasks, now ended
+    awaits_job: bool = False  # a thread is working for it
     sleep: str = ""  # the place of the `asyncio.sleep` that it is in
     owed: tuple[Any] | None = None  # the message of a `task.cancel()` that has yet to be raised
 

@@ -5,9 +5,10 @@ that was in flight may end well, and the `finally` is then entered with no excep
 """
 
 import dis
+import gc
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from types import CodeType, FrameType
+from types import AsyncGeneratorType, CodeType, FrameType
 from typing import Any
 
 _ENTRY, _EXIT = 1, 2  # the argument of GET_AWAITABLE in an `async with`
@@ -26,9 +27,21 @@ def is_cleaning_up(frames: Iterable[FrameType]) -> bool:
 
 def frames_of(coroutine: Any) -> Iterator[FrameType]:
     """Its own, and those of all that it awaits."""
-    while frame := getattr(coroutine, "cr_frame", None):
+    while coroutine is not None:
+        if frame := getattr(coroutine, "cr_frame", None):
+            coroutine = coroutine.cr_await
+        elif generator := _generator_behind(coroutine):
+            frame, coroutine = generator.ag_frame, generator.ag_await
+        if not frame:
+            return
         yield frame
-        coroutine = coroutine.cr_await
+
+
+def _generator_behind(step: Any) -> Any:
+    """An `async for` awaits an object that shows its generator only to the collector."""
+    is_step = type(step).__name__ in ("async_generator_asend", "async_generator_athrow")
+    behind = gc.get_referents(step) if is_step else ()
+    return next((one for one in behind if isinstance(one, AsyncGeneratorType)), None)
 
 
 def _package_of(frame: FrameType) -> str:

@@ -6,7 +6,7 @@ An asyncio timer is one of them, so that it runs out at the same point in every 
 import asyncio
 from contextvars import Context
 
-from agentrt.core.calls import Call, Sleep
+from agentrt.core.calls import Call, ChildCall, Sleep
 from agentrt.phases.branches import Branch
 from agentrt.phases.loop import outside
 from agentrt.phases.places import Order, Places
@@ -17,6 +17,7 @@ class OpenCalls:
         self._root = root
         self._open: dict[str, tuple[Branch, Call]] = {}
         self._new: dict[str, Call] = {}  # since the last `take_new`
+        self._children: set[str] = set()  # those of the open ones that are child runs
         self._dropped: set[str] = set()  # those that asyncio has cancelled
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._timer_places: dict[int, str] = {}
@@ -33,6 +34,8 @@ class OpenCalls:
 
     def ask(self, branch: Branch, place: str, call: Call) -> None:
         self._open[place], self._new[place] = (branch, call), call
+        if isinstance(call, ChildCall):
+            self._children.add(place)
 
     def take_new(self) -> list[tuple[str, Call]]:
         new, self._new = list(self._new.items()), {}
@@ -50,11 +53,19 @@ class OpenCalls:
         """As its outcome comes. The last is whether it had been dropped."""
         dropped = place in self._dropped
         self._dropped.discard(place)
+        self._children.discard(place)
         self._delivered[place], self.timeout_now = len(self._asked), ""
         return *self._open.pop(place), dropped
 
     def with_effects(self) -> set[str]:
         return {place for place, (_, call) in self._open.items() if not call.is_harmless}
+
+    def is_cancelling_child_below(self, branch: Branch) -> bool:
+        """Say whether a task under this branch waits for a child run that is to clean up."""
+        return any(
+            place.startswith(f"{branch.path}.") and self.is_unwanted(place, run_cancelled=True)
+            for place in self._children
+        )
 
     # Timers
 

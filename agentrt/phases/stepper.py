@@ -7,6 +7,7 @@ Invariants:
   in the same order always lead to the same calls.
 - Which branch won a race is the outcome of a call, whose id is the race's own place.
 - `Cancelled` is raised in a branch once, and never in a `finally`. Its later calls are made.
+- A child run cleans up before `Cancelled` is raised in any branch above the one that started it.
 - A step is done only when its tasks have ended and each of its calls has an outcome.
 """
 
@@ -19,13 +20,15 @@ from itertools import chain
 from typing import Any, NoReturn, cast
 
 from agentrt.core.awaiting import Watch, in_phase
-from agentrt.core.calls import Call, Gather, Note, Outcome, Race, Timer, Winner
+from agentrt.core.calls import Call, ChildCall, Gather, Note, Outcome, Race, Timer, Winner
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
-from agentrt.phases import anyio_order, gathers, guard
+from agentrt.phases import gathers, ordering, stack
 from agentrt.phases.branches import AsyncioCancelled, Branch, CallFuture
 from agentrt.phases.clean_up import is_cleaning_up
-from agentrt.phases.loop import PhaseLoop, Task
+from agentrt.phases.loop import JobFuture, PhaseLoop, Task
+from agentrt.phases.monitor import Level, Monitor, Refusal, level
 from agentrt.phases.open_calls import OpenCalls
+from agentrt.phases.purity import Impurity
 
 LARGE_GATHER = 20  # branches, from which its progress is shown
 
@@ -36,10 +39,11 @@ class Stepper:
         step: int,
         phase: Awaitable[Any],
         is_context: Callable[[object], bool] = lambda value: False,
+        watched: Level = Level.STRICT,
     ) -> None:
-        anyio_order.install()
         self.loop = PhaseLoop(self)  # type: ignore[abstract]
-        self._watch = Watch(is_context, self.refuse)
+        self._watch = Watch(is_context)
+        self.monitor, self._level = Monitor(self._report, self._watch.dropped), watched
         self._root = Branch(str(step), phase, phase.__await__())
         self._live: dict[Branch, None] = {}
         self.calls = OpenCalls(self._root)
@@ -47,7 +51,8 @@ class Stepper:
         self._siblings: dict[int, list[BaseException]] = {}  # see `gathers.join`
         self._failed_tasks: list[Task] = []
         self._next: Callable[[], None] | None = self._begin
-        self._refusal = ""
+        self._refusal, self._is_final = "", False
+        self._after_children: list[CallFuture] = []
         self._was_cancelled = self._swept = False
         self.notes: list[Note] = []
         self.overtaken: list[str] = []  # calls that ran to their end after a cancel
@@ -61,13 +66,18 @@ class Stepper:
         self._next = partial(self._receive, call, outcome)
 
     def advance(self) -> list[tuple[str, Call]]:
-        """Run every branch that can move, and return the calls they newly ask for."""
+        """Run every branch that can move, and return the calls they newly ask for.
+
+        If that leaves jobs on the loop, it returns none: run those, and call this again.
+        """
         if self.loop.woken_from_outside:
             raise self._stuck()
-        if self._next:
+        if self._next or self.loop.jobs:
             self._run(self._on_idle, lambda: bool(self.calls or self._refusal))
         if self._refusal:  # raised here and not in the phase, where an `except` could swallow it
             raise AgentrtError(self._refusal)
+        if self.loop.jobs:
+            return []
         if not self._root.error:  # which would be the better explanation
             self._watch.check(ended=self.done)
         return self.calls.take_new()
@@ -91,6 +101,8 @@ class Stepper:
             return bool(self._live) or self._close_generator()
 
         self.loop.closed, self._next = True, None
+        self.loop.jobs.clear()
+        self._release_parents()
         if self._live:
             kept, self.notes = self.notes, []
             self._run(cancel_all, lambda: True)
@@ -123,7 +135,8 @@ class Stepper:
         group = parent.spawned[0].path.rpartition(".")[0] if parent.spawned else parent.next_place()
         path = f"{group}.{len(parent.spawned) + 1}"
         branch = Branch(path, coroutine, _steps(coroutine), parent, is_task=True)
-        branch.shielded = parent.is_spared() or is_cleaning_up(guard.stack())
+        branch.shielded = parent.is_spared() or is_cleaning_up(stack.frames())
+        ordering.order_task_group(stack.frames())
         parent.spawned.append(branch)
         return self._start(branch, **options)
 
@@ -141,13 +154,17 @@ class Stepper:
         is_undoing = branch.is_task and branch.cleaning_up and (branch.wait or branch.sleep)
         return self.loop.closed or bool(self.calls.timeout_now) or not is_undoing
 
-    def refuse(self, did: str) -> NoReturn:
-        where = guard.place_of(chain(guard.stack(), self._current().frames()))
-        self._refusal = self._refusal or (
-            f"The phase {did}{where}, which a resume would repeat. Move that into a @tool, and "
-            "write: await ctx.call(the_tool, ...). For a model, write: await ctx.model(...)."
-        )
-        raise guard.Refusal
+    def refuse(self, impurity: Impurity) -> NoReturn:
+        self._report(impurity)
+        raise Refusal
+
+    def _report(self, impurity: Impurity) -> None:
+        """The first is kept, unless it only read something and a later one would have acted."""
+        if not self._refusal or not (self._is_final or impurity.only_reads):
+            waiting = (one for one in self._live if one.awaits_job)
+            branch = next(waiting, self._current())
+            where = stack.place_of(chain(stack.frames(), branch.frames()))
+            self._refusal, self._is_final = impurity.message(where), not impurity.only_reads
 
     def notice(self, text: str, error: BaseException) -> None:
         self.notes.append(Note("notice", f"{text}: {describe(error)}"))
@@ -164,6 +181,7 @@ class Stepper:
 
     def _begin(self) -> None:
         (context := copy_context()).run(in_phase.set, self._watch)
+        context.run(level.set, self._level)
         self._start(self._root, context=context)
 
     def _current(self) -> Branch:
@@ -193,12 +211,16 @@ class Stepper:
         error: BaseException | None = None
         while True:
             try:
-                awaited = branch.code.throw(error) if error else branch.code.send(value)
+                resume = branch.code.throw if error else branch.code.send
+                awaited = self.monitor.call(resume, error or value)
             except StopIteration as finished:
                 return finished.value
             value, error = None, None
             if isinstance(awaited, Note):
                 self.notes.append(awaited)
+                continue
+            if isinstance(awaited, JobFuture):
+                error = yield from self._wait_for_job(branch, awaited)
                 continue
             branch.spawned.clear()
             if branch.owed:
@@ -220,6 +242,30 @@ class Stepper:
             branch.wait, branch.sleep = None, ""
             if error or branch.child_cancelled:
                 error = error if self.loop.closed else branch.woken_with(error)
+            while isinstance(error, Cancelled) and self._has_child_to_wait_for(branch):
+                self._after_children.append(wait := CallFuture(self.loop, "", lambda _: None))
+                yield from wait
+
+    def _wait_for_job(
+        self, branch: Branch, job: JobFuture
+    ) -> Generator[Any, None, BaseException | None]:
+        branch.awaits_job = True
+        try:
+            yield job
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            return error
+        finally:
+            branch.awaits_job = False
+        return None
+
+    def _has_child_to_wait_for(self, branch: Branch) -> bool:
+        return not self.loop.closed and self.calls.is_cancelling_child_below(branch)
+
+    def _release_parents(self) -> None:
+        while self._after_children:
+            self._after_children.pop(0).set_result(None)
 
     def _wait_for(self, branch: Branch, awaited: Call | Gather) -> CallFuture:
         place = branch.next_place()
@@ -254,6 +300,8 @@ class Stepper:
 
     def _receive(self, place: str, outcome: Outcome) -> None:
         branch, call, dropped = self.calls.close(place)
+        if isinstance(call, ChildCall):
+            self._release_parents()
         cancelled = outcome.reason == "cancelled"
         self._was_cancelled |= cancelled and not dropped
         if timer := self.calls.take_timer(place):
@@ -334,7 +382,7 @@ class Stepper:
 
     def _stuck(self) -> AgentrtError:
         blocked = (branch for branch in self._live if not branch.wait)
-        where = guard.place_of(chain.from_iterable(branch.frames() for branch in blocked))
+        where = stack.place_of(chain.from_iterable(branch.frames() for branch in blocked))
         return AgentrtError(
             f"The phase waits{where} for something that none of its own tasks will do. A thread, "
             "or a lock or queue that is shared with other runs, belongs in a @tool."

@@ -190,7 +190,14 @@ class Driver:
                     raise self._steps.failure(f"{problem} Raise that in its code to go on.")
                 started, phase = time.time(), machine.enter(run.phase, state, ctx)
                 step = Step(
-                    run.step + 1, phase, ctx, recorded, journal.codec, run, journal.checkpointed
+                    run.step + 1,
+                    machine,
+                    phase,
+                    ctx,
+                    recorded,
+                    journal.codec,
+                    run,
+                    journal.checkpointed,
                 )
                 recorded = []
                 following, state = machine.leave(run.phase, await self._steps.run(step))

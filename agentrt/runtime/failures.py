@@ -7,8 +7,8 @@ from pathlib import Path
 from agentrt.core.errors import AgentrtError, StoreError, action, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
-from agentrt.phases.guard import is_the_users
 from agentrt.phases.places import Order, Places
+from agentrt.phases.stack import is_the_users
 from agentrt.runtime.approvals import STALE
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import Stop

@@ -48,7 +48,6 @@ class Launcher:
         self, store: Store, machine: Definition[Any], goal: Any, id: str | None, options: Options
     ) -> Launched:
         """Start a run, or continue the one with this id if it has the same goal."""
-        registry.refuse_within_a_run()
         _refuse_unknown(machine, options)
         spec = options.get("agent") or registry.locate(machine)
         attached = await in_thread(files.load, options["files"]) if options.get("files") else ()

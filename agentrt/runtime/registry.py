@@ -19,7 +19,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
 
-from agentrt.core.awaiting import in_phase
+from agentrt.core.awaiting import STARTED_IN_A_PHASE, in_phase
 from agentrt.core.catalog import BUILT_IN
 from agentrt.core.definition import Definition, Origin
 from agentrt.core.errors import UsageError, describe
@@ -192,7 +192,7 @@ def _origin(run: Snapshot) -> Origin:
 def refuse_within_a_run() -> None:
     """Otherwise resuming one run would start another, with all of its side effects."""
     if in_phase.get():
-        raise UsageError("A phase cannot start a run like that. Write: await ctx.run(agent, goal)")
+        raise UsageError(STARTED_IN_A_PHASE)
     if where := _importing.get():
         raise UsageError(
             f'{where} starts a run when it is imported. Put that under: if __name__ == "__main__":'

@@ -146,6 +146,7 @@ class Runtime:
         id: str | None = None,
         **options: Any,
     ) -> Run[R]:
+        registry.refuse_within_a_run()
         options = {k: v for k, v in options.items() if v is not None}
         if isinstance(agent, str):
             if ":" in agent:

@@ -10,6 +10,7 @@ Invariants:
 import asyncio
 import inspect
 import math
+import secrets
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from typing import NamedTuple
 from agentrt.core.calls import (
     Call,
     ChildCall,
+    Draw,
     Halt,
     ModelCall,
     Now,
@@ -175,6 +177,8 @@ class Scheduler:
                 return self._journal.succeed(record, call, await turns.recall(self._journal))
             case Now():
                 return self._journal.succeed(record, call, time.time())
+            case Draw():
+                return self._journal.succeed(record, call, secrets.token_hex(16))
         raise NotImplementedError(f"Nothing performs a call of the kind {call.kind}.")
 
     # Cancelling calls, after which the phase goes on

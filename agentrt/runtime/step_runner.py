@@ -3,6 +3,7 @@
 Invariant: nothing new starts until the step has been replayed as far as the journal goes.
 """
 
+import asyncio
 from typing import Any
 
 from agentrt.core.calls import Outcome, Winner
@@ -15,6 +16,7 @@ from agentrt.runtime.stops import Stop
 from agentrt.runtime.unasked import Unasked
 from agentrt.runtime.waits import Waits
 from agentrt.store.matching import Pending, Step
+from agentrt.threads import in_thread
 
 
 class StepRunner:
@@ -33,6 +35,9 @@ class StepRunner:
             while True:
                 self._scheduler.check_stop()
                 held += self._replay(step)
+                if step.loop.jobs:
+                    await self._run_jobs(step)
+                    continue
                 for note in step.notes[noted:]:
                     if note.kind == "orphaned":
                         self._orphans.add(step.asked[note.call], note.text.split()[-1])
@@ -67,7 +72,7 @@ class StepRunner:
                     self._journal.note(
                         "notice", f"{why}, so {call.name} is called afresh.", record.id
                     )
-            if not step.can_move:
+            if step.loop.jobs or not step.can_move:
                 break
         if step.calls.losers:
             self._scheduler.cancel(step.calls.losers)
@@ -77,6 +82,12 @@ class StepRunner:
             step.progress = None
         return pending
 
+    async def _run_jobs(self, step: Step) -> None:
+        """The phase stands still meanwhile, but the loop that drives it and other runs does not."""
+        jobs = [in_thread(job.run) for job in step.loop.jobs]
+        while (await asyncio.wait(jobs, timeout=0.1))[1]:
+            self._scheduler.check_stop()
+
     def _only_doubts_remain(self, step: Step) -> bool:
         """A cancelled run waits to learn if a side effect happened only if it has more to do."""
         parked = [record for record, _ in self._waits.parked.values()]
@@ -85,7 +96,7 @@ class StepRunner:
             return False
         for record in doubts:
             step.add(Outcome(call=record.id, reason="cancelled"))
-        step.replay()
+        step.replay_here()
         return step.done
 
     def _result(self, step: Step, unasked: Unasked) -> Any:
@@ -93,7 +104,7 @@ class StepRunner:
             returned = step.take_result()
         except Cancelled:
             raise Stop("cancelled") from None
-        except (Exception, BaseExceptionGroup) as error:
+        except BaseException as error:
             if not isinstance(error, AgentrtError):
                 self._journal.note("traceback", traceback_of(error))
             advice = withdraw(self._journal, step, step.failed_calls(error))

@@ -14,6 +14,8 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from agentrt.core.awaiting import STARTED_IN_A_PHASE, in_phase
+from agentrt.core.errors import UsageError
 from agentrt.forks import USUAL, handling, reset_after_fork
 from agentrt.threads import Daemons, stop_signals
 
@@ -44,6 +46,9 @@ class BackgroundLoop:
 
         Then the signal has its usual effect: KeyboardInterrupt, or an exit.
         """
+        if in_phase.get():
+            work.close()
+            raise UsageError(STARTED_IN_A_PHASE)
         job, spare = _Job(work, cancel_message), None
         # An async tool that calls this blocks the loop, so its work needs a spare one.
         nested = is_background_loop()

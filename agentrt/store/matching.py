@@ -19,8 +19,10 @@ from typing import Any
 from agentrt.core import secrets
 from agentrt.core.calls import Call, Note, Outcome, ToolCall
 from agentrt.core.context import Context
+from agentrt.core.definition import Definition
 from agentrt.core.errors import AgentrtError
 from agentrt.core.values import Unstorable, plain
+from agentrt.phases.monitor import Level
 from agentrt.phases.stepper import Stepper
 from agentrt.store.packing import Packer, digest, sealing_packer
 from agentrt.store.records import HARMLESS, KEYED, CallRecord, MessageRecord, RunRecord
@@ -79,6 +81,7 @@ class Step(Stepper):
     def __init__(
         self,
         number: int,
+        machine: Definition[Any],
         phase: Awaitable[Any],
         ctx: Context,
         recorded: Iterable[CallRecord],
@@ -87,7 +90,8 @@ class Step(Stepper):
         since: float,
     ) -> None:
         """`since` is when the step before it ended."""
-        super().__init__(number, phase, ctx.is_of_same_run)
+        watched = Level.FRAMEWORK if machine.is_built_in else Level.STRICT
+        super().__init__(number, phase, ctx.is_of_same_run, watched)
         self._codec, self._run_record = codec, run
         self.asked: dict[str, CallRecord] = {}
         self.unasked = {(call.id, call.digest): call for call in recorded}
@@ -112,8 +116,17 @@ class Step(Stepper):
     def can_move(self) -> bool:
         return bool(self._ended)
 
+    def replay_here(self) -> list[Pending]:
+        """Do as `replay` does, and run the phase's jobs on this thread."""
+        pending = self.replay()
+        while self.loop.jobs:
+            for job in self.loop.jobs:
+                job.run()
+            pending += self.replay()
+        return pending
+
     def replay(self) -> list[Pending]:
-        """Run as far as outcomes take it, and give the calls that have none."""
+        """Run until outcomes run out or a job is needed, and give the calls that have none."""
         pending = []
         while True:
             asked = self.advance()
@@ -127,7 +140,7 @@ class Step(Stepper):
                     self._queue(record, call)
                 else:
                     pending.append((record, call))
-            if not self._ended:
+            if self.loop.jobs or not self._ended:
                 return pending
             _, _, record, ending = heapq.heappop(self._ended)
             if isinstance(ending, Call):

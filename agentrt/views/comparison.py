@@ -26,7 +26,7 @@ def _partings(a: Snapshot, b: Snapshot) -> Iterator[tuple[int, str, str]]:
     calls: list[dict[int, dict[str, CallRecord]]] = [{}, {}]
     for run, found in zip((a, b), calls, strict=True):
         for call in run.calls:
-            if call.kind != "now":  # the clock always differs; what matters is what came of it
+            if call.kind not in ("now", "random"):  # they always differ, unlike what came of them
                 found.setdefault(call.step, {})[call.id] = call
     for number in range(max(a.record.step, b.record.step) + 2):
         ours, theirs = (found.get(number, {}) for found in calls)

@@ -30,7 +30,7 @@ class Mark:
 
 class Timeline:
     def __init__(self, run: Snapshot, calls: list[CallRecord]) -> None:
-        calls = [call for call in calls if call.started and call.kind != "now"]
+        calls = [call for call in calls if call.started and call.kind not in ("now", "random")]
         self._run = run
         self._resumes = [event.at for event in run.events if event.kind == "resumed"]
         self._retries: dict[str, list[EventRecord]] = {}

@@ -412,13 +412,13 @@ def test_a_lost_reply_is_in_doubt_though_the_tool_words_it_for_the_model(
 
 
 def test_the_ids_and_times_of_messages_are_the_same_after_a_resume():
-    seen = []
+    seen, began = [], time.time()
 
     @workflow
     async def keeping(goal, ctx):
         first, second = [await agent.run(calling(["look", {"order": "7"}])) for _ in range(2)]
         assert first.run_id != second.run_id
-        assert time.time() - 600 < second.all_messages()[0].timestamp.timestamp() < time.time()
+        assert began < second.all_messages()[0].timestamp.timestamp() < began + 600
         seen.append(first.all_messages_json() + second.all_messages_json())
         return await ctx.ask("Well?", proposal="Yes.")
 

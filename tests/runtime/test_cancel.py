@@ -237,3 +237,34 @@ def test_someone_is_told_of_a_clean_up_that_needs_them():
     told, machine = [], undoing(lambda ctx: ctx.receive(), "7", shop.refund)
     Runtime(on_waiting=lambda run, waiting: told.append(waiting.tool)).run(machine, "go").cancel()
     assert told == ["refund"]
+
+
+def test_a_call_in_a_generators_finally_is_spared():
+    async def seats(ctx):
+        try:
+            yield await ctx.call(shop.email, to="hold")
+        finally:
+            await ctx.call(shop.refund, order="seat")
+
+    async def body(ctx):
+        return [seat async for seat in seats(ctx)]
+
+    assert one_phase(body).run("go").cancel().approve().resume().status == "cancelled"
+    assert shop.ledger() == ["email hold", "refund seat"]
+
+
+def test_a_child_in_an_asyncio_task_cleans_up_before_its_parent():
+    def waiting_then(last):
+        async def body(ctx):
+            try:
+                await asyncio.gather(ctx.receive(), *([] if last else [ctx.run(child, "go")]))
+            finally:
+                await (last(ctx) if last else ctx.call(shop.email, to="parent"))
+
+        return one_phase(body)
+
+    child = waiting_then(lambda ctx: ctx.call(shop.refund, order="child"))
+    run = waiting_then(None).run("go").cancel()
+    assert shop.ledger() == []
+    assert run.approve().resume().status == "cancelled"
+    assert shop.ledger() == ["refund child", "email parent"]

@@ -8,6 +8,7 @@ import pytest
 
 from agentrt.core.calls import (
     ChildCall,
+    Draw,
     Halt,
     ModelCall,
     Now,
@@ -49,6 +50,7 @@ GOLDEN = [
     (ToolCall(shop.email, {}), "039257217fb87c35"),
     (Question("Ship it?", "Yes."), "20eb86e4b279500e"),
     (Now(), "8059bcbf829efec4"),
+    (Draw(), "873fe022ca1f406c"),
     (Sleep(1.5), "1d7384cd55ff0b91"),
     (Question("Ship it?", "Yes.", timeout=9), "20eb86e4b279500e"),
     (Receive("paid", int, 9), "b6a1b0fe3f56b7e4"),

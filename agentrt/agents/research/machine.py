@@ -19,7 +19,7 @@ from agentrt.models.clients import NO_MODEL
 
 class Research(Machine[AgentState, str]):
     settings = ResearchSettings
-    cleans_up = False
+    cleans_up, is_built_in = False, True
 
     def check(self, settings: Settings) -> None:
         super().check(settings)

@@ -1,10 +1,11 @@
 """The capability that ties an agent to the journal whenever it runs inside a phase."""
 
 import asyncio
+import inspect
 import json
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -34,6 +35,7 @@ from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
 from agentrt.integrations.pydantic_ai.requests import shown_live
 from agentrt.phases.clean_up import WORK_IN_EXITS
 from agentrt.phases.loop import PhaseLoop
+from agentrt.phases.monitor import Level, watched
 from agentrt.store.matching import Step
 from agentrt.threads import Daemons
 
@@ -107,14 +109,21 @@ class Durability(BaseDurabilityCapability[Any]):
             return await handler()
         # A sub-agent that is given a task twice would otherwise repeat its effects unasked.
         own = AgentRun(effects=backend.agent_run.get(AgentRun()).effects)
-        with _set(backend.agent_run, own), replay_scope(), on_the_spot(), override_now_utc(_now):
+        with (
+            watched(Level.LENIENT if _runs_users_coroutines(ctx) else Level.FRAMEWORK),
+            _set(backend.agent_run, own),
+            replay_scope(),
+            on_the_spot(),
+            override_now_utc(_now),
+        ):
             return await super().wrap_run(ctx, handler=handler)
 
     async def wrap_tool_execute(
-        self, ctx: RunContext[Any], *, call: ToolCallPart, **others: Any
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, **others: Any
     ) -> Any:
-        with _set(backend.current_call, call):
-            return await super().wrap_tool_execute(ctx, call=call, **others)
+        runs_in_phase = watched(Level.STRICT) if tool_def.durable is False else nullcontext()
+        with _set(backend.current_call, call), runs_in_phase:
+            return await super().wrap_tool_execute(ctx, call=call, tool_def=tool_def, **others)
 
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, **others: Any
@@ -125,7 +134,9 @@ class Durability(BaseDurabilityCapability[Any]):
                 f"The output function {name} would run again at each resume. If that is harmless, "
                 f"write Durability(idempotent=[{name!r}]). If it has side effects, make it a tool."
             )
-        return await super().wrap_output_process(ctx, output_context=output_context, **others)
+        # A function that was named as harmless is believed. Validators are code of the phase.
+        with watched(Level.OFF if output_context.has_function else Level.STRICT):
+            return await super().wrap_output_process(ctx, output_context=output_context, **others)
 
     async def prepare_tools(
         self, ctx: RunContext[Any], tool_defs: list[ToolDefinition]
@@ -193,6 +204,19 @@ class Durability(BaseDurabilityCapability[Any]):
                 pass
 
         return handle
+
+
+def _runs_users_coroutines(ctx: RunContext[Any]) -> bool:
+    """Say whether the agent has hooks or async instructions, which only a profiler can watch."""
+    agent: Any = ctx.agent
+    hooks: list[Any] = []
+    if ctx.root_capability:
+        ctx.root_capability.apply(hooks.append)
+    prompts = [runner.function for runner in agent._system_prompt_functions]
+    instructions = [one.instruction for one in agent._instructions]
+    return any(map(inspect.iscoroutinefunction, (*prompts, *instructions))) or any(
+        not (isinstance(one, Durability) or one.is_bundled_default()) for one in hooks
+    )
 
 
 def _step() -> Step:

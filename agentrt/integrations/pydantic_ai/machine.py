@@ -58,7 +58,7 @@ class _Settings(Settings):
 
 
 class DurableAgent(Machine[Exchange, R]):
-    settings, listens = _Settings, True
+    settings, listens, is_built_in = _Settings, True, True
 
     def __init__(self, agent: AbstractAgent[Any, R], deps: Any, options: dict[str, Any]) -> None:
         if not (isinstance(agent, AbstractAgent) and (durability := Durability.from_agent(agent))):

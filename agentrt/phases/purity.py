@@ -1,0 +1,143 @@
+"""Says which of the things that a phase can do are safe to do again at every resume.
+
+Invariant: the lists here name what is safe. Anything else that the standard library offers is
+refused, and the table at the end only chooses the words for that.
+"""
+
+import re
+import sys
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from types import FrameType, ModuleType
+from typing import NamedTuple
+
+from agentrt.phases.stack import module_of
+
+
+class Impurity(NamedTuple):
+    """Something that a phase must not do, and what to write in its place."""
+
+    did: str
+    cure: str
+    only_reads: bool = False  # it changes nothing, so it need not be stopped on the spot
+
+    def message(self, where: str) -> str:
+        why = "would differ at a resume" if self.only_reads else "a resume would repeat"
+        return f"The phase {self.did}{where}, which {why}. {self.cure}"
+
+
+_USE_A_TOOL = "Move that into a @tool, and write: await ctx.call(the_tool, ...)."
+_OR_UNRECORDED = "If it only feeds a log or a metric, put it under: with agentrt.unrecorded():"
+CLOCK = Impurity("read the clock", f"Write: await ctx.now(). {_OR_UNRECORDED}", True)
+RANDOM = Impurity(
+    "drew a random value", "Write: await ctx.uuid(), or rng = await ctx.random().", True
+)
+NETWORK = Impurity("used the network", f"{_USE_A_TOOL} For a model, write: await ctx.model(...).")
+PROGRAM = Impurity("started a program", _USE_A_TOOL)
+FILE = Impurity("wrote to a file", f"{_USE_A_TOOL} {_OR_UNRECORDED}")
+DATABASE = Impurity("used a database", _USE_A_TOOL)
+THREAD = Impurity(
+    "handed work to a thread",
+    f"{_USE_A_TOOL} For a computation, write: await asyncio.to_thread(function).",
+)
+SHARED = Impurity(
+    "used a lock or a queue that was made outside it",
+    "Make that inside the phase, or use it inside a @tool to share it between runs.",
+)
+PROCESS = Impurity("read the state of its process", f"{_USE_A_TOOL} {_OR_UNRECORDED}", True)
+
+# The standard library's modules in C that only compute.
+_PURE_MODULES = re.compile(
+    r"_?(builtins|sys|gc|abc|ast|types|typing|warnings|weakref|contextvars|asyncio|imp|opcode|stat"
+    r"|itertools|functools|operator|collections|heapq|bisect|array|struct|string|tokenize|symtable"
+    r"|c?math(_integer)?|decimal|statistics|zoneinfo|locale|unicodedata|s?re|json|csv|pickle"
+    r"|marshal|codecs(_\w+)?|multibytecodec|binascii|zlib|bz2|lzma|zstd|compression|pyexpat|xml"
+    r"|elementtree|hashlib|hmac|md5|sha\d+|blake2|suggestions|contextlib|errno)"
+)
+# In its other modules, the functions and methods that only compute or read files. Opening a file
+# is judged by its audit event, which has the mode.
+_PURE_FUNCTIONS = {
+    "datetime": r"(?!now$|utcnow$|today$).*",
+    "time": r"sleep|mktime|strptime|tzset|get_clock_info",
+    "io": r"(?!write|truncate).*",
+    "posix": r"_path_\w+|fspath|[lf]?stat|access|listdir|scandir|readlink|getcwdb?|open|close"
+    r"|p?read(into)?|lseek|isatty|get_terminal_size|cpu_count|strerror|get_blocking|uname|sysconf"
+    r"|is_\w+|inode|getxattr|listxattr|__\w+__",
+    "thread": r"(?!start_).*",
+    "socket": r"inet_\w+|[hn]to[hn][ls]|getdefaulttimeout|close",
+    "ssl": r"(?!write$|read$|do_handshake$|RAND_).*",
+    "random": r"getstate",
+}
+# These read the clock unless they are given so many arguments.
+TAKES_A_TIME = {"gmtime": 1, "localtime": 1, "ctime": 1, "asctime": 1, "strftime": 2}
+SAFE_EVENTS = re.compile(
+    r"import|exec|compile|(builtins|sys|object|code|function|marshal|pickle|array|gc|glob|pdb)\..*"
+    r"|cpython\..*|os\.(listdir|scandir|f?walk|[gl]\w+xattr)|pathlib\.Path\.(r?glob|walk)"
+    r"|time\.sleep|(open_code|setopencodehook)"
+)
+# Libraries whose own clocks and jitter do not reach what a phase asks for.
+_TRUSTED = re.compile(
+    r"(pydantic_ai|pydantic_graph|anyio|tenacity|backoff|stamina|opentelemetry|logfire|structlog"
+    r"|loguru|rich|tqdm|dateutil\.parser|_pytest|coverage)\b"
+)
+# These act for whoever called them.
+_GO_BETWEENS = sys.stdlib_module_names | {"agentrt", "pydantic", "pydantic_core", "None"}
+DATABASE_METHODS = {"connect", "execute", "executemany", "callproc", "copy", "stream", "commit"}
+_WORDS = {
+    r"time|datetime": CLOCK,
+    r"random|uuid|posix\.(u|get)random|ssl\.RAND": RANDOM,
+    r"posix\.(get|times)|resource|pwd|grp|socket\.gethostname": PROCESS,
+    r"socket|ssl|select|http|urllib|smtplib|ftplib|imaplib|poplib": NETWORK,
+    r"subprocess|posixsubprocess|(os|posix)\.(system|exec|fork|\w*spawn|pipe)": PROGRAM,
+    r"sqlite3|g?dbm": DATABASE,
+    r"thread|queue|multiprocessing": THREAD,
+    r"io|open|shutil|tempfile|(os|posix)\.(write|remove|unlink|rename|replace|\w+dir|ch)": FILE,
+}
+
+
+def named(name: str) -> Impurity:
+    """Describe a function or an audit event that is not known to be safe."""
+    name = name.lstrip("_")
+    found = (impurity for pattern, impurity in _WORDS.items() if re.match(pattern, name))
+    return next(found, Impurity(f"called {name}", f"{_USE_A_TOOL} {_OR_UNRECORDED}"))
+
+
+@lru_cache(maxsize=8192)
+def of_builtin(owner: ModuleType | type, name: str) -> Impurity | None:
+    """Judge a function in C, given its module or the class of the object that it is called on."""
+    if isinstance(owner, type):
+        homes = (one for one in owner.__mro__ if _is_in_c(vars(one).get(name)))
+        home = next(homes, object).__module__
+    else:
+        home = owner.__name__
+    package = home.partition(".")[0]
+    if package not in sys.stdlib_module_names:
+        return DATABASE if name in DATABASE_METHODS and is_database_driver(package) else None
+    short = package.lstrip("_")
+    if _PURE_MODULES.fullmatch(package) or re.fullmatch(_PURE_FUNCTIONS.get(short, ""), name):
+        return None
+    return named(f"{short}.{name}")
+
+
+def _is_in_c(attribute: object) -> bool:
+    return type(attribute).__name__.endswith(("method_descriptor", "builtin_function_or_method"))
+
+
+def is_database_driver(module: str) -> bool:
+    """Say whether a module's package declares itself a driver, as PEP 249 has them all do."""
+    package = sys.modules.get(module.partition(".")[0])
+    return "paramstyle" in getattr(package, "__dict__", ())
+
+
+def is_trusted(frames: Iterable[FrameType]) -> bool:
+    """Say whether the innermost of these frames acts for a library that may read the clock."""
+    modules = list(map(module_of, frames))
+    # What a default of a tool's parameter makes up is no part of the call's identity.
+    return "agentrt.core.signature" in modules or bool(
+        next((_TRUSTED.match(module) for module in modules if not _acts_for_caller(module)), False)
+    )
+
+
+@cache
+def _acts_for_caller(module: str) -> bool:
+    return module.partition(".")[0] in _GO_BETWEENS
