@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -15,7 +15,9 @@ from agentrt.pool import Pool
 
 T = TypeVar("T")
 # Ctrl-C or SIGTERM, if one has come. It shows here before the work's cancellation can arrive.
-stop_signals: contextvars.ContextVar[Sequence[int]] = contextvars.ContextVar("stop", default=())
+stop_signals: contextvars.ContextVar[Sequence[int]] = contextvars.ContextVar(
+    "agentrt.stop", default=()
+)
 _Ending = tuple[Any, BaseException | None]
 _Letter = tuple[Callable[[Any], None], Any]
 
@@ -60,6 +62,13 @@ _unlimited, _mail = Pool(), _Mail()
 def post(loop: asyncio.AbstractEventLoop, receive: Callable[[T], None], value: T) -> None:
     """From any thread, run `receive(value)` on a loop. Values that come together wake it once."""
     _mail.post(loop, (receive, value))
+
+
+def spawn(
+    work: Coroutine[Any, Any, T], context: contextvars.Context | None = None
+) -> asyncio.Task[T]:
+    """Make a task that starts at the loop's next turn, even if the loop makes eager tasks."""
+    return asyncio.Task(work, loop=asyncio.get_running_loop(), context=context)
 
 
 def in_thread(

@@ -135,7 +135,7 @@ class Agent(Machine[Conversation, Output]):
             name or self.name,
             f"{about} {hint}",
             idempotent=local and not any(tool.has_effects for tool in tools),
-            repeats=local and all(tool.repeats or tool.reads for tool in tools),
+            repeats=local and all(tool.may_repeat or tool.reads for tool in tools),
             inline=True,
         )
 

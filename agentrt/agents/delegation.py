@@ -6,7 +6,7 @@ from dataclasses import replace
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.loop import Loop
 from agentrt.agents.observations import as_text
-from agentrt.core.calls import Call, ModelCall, Note, Outcome, ToolCall
+from agentrt.core.calls import Call, ModelCall, Orphaned, Outcome, ToolCall
 from agentrt.core.context import Context
 from agentrt.core.errors import ModelError, ToolError
 from agentrt.core.stored import place
@@ -30,9 +30,10 @@ async def delegated(
         problem, blamed = str(error), error.calls
     done = []
     for call, outcome in _in_order(trail):
-        if isinstance(call, ToolCall) and call.tool.has_effects and outcome.error is None:
-            said = f"It was done before a sub-agent failed, for the task {call.delegation}"
-            await Note("orphaned", said, outcome.call)
+        if not isinstance(call, ToolCall) or outcome.error is not None:
+            continue
+        await Orphaned(outcome.call, call.delegation)  # a tool that read its key is one too
+        if call.tool.has_effects:
             arguments, result = (one_line(as_text(v), 200) for v in (call.payload, outcome.value))
             done.append(f"\n- {call.name} {arguments} gave: {result}")
     report = f"\nThese calls were completed first, and stay done:{''.join(done)}" if done else ""

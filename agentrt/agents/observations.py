@@ -6,27 +6,24 @@ after all have ended, so it does not depend on which ended first.
 
 import contextlib
 import json
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, is_dataclass, replace
-from decimal import Decimal
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from hashlib import sha256
 from typing import Any
 
-from pydantic import BaseModel
-
 from agentrt.agents.conversation import Conversation
-from agentrt.agents.repeats import Repeat, find_repeats
+from agentrt.agents.stutters import Repeat, find_repeats
 from agentrt.core.calls import Note, Outcome
 from agentrt.core.context import Context
+from agentrt.core.effects import meaning
 from agentrt.core.errors import Denied, ToolError
 from agentrt.core.files import File, replace_files
 from agentrt.core.messages import Excerpt, Message, ToolResult, ToolUse
 from agentrt.core.stored import untagged
 from agentrt.core.text import clip, one_line
 from agentrt.core.tool import Tool, ToolContext, tool
-from agentrt.core.values import Unstorable, one_level, plain
+from agentrt.core.values import Unstorable, plain
 
 REMEMBERED_TURNS = 6
 REPEATING = (
@@ -103,8 +100,8 @@ async def observe(
     for use, key, one in zip(uses, keys, seen, strict=True):
         watch(one)
         await _note_unjournaled(use, one, reply)
-        c = _learn(c, use.name, one, key if one.failed or not tools[use.name].repeats else "")
-        if one.edited and not (one.failed or tools[use.name].repeats):
+        c = _learn(c, use.name, one, key if one.failed or not tools[use.name].may_repeat else "")
+        if one.edited and not (one.failed or tools[use.name].may_repeat):
             c = _learn(c, use.name, one, one.edited)
         results.append(
             ToolResult(use.id, one.text + _advice(c, use.name, one), one.failed, one.files)
@@ -225,7 +222,7 @@ async def _attempt(
             arguments = {"task": await ctx.ask(question, proposal=task)}
         except Denied as denial:
             return Outcome(error=str(denial), denied=True)
-    return await ctx.attempt(chosen, arguments, by_model=True, repeats=repeat.of if repeat else "")
+    return await ctx.attempt(chosen, arguments, by_model=True)
 
 
 def _shown(chosen: Tool[..., Any], outcome: Outcome, room: int, files: list[File]) -> Observation:
@@ -259,22 +256,8 @@ def fingerprint(use: ToolUse, chosen: Tool[..., Any] | None) -> str:
     arguments = _arguments(use)
     if chosen and arguments is not None:
         with contextlib.suppress(ToolError, Unstorable):
-            asked = chosen.asked(arguments, _normalised(chosen.validate(arguments)))
-            arguments = plain(chosen.defaults | asked)
+            arguments = meaning(chosen, arguments, chosen.validate(arguments))
     return _hash(use.name, json.dumps(arguments, sort_keys=True))
-
-
-def _normalised(value: Any) -> Any:
-    """With 5.50 as 5.5, which a Decimal's text tells apart."""
-    if isinstance(value, Decimal) and value.is_finite() and -100 < value.adjusted() < 100:
-        return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}")
-    if isinstance(value, list | tuple):
-        return list(map(_normalised, value))
-    if isinstance(value, dict):
-        return {key: _normalised(item) for key, item in value.items()}
-    if isinstance(value, BaseModel):
-        return _normalised(value.model_dump(by_alias=True))
-    return _normalised(one_level(value, 0)) if is_dataclass(value) else value
 
 
 def _hash(*parts: str) -> str:

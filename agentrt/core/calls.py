@@ -21,9 +21,8 @@ class Outcome:
     error: str | None = None
     denied: bool = False
     call: str = ""
-    reason: str = (
-        ""  # of a failure: rejected (by the provider), not_run, timeout, given_up, cancelled
-    )
+    # Why it failed: rejected (by the provider), not_run, no_effect, timeout, given_up or cancelled.
+    reason: str = ""
     edited: str = ""  # the arguments that its approver changed, as JSON
 
 
@@ -59,6 +58,10 @@ class Call:
         """In place of a digest, if the payload may differ at a resume. It begins with `=`."""
         return ""
 
+    def is_answered_by(self, digest: str, request: Any) -> bool:
+        """Say whether a call with an `identity` may take the outcome of a record with another."""
+        return False
+
     def __await__(self) -> Generator["Call", Outcome, Outcome]:
         return (yield self)
 
@@ -82,8 +85,9 @@ class ToolCall(Call):
     tool: Tool[..., Any]
     arguments: dict[str, Any]
     asked: dict[str, Any] | None = None  # the arguments, without defaults that were made up
-    repeats: str = ""  # the earlier call that this may be repeating, for a person to decide
     delegation: str = ""  # as in `Context`
+    spellings: tuple[Any, ...] = ()  # other arguments that ask for the same effect
+    approved: bool = False  # a person has just approved it through a framework's own approval
 
     @property
     def name(self) -> str:
@@ -260,11 +264,22 @@ class Halt(Call):
 class Note:
     """An event to record with the step. It takes no id, so later calls keep theirs."""
 
-    kind: Literal["notice", "orphaned", "failed", "delegated"]
+    kind: Literal["notice", "failed", "delegated"]
     text: str
     call: str = ""
 
     def __await__(self) -> Generator["Note", None, None]:
+        yield self
+
+
+@dataclass(frozen=True)
+class Orphaned:
+    """Tells the ledger that a sub-agent made this call, for this task, and then failed."""
+
+    call: str
+    task: str
+
+    def __await__(self) -> Generator["Orphaned", None, None]:
         yield self
 
 

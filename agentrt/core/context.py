@@ -181,9 +181,8 @@ class Context:
         arguments: dict[str, Any],
         *,
         by_model: bool = False,
-        repeats: str = "",
     ) -> Outcome:
-        """Like `call`, but a failure is returned as the outcome. For the options see `ToolCall`."""
+        """Like `call`, but a failure is returned as the outcome. For `by_model` see `Call`."""
         if not isinstance(tool, Tool):
             raise UsageError(f"ctx.call needs a @tool or an agent's as_tool(), not {tool!r}.")
         try:
@@ -195,9 +194,7 @@ class Context:
         except ToolError as error:
             return Outcome(error=str(error))
         asked = tool.asked(arguments, validated)
-        call = ToolCall(
-            tool, validated, asked, repeats, self.delegation, task=self.label, by_model=by_model
-        )
+        call = ToolCall(tool, validated, asked, self.delegation, task=self.label, by_model=by_model)
         outcome = await self._make(call)
         if outcome.error is not None:
             return outcome

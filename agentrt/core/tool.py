@@ -33,7 +33,7 @@ class ToolContext(Generic[D]):
 
     run_id: str
     tags: Mapping[str, str]
-    idempotency_key: str  # the same on every attempt at this call, and for no other call
+    read_key: Callable[[], str]
     settings: Settings
     runs_dir: Path
     started: float  # when the run began, in seconds since the epoch
@@ -42,6 +42,14 @@ class ToolContext(Generic[D]):
     result_of: Callable[[str], Any]  # the stored result of an earlier call of this run
     resources: dict[Any, Any]  # shared by the run's calls while this process drives it
     cleanup: AsyncExitStack  # unwound when this process stops driving it
+
+    @property
+    def idempotency_key(self) -> str:
+        """A key that is the same on every attempt at this call, and for no other call.
+
+        A tool that reads it has side effects, so the same call under another key is a repeat.
+        """
+        return self.read_key()
 
     @property
     def deps(self) -> D:
@@ -57,11 +65,12 @@ class Tool(Generic[P, R]):
     idempotent: bool = False
     approval: bool | Callable[..., object] = False
     approval_timeout: float | None = None
-    repeats: bool = False
+    repeats: bool | None = None  # None: as `idempotent`, until it reads its key
     timeout: float | None = 300
     retries: int = 0
     max_output: int = 16_000
     recover: Callable[..., Any] | None = None
+    settles_in: float | None = None
     preview: Callable[..., str] | None = None
     opens: str = ""  # the argument, if any, that must be an address the model was given
     reads: bool = False  # it changes nothing, though a model may not make the same call twice
@@ -80,6 +89,8 @@ class Tool(Generic[P, R]):
             raise UsageError(f"Tool {self.name} must return its result, and not yield it.")
         if self.retries and not self.idempotent:
             raise UsageError(f"Tool {self.name}: only an idempotent tool may have retries.")
+        if self.settles_in is not None and not (self.recover and self.settles_in >= 0):
+            raise UsageError(f"Tool {self.name}: settles_in is seconds, and goes with recover.")
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if in_phase.get():  # it would skip its approval, and run again at every resume
@@ -92,7 +103,16 @@ class Tool(Generic[P, R]):
     @property
     def has_effects(self) -> bool:
         """A charge that is safe to retry under its idempotency key is still a side effect."""
-        return not (self.idempotent and (self.repeats or self.reads))
+        return not (self.idempotent and (self.may_repeat or self.reads))
+
+    @property
+    def may_repeat(self) -> bool:
+        return self.idempotent if self.repeats is None else self.repeats
+
+    @property
+    def may_read_key(self) -> bool:
+        """Whether it seems harmless, but could show itself to be a side effect as it runs."""
+        return self.idempotent and not (self.reads or self.repeats) and bool(self.context_parameter)
 
     @cached_property
     def signature(self) -> Signature:
@@ -161,6 +181,12 @@ class Tool(Generic[P, R]):
 
     def completed(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments if self.schema is not None else self.signature.completed(arguments)
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return all the arguments that it would run with."""
+        properties = (self.schema or {}).get("properties", {}).items()
+        stated = {k: v["default"] for k, v in properties if isinstance(v, dict) and "default" in v}
+        return stated | self.defaults | self.completed(arguments)
 
     def from_text(self, text: str) -> Any:
         """A result that a person typed. Raises `ValidationError` if it does not fit."""
@@ -239,6 +265,7 @@ class ToolOptions(TypedDict, total=False):
     retries: int
     max_output: int
     recover: Callable[..., Any]
+    settles_in: float
     preview: Callable[..., str]
     opens: str
     reads: bool
@@ -256,12 +283,14 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     approval: a person must agree to each call, or to each unless this function gives False.
         It takes any of the tool's parameters, by name, and `deps`.
     approval_timeout: seconds to wait for that, after which the call is not made.
-    repeats: a model may make the same call again. By default only idempotent tools allow that.
+    repeats: the same call may be made again unasked. By default only idempotent tools allow that.
     timeout: seconds. A call with side effects that times out is in doubt.
     retries: how many more times an idempotent tool is tried, with backoff, if it raises.
     max_output: characters of a result that a model sees at a time.
     recover: after a crash, takes the same arguments and returns the result if the effect
         happened, or None if it did not.
+    settles_in: seconds for which the other side may go on working after a crash, during which a
+        None from `recover` is asked again. By default the timeout.
     preview: takes the same arguments and returns what to show the person who approves.
     """
     if function is None:
@@ -269,7 +298,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     named = function if hasattr(function, "__name__") else underlying(function)
     options.setdefault("name", getattr(named, "__name__", type(named).__name__))
     options.setdefault("description", inspect.getdoc(named) or "")
-    options.setdefault("repeats", options.get("idempotent", False))
     made = Tool(function, **options)
     try:
         for name, hint in hints(function).items():

@@ -29,6 +29,7 @@ from agentrt.store.base import Store
 from agentrt.store.ids import LONGEST_ID, checked_id, new_id
 from agentrt.store.packing import digest
 from agentrt.store.records import (
+    ECHOED,
     UNSCHEDULED,
     AnswerRecord,
     Batch,
@@ -41,7 +42,8 @@ from agentrt.store.records import (
 from agentrt.store.statements import Connection
 from agentrt.store.unpacking import REFERENCE, Measure, Row, Unpacker
 
-FORMAT, VERSION = "agentrt-run", 3
+FORMAT, VERSION = "agentrt-run", 4
+_CALL_ID = r"[0-9]{1,9}(\.[0-9]{1,9})+"
 LARGEST_FILE = 500_000_000  # bytes
 LARGEST_EXPANSION = 128_000_000  # characters, beyond twenty times the file's own size
 
@@ -173,7 +175,7 @@ def _distrust(call: CallRecord) -> None:
         call.transition("release")  # so that it is asked about afresh, as it really is
     call.returns = call.takes = ""
     if not call.finished:
-        call.edited = ""
+        call.edited, call.shown, call.settles = "", "", 0.0
 
 
 def _read(path: Path, kinds: Sequence[type[Settings]]) -> _Contents:
@@ -237,7 +239,7 @@ def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bo
         + [answer.call for answer in contents.answers]
         + [child.run.called_by.partition(" ")[0] for child in contents.children]
     ):
-        _require(re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})+", call_id), "a call has a bad id")
+        _require(re.fullmatch(_CALL_ID, call_id), "a call has a bad id")
     _require(
         len({(a.call, a.digest, a.attempts) for a in contents.answers}) == len(contents.answers),
         "an answer is doubled",
@@ -247,8 +249,12 @@ def _check_rows(contents: _Contents, kinds: Sequence[type[Settings]], sealed: bo
     keys = [(one.topic, one.key) for one in contents.messages if one.key]
     numbers = [one.number for one in contents.messages]
     _require(all(len(set(some)) == len(some) for some in (keys, numbers)), "a message is doubled")
-    for edited in [c.edited for c in contents.calls] + [a.edited for a in contents.answers]:
-        adapter(dict[str, Any]).validate_json(edited or "{}")
+    objects = [text for call in contents.calls for text in (call.edited, call.shown)]
+    for text in objects + [answer.edited for answer in contents.answers]:
+        adapter(dict[str, Any]).validate_json(text or "{}")
+    for call in contents.calls:
+        adapter(dict[str, Any]).validate_python(json.loads(call.shown or "{}").get("defaults", {}))
+        _require(call.reason != ECHOED or re.fullmatch(_CALL_ID, call.note), "a call has a bad id")
     for message in contents.messages:
         plain(json.loads(message.value))
     for text in (run.settings, *(e.text for e in contents.events if e.kind == "settings")):

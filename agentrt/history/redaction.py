@@ -112,7 +112,7 @@ def _without(hide: Callable[[str], str], copy: Shareable, run: Snapshot) -> Shar
     return Shareable(
         changed(copy.run, "goal error", "result"),
         [changed(step, "", "state") for step in copy.steps],
-        [changed(call, "task note error edited", "request result") for call in copy.calls],
+        [changed(call, "task note error edited shown", "request result") for call in copy.calls],
         [changed(answer, "text edited") for answer in copy.answers],
         {row.hash: row for row in packer.rows},
         hide,

@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 FOR_A_PERSON = ("approval", "question", "in_doubt", "budget")
 
 
+def needs_person(reason: str, until: float | None) -> bool:
+    """A doubt that has a time is left to its tool's `recover`, which is then asked again."""
+    return reason in FOR_A_PERSON and not (reason == "in_doubt" and until)
+
+
 @dataclass(frozen=True)
 class Waiting:
     call: str  # for a call of a child run, PARENTS_CALL/CHILDS_CALL
@@ -42,7 +47,7 @@ class Waiting:
 
     @property
     def needs_person(self) -> bool:
-        return self.reason in FOR_A_PERSON
+        return needs_person(self.reason, self.until)
 
 
 class Blocked(NamedTuple):
@@ -230,7 +235,7 @@ class Snapshot:
         reason = "in_doubt" if lost else call.reason if call.status == "waiting" else ""
         if reason in ("", "budget"):
             return reason
-        if reason == "child" or 0 < call.due <= time.time():
+        if reason == "child" or (0 < call.due <= time.time() and reason != "in_doubt"):
             return ""
         if reason == "message":
             return "" if call.note in self._unread_topics else reason
@@ -264,8 +269,10 @@ class Snapshot:
         ]
 
     def arguments_of(self, call: CallRecord) -> dict[str, Any]:
-        """With its approver's changes."""
-        return dict(self.values.unpack(call.request) | json.loads(masked(call.edited) or "{}"))
+        """Return a call's arguments, with the defaults that its approver saw, and their changes."""
+        defaults = untagged(json.loads(masked(call.shown) or "{}").get("defaults", {}))
+        changes = json.loads(masked(call.edited) or "{}")
+        return dict(self.values.unpack(call.request) | defaults | changes)
 
     def typed_output(self, machine: "Definition[Any]") -> Any:
         from agentrt.store.checkpoints import Checkpoints

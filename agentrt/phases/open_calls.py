@@ -105,6 +105,9 @@ class OpenCalls:
         """The context variables that its tool is to see, which are those of the code that asked."""
         return outside(self._open[call][0].context) if call in self._open else None
 
+    def is_clean_up(self, call: str) -> bool:
+        return self._open[call][0].is_spared()
+
     def was_given_up(self, call: str) -> bool:
         """Whether the phase itself has given a reason to cancel it."""
         return call in self._dropped or self._open[call][0].has_lost

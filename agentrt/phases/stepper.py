@@ -20,7 +20,7 @@ from itertools import chain
 from typing import Any, NoReturn, cast
 
 from agentrt.core.awaiting import Watch, in_phase
-from agentrt.core.calls import Call, ChildCall, Gather, Note, Outcome, Race, Timer, Winner
+from agentrt.core.calls import Call, ChildCall, Gather, Note, Orphaned, Outcome, Race, Timer, Winner
 from agentrt.core.errors import AgentrtError, CallError, Cancelled, causes, describe, direct_causes
 from agentrt.phases import gathers, ordering, stack
 from agentrt.phases.branches import AsyncioCancelled, Branch, CallFuture
@@ -56,6 +56,7 @@ class Stepper:
         self._was_cancelled = self._swept = False
         self.notes: list[Note] = []
         self.overtaken: list[str] = []  # calls that ran to their end after a cancel
+        self.orphans: list[Orphaned] = []
         self.progress: tuple[int, int] | None = None  # of the large gather that last moved
         self.done = False
 
@@ -218,6 +219,9 @@ class Stepper:
             value, error = None, None
             if isinstance(awaited, Note):
                 self.notes.append(awaited)
+                continue
+            if isinstance(awaited, Orphaned):
+                self.orphans.append(awaited)
                 continue
             if isinstance(awaited, JobFuture):
                 error = yield from self._wait_for_job(branch, awaited)

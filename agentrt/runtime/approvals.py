@@ -1,16 +1,21 @@
 """What a person is shown of a tool call, and whether their approval still holds.
 
-Invariant: an approval covers one call with exactly those arguments and that preview.
+Invariant: an approval covers one call with the arguments, the defaults and the preview that were
+shown. The call runs with those defaults, and if anything else has changed it asks again.
 """
 
 import json
+from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
+from typing import Any
 
 from agentrt.core.calls import ToolCall
 from agentrt.core.errors import Outage, ToolError, action, describe
-from agentrt.core.secrets import scrub
+from agentrt.core.secrets import each_text, scrub
+from agentrt.core.stored import untagged
 from agentrt.core.text import clip
-from agentrt.core.values import plain
+from agentrt.core.values import Unstorable, exact, plain, rebuild
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import NotRun, Wait
@@ -18,8 +23,10 @@ from agentrt.runtime.waits import deadline
 from agentrt.store.records import AnswerRecord, CallRecord
 
 LONGEST_PREVIEW = 1_000_000
-STALE = "what it would do has changed since it was approved."
-_REPEAT, _NO_PREVIEW = "This repeats ", "(No preview: "
+
+
+class Stale(Exception):
+    """An approval no longer covers its call. The message says why."""
 
 
 class Approvals:
@@ -37,44 +44,57 @@ class Approvals:
             self._journal.note("notice", why, record.id)
             return True
 
-    def edited(self, record: CallRecord, call: ToolCall, answer: AnswerRecord | None) -> ToolCall:
-        """The call as it was approved. Raises `Wait` if the tool cannot take the changes."""
-        record.edited = answer.edited if answer else ""
-        if not (answer and record.edited):
-            return call
-        try:
-            given = call.arguments | json.loads(self._journal.codec.reveal(record.edited))
-            call = replace(call, arguments=call.tool.validate(given))
-        except ToolError as error:  # by a rule that its schema does not state
-            if record.attempts:
-                raise
-            self._journal.void(answer, f"It needs approval again. {error}")
-            raise Wait("approval") from None
-        return call
-
-    async def request(self, record: CallRecord, call: ToolCall, repeats: str) -> Wait:
+    async def request(self, record: CallRecord, call: ToolCall, why: str = "") -> Wait:
+        """Record what a person is shown, with `why` above it, and return the wait for them."""
         record.takes = call.tool.spec.schema
         record.due = record.due or deadline(call.tool.approval_timeout)
-        if record.reason == "approval" and record.note:
+        if record.reason == "approval" and record.shown:
             return Wait("approval")  # what a person is reading must not change
+        defaults, preview = _defaults_of(call), None
+        listing = _listing(plain(call.payload) | untagged(defaults))
         try:
-            shown = await self._preview(record, call)
+            text = await self._preview(record, _with(call, defaults))
+            preview = _hash(text)
         except Exception as error:  # the person can still decide from the arguments
-            shown = f"{_NO_PREVIEW}{scrub(describe(error))})\n{_arguments(call)}"
-        if repeats:
-            hint = "" if call.tool.approval else " To allow that unasked, give it repeats=True."
-            shown = f"{_REPEAT}{repeats}.{hint}\n\n{shown or _arguments(call)}"
-        return Wait("approval", self._journal.codec.seal(shown))
+            text = f"(No preview: {scrub(describe(error))})\n{listing}"
+        seal = self._journal.codec.seal
+        shown = {"defaults": each_text(defaults, seal), "preview": preview}
+        record.shown = json.dumps(shown, ensure_ascii=False)
+        return Wait("approval", seal(f"{why}\n\n{text or listing}" if why else text))
+
+    async def request_again(
+        self, record: CallRecord, call: ToolCall, answer: AnswerRecord, why: str
+    ) -> Wait:
+        """Take back an approval that no longer holds, and return the wait for another."""
+        self._journal.void(answer, why := f"It needs approval again. {why}")
+        record.shown, record.due = "", 0.0
+        return await self.request(record, call, why)
+
+    def as_shown(self, record: CallRecord, call: ToolCall) -> ToolCall:
+        """Return the call with the defaults that its approver saw. Raises `Stale`."""
+        return _with(call, self._shown(record).get("defaults", {}))
+
+    def as_edited(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> ToolCall:
+        """Return the call with its approver's changes. Raises `Stale`."""
+        record.edited = answer.edited
+        if not answer.edited:
+            return call
+        changes = json.loads(self._journal.codec.reveal(answer.edited))
+        edited = _changed(call, changes)
+        return replace(edited, spellings=(*call.spellings, plain(call.payload) | changes))
 
     async def confirm(self, record: CallRecord, call: ToolCall, answer: AnswerRecord) -> None:
-        """Raise unless the call would still do what its preview showed."""
-        approved = self._journal.codec.reveal(answer.text)
-        seen = approved.partition("\n\n")[2] if approved.startswith(_REPEAT) else approved
-        blind = seen.startswith(_NO_PREVIEW)
+        """Raise unless the call, as it was shown, would still do what its approver was told."""
+        shown = self._shown(record)
+        if unseen := _defaults_of(call).keys() - shown.get("defaults", {}).keys():
+            raise Stale(f"It was approved without its default for {', '.join(sorted(unseen))}.")
+        if not call.tool.preview:
+            return
+        seen = shown["preview"] if shown else _hash(self._journal.codec.reveal(answer.text))
         try:
-            shown = await self._preview(record, call)
+            preview = await self._preview(record, call)
         except Exception as error:
-            if blind:
+            if seen is None:  # it was approved from its arguments
                 return
             if isinstance(error, ToolError):  # the tool's own word that it cannot be done
                 raise NotRun(str(error)) from None
@@ -83,11 +103,11 @@ class Approvals:
                 f"{record.name} was not run, because its preview failed: {describe(error)}. A "
                 f"resume tries again. To give up: {give_up}"
             ) from error
-        if blind:
-            self._journal.void(answer, "There is a preview now, so it needs approval again.")
-            raise Wait("approval", self._journal.codec.seal(shown))
-        if shown not in (seen, approved) and (shown or seen != _arguments(call)):
-            raise NotRun(STALE)
+        if _hash(preview) != seen:
+            raise Stale("What it would do has changed since it was approved.")
+
+    def _shown(self, record: CallRecord) -> dict[str, Any]:
+        return dict(each_text(json.loads(record.shown or "{}"), self._journal.codec.reveal))
 
     async def _preview(self, record: CallRecord, call: ToolCall) -> str:
         if not call.tool.preview:
@@ -97,9 +117,37 @@ class Approvals:
         )
 
 
-def _arguments(call: ToolCall) -> str:
-    lines = (
-        f"{name} = {json.dumps(value, ensure_ascii=False)}"
-        for name, value in plain(call.payload).items()
-    )
+def _defaults_of(call: ToolCall) -> dict[str, Any]:
+    """Return the arguments that the call's request leaves out, wholly or in part, in exact form."""
+    stated, found = plain(call.payload), {}
+    for name, value in call.tool.with_defaults(call.arguments).items():
+        with suppress(Unstorable):  # such as a sentinel, which says nothing to a person either
+            if (name, plain(value)) not in stated.items():
+                found[name] = exact(value)
+    return found
+
+
+def _with(call: ToolCall, defaults: dict[str, Any]) -> ToolCall:
+    """Return the call with these defaults, wherever today's code would give it others."""
+    today = _defaults_of(call)
+    is_made_up = call.tool.signature.made_up if call.tool.schema is None else ()
+    changes = {k: v for k, v in defaults.items() if (k, v) not in today.items() or k in is_made_up}
+    return _changed(call, rebuild(changes)) if changes else call
+
+
+def _changed(call: ToolCall, changes: dict[str, Any]) -> ToolCall:
+    try:
+        validated = call.tool.validate(call.arguments | changes)
+    except ToolError as error:  # by a rule that its schema does not state
+        raise Stale(str(error)) from None
+    arguments = call.arguments | {name: validated[name] for name in changes}
+    return replace(call, arguments=arguments, asked=plain(call.payload))
+
+
+def _hash(text: str) -> str:
+    return sha256(text.encode(errors="replace")).hexdigest()[:32]
+
+
+def _listing(arguments: dict[str, Any]) -> str:
+    lines = (f"{name} = {json.dumps(v, ensure_ascii=False)}" for name, v in arguments.items())
     return "\n".join(lines) or "(no arguments)"

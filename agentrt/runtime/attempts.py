@@ -50,7 +50,7 @@ class Attempts:
             if record.status != "new":
                 journal.transition(record, "release")
             raise asyncio.CancelledError
-        record.due = 0.0  # whatever it waited for has come
+        record.due = record.settles = 0.0  # whatever it waited for has come
         self.ceilings.check_time()
         started = record.started or time.time()
         journal.transition(record, "start", attempts=record.attempts + 1, started=started)

@@ -30,7 +30,7 @@ from agentrt.store import signals
 from agentrt.store.base import Store
 from agentrt.store.ids import LONGEST_ID, new_id
 from agentrt.store.records import CallRecord, RunRecord, Spend
-from agentrt.threads import finished, in_thread
+from agentrt.threads import finished, in_thread, spawn
 
 MOST_LEVELS = 20
 _OF_THE_PARENT = ("budget", "token_budget", "time_limit", "temporal", "task_queue")
@@ -86,7 +86,7 @@ class Children:
 
     def cancel(self, record: CallRecord) -> None:
         if (child := self.live.get(record.id)) and record.id not in self._cancels:
-            self._cancels[record.id] = asyncio.create_task(self._cancel(child.run))
+            self._cancels[record.id] = spawn(self._cancel(child.run))
 
     async def _cancel(self, child: RunRecord) -> None:
         await self._journal.save()  # the reason must be on disk first

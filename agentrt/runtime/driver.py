@@ -24,7 +24,7 @@ from agentrt.core.stored import HEARING
 from agentrt.core.text import clip
 from agentrt.core.values import Unstorable
 from agentrt.models.selection import Models
-from agentrt.runtime import claims, logs, turns, watch
+from agentrt.runtime import claims, deps, logs, turns, variables, watch
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.ceilings import Ceilings
 from agentrt.runtime.children import Children, JustCancelled
@@ -33,10 +33,11 @@ from agentrt.runtime.failures import explain, stop_for
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import LONGEST_ERROR, Journal
+from agentrt.runtime.ledger import RunLedger
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.new_run import NewRun
 from agentrt.runtime.notifier import RETRY_SECONDS, Notifier
-from agentrt.runtime.orphans import Orphans
+from agentrt.runtime.recovery import Recovery
 from agentrt.runtime.scheduler import Performers, Scheduler
 from agentrt.runtime.step_runner import StepRunner
 from agentrt.runtime.stops import Stop
@@ -46,7 +47,7 @@ from agentrt.store.checkpoints import Checkpoints
 from agentrt.store.matching import Step
 from agentrt.store.records import CallRecord, RunRecord, StepRecord
 from agentrt.store.statements import Connection
-from agentrt.threads import in_thread
+from agentrt.threads import in_thread, spawn
 
 EXITING = "the process is exiting"  # as a cancellation's message, see `Scheduler.interrupt`
 STORE_SECONDS = 5  # until a worker tries again, after the database has failed
@@ -58,10 +59,11 @@ class Driver:
         """`caller` is the parent's driver and its call, if this is a child run."""
         store, settings, policy = claim.store, claim.settings, claim.policy
         self._claim, self._machine, self.run = claim, claim.machine, claim.run
-        self._in_flight, self._cleanup, self._orphans = InFlight(), AsyncExitStack(), Orphans()
+        self._in_flight, self._cleanup = InFlight(), AsyncExitStack()
         above = caller and (caller[0].journal, caller[1])
         self.journal: Journal = Journal(store, self.run, policy.observers, self._in_flight, above)
         journal = self.journal
+        self._ledger: RunLedger = RunLedger(journal, caller and (caller[0]._ledger, caller[1]))
         ceilings: Ceilings = caller[0]._attempts.ceilings if caller else Ceilings(journal, settings)
         self._attempts: Attempts = Attempts(journal, self._in_flight, ceilings)
         attempts = self._attempts
@@ -71,16 +73,16 @@ class Driver:
         self._children = Children(
             attempts, claim.machine, settings, self._own_child, lazy=bool(policy.queue)
         )
-        last_owner_dead = not (claim.before and store.may_still_act(claim.before))
+        recovery = Recovery(journal, self._invoker, claim.before)
         performers = Performers(
             ModelCalls(attempts, Models(claims.clients, claim.machine, settings), settings),
-            ToolCalls(attempts, self._invoker, self._orphans, last_owner_dead),
+            ToolCalls(attempts, self._invoker, self._ledger, recovery),
             self._children,
             self._waits,
         )
         longest_sleep = LONGEST_SLEEP if policy.queue or caller else math.inf
         self._scheduler = Scheduler(attempts, performers, settings.max_parallel, longest_sleep)
-        self._steps = StepRunner(attempts, self._scheduler, self._waits, self._orphans)
+        self._steps = StepRunner(attempts, self._scheduler, self._waits)
         self.interrupt = self._scheduler.interrupt
         self._cancelling_at_first = self.run.cancelling
         self.asleep = False  # whether it was left with a sleep to finish
@@ -90,7 +92,7 @@ class Driver:
 
         Cancelling this interrupts the run, and waits until that is saved.
         """
-        task = asyncio.ensure_future(self._drive())
+        task = spawn(self._drive(), variables.run_context())
         with self._in_flight:
             try:
                 await asyncio.shield(task)
@@ -198,6 +200,7 @@ class Driver:
                     journal.codec,
                     run,
                     journal.checkpointed,
+                    self._ledger,
                 )
                 recorded = []
                 following, state = machine.leave(run.phase, await self._steps.run(step))
@@ -242,7 +245,8 @@ class Driver:
 
     async def _load(self) -> tuple[dict[str, Any], list[CallRecord]]:
         def read() -> tuple[dict[str, Any], list[CallRecord]]:
-            self._orphans.load(self.journal.store, self.run)
+            deps.require_changes(self._claim.settings.deps, self.journal)
+            self._ledger.load()
             state, calls = self.journal.load()
             self._children.correct_charges(calls)
             return state, calls
@@ -252,7 +256,7 @@ class Driver:
     def _close_step(self, notes: list[Note], following: str, started: float, state: str) -> None:
         for note in notes:
             self.journal.note(note.kind, note.text, note.call)
-        self._orphans.end_step()
+        self._ledger.begin_step()
         self.journal.checkpoint(
             StepRecord(
                 step=self.run.step + 1,

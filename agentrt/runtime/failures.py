@@ -9,7 +9,6 @@ from agentrt.core.secrets import scrub
 from agentrt.core.text import clip
 from agentrt.phases.places import Order, Places
 from agentrt.phases.stack import is_the_users
-from agentrt.runtime.approvals import STALE
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import Stop
 from agentrt.store.matching import Step
@@ -28,7 +27,7 @@ def traceback_of(error: BaseException) -> str:
     return clip(scrub(text), LONGEST_TRACEBACK)
 
 
-def stop_for(error: Exception) -> Stop:
+def stop_for(error: BaseException) -> Stop:
     return Stop("failed", explain(error), may_pass=isinstance(error, StoreError))
 
 
@@ -103,10 +102,8 @@ def _withdraw(journal: Journal, record: CallRecord) -> None:
         if record.kind == "sleep":
             record.started = 0.0
         journal.note("notice", f"Unhandled, so a resume tries it again: {why}", record.id)
-        if why.endswith(STALE) and (approval := journal.inbox.answer(record)):
-            journal.void(approval, "It needs approval again.")
         journal.transition(record, "withdraw", result=None, error=None, due=0.0)
     # With an answer, it failed because a person gave up on it.
     elif record.status == "failed" and not journal.inbox.answer(record, record.attempts):
-        note = f"It raised an error, perhaps after acting: {record.error}"
+        note = f"It raised an error: {record.error}"
         journal.transition(record, "doubt", reason="in_doubt", note=note, error=None)

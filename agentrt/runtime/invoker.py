@@ -16,6 +16,7 @@ from agentrt.core.calls import ToolCall
 from agentrt.core.errors import ToolError
 from agentrt.core.settings import Settings
 from agentrt.core.tool import ToolContext, context_parameter
+from agentrt.runtime import deps
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.journal import Journal
 from agentrt.store.records import CallRecord
@@ -38,17 +39,38 @@ class Invoker:
     def has_running_effects(self) -> bool:
         return bool(self._running)
 
-    async def invoke(self, function: Callable[..., Any], record: CallRecord, call: ToolCall) -> Any:
-        """`function` is the tool's own, its approval rule, its preview or its recover."""
+    async def invoke(
+        self,
+        function: Callable[..., Any],
+        record: CallRecord,
+        call: ToolCall,
+        on_key: Callable[[], None] = lambda: None,
+    ) -> Any:
+        """Run the tool's own function, its approval rule, its preview or its recover.
+
+        `on_key` is called before that is given its idempotency key.
+        """
+        if self._settings.deps is None or not call.tool.context_parameter:
+            return await self._invoke(function, record, call, on_key)
+        with deps.noting_changes(self._settings.deps, self._journal, record):
+            return await self._invoke(function, record, call, on_key)
+
+    async def _invoke(
+        self,
+        function: Callable[..., Any],
+        record: CallRecord,
+        call: ToolCall,
+        on_key: Callable[[], None],
+    ) -> Any:
         tool = call.tool
         calling_a_tool.set(True)  # each call has a task of its own
         # Copied, or a tool could change the phase's data in a way that no resume would repeat.
         arguments = copy.deepcopy(tool.completed(call.arguments))
         own = function is tool.function
         if function is tool.approval:
-            arguments = tool.for_rule(arguments, self._context(record))
+            arguments = tool.for_rule(arguments, self._context(record, on_key))
         elif parameter := tool.context_parameter if own else context_parameter(function):
-            arguments[parameter] = self._context(record)
+            arguments[parameter] = self._context(record, on_key)
         work, effect = partial(function, **arguments), own and not record.idempotent
         deadline = asyncio.timeout(tool.timeout)
         if inspect.iscoroutinefunction(function):
@@ -94,13 +116,17 @@ class Invoker:
             self._running.discard(ended)
             ended.set()
 
-    def _context(self, record: CallRecord) -> ToolContext:
+    def _context(self, record: CallRecord, on_key: Callable[[], None]) -> ToolContext:
         run = self._journal.run
-        key = sha256(f"{run.uid} {record.id} {record.digest}".encode()).hexdigest()[:32]
+
+        def read_key() -> str:
+            on_key()
+            return sha256(f"{run.uid} {record.id} {record.digest}".encode()).hexdigest()[:32]
+
         return ToolContext(
             run_id=run.id,
             tags=json.loads(run.tags),
-            idempotency_key=key,
+            read_key=read_key,
             settings=self._settings,
             runs_dir=self._journal.store.folder,
             started=run.created,

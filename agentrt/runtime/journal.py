@@ -10,7 +10,7 @@ import asyncio
 import copy
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import copy_context
@@ -83,6 +83,16 @@ class Journal:
         """How long processes have been driving the run."""
         return time.monotonic() - self._clock
 
+    def lineage(self) -> Iterator["Journal"]:
+        """Yield this journal, and those of the runs above its own."""
+        yield self
+        if self._caller:
+            yield from self._caller[0].lineage()
+
+    @property
+    def root(self) -> "Journal":
+        return self._caller[0].root if self._caller else self
+
     def load(self) -> tuple[dict[str, Any], list[CallRecord]]:
         """The state that the open step starts from, and the calls that it has recorded."""
         (checkpoint,) = self.store.steps(self.run, self.run.step, self.run.step)
@@ -104,9 +114,16 @@ class Journal:
             self._changes = record.last_change = self._changes + 1
             record.first_change = record.first_change or self._changes
 
-    def succeed(self, record: CallRecord, call: Call, value: Any) -> Outcome:
-        value = plain(value)
-        self._finish(record, "succeed", result=self.codec.packer.pack(value), returns="", takes="")
+    def amend(self, record: CallRecord, **changes: Any) -> None:
+        """Change a call's row without changing its state."""
+        for name, value in changes.items():
+            setattr(record, name, value)
+        if record.first_change or record.status != "new":  # any other has yet to be written
+            self._calls[id(record)] = record
+
+    def succeed(self, record: CallRecord, call: Call, value: Any, reason: str = "") -> Outcome:
+        result = self.codec.packer.pack(value := plain(value))
+        self._finish(record, "succeed", result=result, returns="", takes="", reason=reason)
         return Outcome(
             each_text(value, mask) if call.by_model else value,
             call=record.id,

@@ -19,7 +19,7 @@ from agentrt.runtime.watch import POLL_SECONDS
 from agentrt.runtime.worker import NotForThisWorker, Worker
 from agentrt.store.records import RunRecord
 from agentrt.store.statements import select
-from agentrt.threads import in_thread
+from agentrt.threads import in_thread, spawn
 
 OWNERS_SECONDS = 1  # between looks for runs whose owner has died
 FORGET_SECONDS = 3600  # that a run was passed over, since it may be long gone
@@ -39,7 +39,7 @@ class LocalQueue:
         self._ownerless: list[RunRecord] = []
         self._passed_over: dict[int, tuple[int, int]] = {}  # until its fence or signals change
         self._nudged, self._loop = asyncio.Event(), asyncio.get_running_loop()
-        self._looking = asyncio.create_task(self._keep_looking())
+        self._looking = spawn(self._keep_looking())
 
     @property
     def _room(self) -> int:
@@ -56,7 +56,7 @@ class LocalQueue:
             self._starting -= free
 
     def spawn(self, run: RunRecord, work: Coroutine[Any, Any, bool]) -> None:
-        self._tasks[run.key] = asyncio.create_task(self._guarded(run, work))
+        self._tasks[run.key] = spawn(self._guarded(run, work))
 
     async def close(self) -> None:
         """After the worker has been told to drain."""

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from agentrt.core.errors import AgentrtError, describe
 from agentrt.core.secrets import scrub
 from agentrt.core.settings import Settings
-from agentrt.history.snapshot import FOR_A_PERSON, Snapshot, Waiting
+from agentrt.history.snapshot import Snapshot, Waiting, needs_person
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import Stop
 from agentrt.store.base import Store
 from agentrt.store.records import CallRecord, RunRecord
-from agentrt.threads import in_thread
+from agentrt.threads import in_thread, spawn
 
 HOOK_SECONDS = 30
 RETRY_SECONDS = 60  # after the hook has failed
@@ -38,10 +38,10 @@ class Notifier:
         self.failed = False
 
     def parked(self, record: CallRecord) -> None:
-        if self._hook and record.reason in FOR_A_PERSON:
+        if self._hook and needs_person(record.reason, record.due):
             self._untold.setdefault(self._occasion(record), record.id)
             if not self._task or self._task.done():
-                self._task = asyncio.create_task(self._tell_all(self._hook))
+                self._task = spawn(self._tell_all(self._hook))
 
     async def finish(self, check_stop: Callable[[], None]) -> None:
         """A run that is told to stop waits no longer. Its next owner tells the rest."""

@@ -39,6 +39,7 @@ from agentrt.runtime.tool_calls import ToolCalls
 from agentrt.runtime.waits import Waits
 from agentrt.store.matching import Pending
 from agentrt.store.records import CallRecord
+from agentrt.threads import spawn
 
 GRACE_SECONDS = 5.0  # for side effects in flight when the run is told to stop
 
@@ -81,7 +82,7 @@ class Scheduler:
                     self._waits.woken(record)
                 step = self._attempts.step if isinstance(call, ToolCall) else None
                 context = step.calls.context_of(record.id) if step else None
-                task = asyncio.create_task(self._make(record, call), context=context)
+                task = spawn(self._make(record, call), context)
                 self._making[record.id] = _Making(task, record, call)
         self._journal.save_soon()  # after those tasks have added their intents
 
@@ -138,7 +139,8 @@ class Scheduler:
     async def _make(self, record: CallRecord, call: Call) -> None:
         journal, attempts = self._journal, self._attempts
         try:
-            if attempts.is_unwanted(record) and not _must_finish(record, call):
+            may_have_read_key = record.status == "started" and not record.is_harmless
+            if attempts.is_unwanted(record) and not (_must_finish(record) or may_have_read_key):
                 raise asyncio.CancelledError
             if outcome := await self._perform(record, call):
                 self._outcomes.append(outcome)
@@ -149,7 +151,9 @@ class Scheduler:
             self._doubt_if_running(record)
             if not (attempts.stopping or journal.cancelled):
                 self._cancelled(record, call)
-        except Exception as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             self._halt(stop_for(error))
         finally:
             attempts.in_flight.ended(record)
@@ -198,7 +202,7 @@ class Scheduler:
     def _cut_short(self, task: asyncio.Task[None], record: CallRecord, call: Call) -> None:
         if isinstance(call, ChildCall):
             self._children.cancel(record)
-        elif not _must_finish(record, call):
+        elif not _must_finish(record):
             # A task that has yet to start will see for itself.
             if inspect.getcoroutinestate(task.get_coro()) != inspect.CORO_CREATED:  # type: ignore[arg-type]
                 task.cancel()
@@ -274,7 +278,7 @@ class Scheduler:
             self._journal.transition(record, "wait", reason="in_doubt", note=note)
 
 
-def _must_finish(record: CallRecord, call: Call) -> bool:
+def _must_finish(record: CallRecord) -> bool:
     """Whether there may be something to undo, so that its phase needs to know how it ended."""
     begun = record.status == "started" or record.reason == "in_doubt"
-    return record.kind == "run" or (begun and isinstance(call, ToolCall) and call.tool.has_effects)
+    return record.kind == "run" or (begun and bool(record.effect))

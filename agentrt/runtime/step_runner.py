@@ -10,7 +10,6 @@ from agentrt.core.calls import Outcome, Winner
 from agentrt.core.errors import AgentrtError, Cancelled
 from agentrt.runtime.attempts import Attempts
 from agentrt.runtime.failures import explain, traceback_of, withdraw
-from agentrt.runtime.orphans import Orphans
 from agentrt.runtime.scheduler import Scheduler
 from agentrt.runtime.stops import Stop
 from agentrt.runtime.unasked import Unasked
@@ -20,17 +19,14 @@ from agentrt.threads import in_thread
 
 
 class StepRunner:
-    def __init__(
-        self, attempts: Attempts, scheduler: Scheduler, waits: Waits, orphans: Orphans
-    ) -> None:
+    def __init__(self, attempts: Attempts, scheduler: Scheduler, waits: Waits) -> None:
         self._journal, self._attempts, self._scheduler = attempts.journal, attempts, scheduler
-        self._waits, self._orphans = waits, orphans
+        self._waits = waits
 
     async def run(self, step: Step) -> Any:
         """What the phase returns."""
         self._attempts.step, unasked = step, Unasked(step, self._journal)
         held: list[Pending] = []
-        noted = 0
         try:
             while True:
                 self._scheduler.check_stop()
@@ -38,10 +34,6 @@ class StepRunner:
                 if step.loop.jobs:
                     await self._run_jobs(step)
                     continue
-                for note in step.notes[noted:]:
-                    if note.kind == "orphaned":
-                        self._orphans.add(step.asked[note.call], note.text.split()[-1])
-                noted = len(step.notes)
                 if step.done:
                     return self._result(step, unasked)
                 ready, held = unasked.admit(held)

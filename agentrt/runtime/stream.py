@@ -17,7 +17,7 @@ from agentrt.runtime.following import LOOK_SECONDS, would_return
 from agentrt.runtime.sync import BackgroundLoop
 from agentrt.runtime.watch import watching
 from agentrt.store.records import RunRecord
-from agentrt.threads import in_thread, post
+from agentrt.threads import in_thread, post, spawn
 
 T = TypeVar("T", bound=Snapshot)
 Drive = Callable[[Observer], Coroutine[Any, Any, T]]
@@ -57,7 +57,7 @@ class Stream(Generic[T]):
 
     async def __aiter__(self) -> AsyncGenerator[Event, None]:
         begun = _Begun()
-        driving = self._drive and asyncio.create_task(self._drive(begun))
+        driving = self._drive and spawn(self._drive(begun))
         try:
             if driving:
                 either: list[asyncio.Future[Any]] = [driving, begun.run]

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from agentrt.core.awaiting import STARTED_IN_A_PHASE, in_phase
 from agentrt.core.errors import UsageError
 from agentrt.forks import USUAL, handling, reset_after_fork
-from agentrt.threads import Daemons, stop_signals
+from agentrt.threads import Daemons, spawn, stop_signals
 
 T = TypeVar("T")
 STUCK_SECONDS = 5  # after which the shared loop is taken to be waiting for this very caller
@@ -97,7 +97,7 @@ class _Job:
     def start(self) -> None:
         """On whichever loop gets to it first."""
         if self._taken.acquire(blocking=False):
-            self.task = asyncio.create_task(self._work, context=self._context)
+            self.task = spawn(self._work, self._context)
             self.task.add_done_callback(lambda _: self.done.set())
             if self.signals:
                 self.task.cancel(self._cancel_message)

@@ -15,7 +15,7 @@ from agentrt.history.earlier import left_by
 from agentrt.history.snapshot import Snapshot
 from agentrt.runtime.journal import Journal
 from agentrt.store import signals, threads
-from agentrt.threads import finished, in_thread
+from agentrt.threads import finished, in_thread, spawn
 
 LOOK_SECONDS = 0.05
 MOST_RECALLED = 50  # runs
@@ -56,7 +56,7 @@ async def has_turn(journal: Journal, resume: Resume | None, check_stop: Callable
 
 async def _resumed(work: Coroutine[Any, Any, object], check_stop: Callable[[], None]) -> bool:
     """False if this process lacks something that the run needs, such as its deps."""
-    task = asyncio.create_task(work)
+    task = spawn(work)
     try:
         while not (await asyncio.wait([task], timeout=LOOK_SECONDS))[0]:
             check_stop()

@@ -9,6 +9,9 @@ from agentrt.runtime.journal import Journal
 from agentrt.store.matching import Pending, Step
 from agentrt.store.records import CallRecord
 
+# Calls with no side effect that must not be made afresh: a message would be lost, or a key change.
+_HOLDS = {"receive": "took a message", "random": "drew a random value"}
+
 
 class Unasked:
     def __init__(self, step: Step, journal: Journal) -> None:
@@ -21,8 +24,13 @@ class Unasked:
         # If another call has taken an effect's id, there is no use in waiting for it to be asked.
         if any(record.id in self._step.changed for record in effects):
             self.refuse_effects()
-        safe = [(record, call) for record, call in calls if call.is_harmless]
-        return safe, [(record, call) for record, call in calls if not call.is_harmless]
+        # A tool that seems harmless may be about to read its key, and a random value be one.
+        names = {record.name for record in effects if record.kind in ("tool", "random")}
+        ready: list[Pending] = []
+        held: list[Pending] = []
+        for record, call in calls:
+            (ready if call.is_harmless and call.name not in names else held).append((record, call))
+        return ready, held
 
     def refuse_effects(self) -> None:
         for record in self._effects():
@@ -30,9 +38,9 @@ class Unasked:
             raise ChangedCode(
                 f"The code no longer asks for call {record.id}, "
                 f"{record.name}({one_line(record.request)}), "
-                f"which {'took a message' if record.kind == 'receive' else 'has side effects'} "
+                f"which {_HOLDS.get(record.kind, 'has side effects')} "
                 f"and is recorded as {record.status}. "
-                "Either it has changed, or it reads a clock or a random number outside `ctx`. "
+                "Either it has changed, or it depends on something outside `ctx`, such as a file. "
                 + ("Restore the code" + (f", or: {deny}" if record.reason == "approval" else "."))
             )
 
@@ -50,6 +58,6 @@ class Unasked:
         answer = self._journal.inbox.answer(record)
         untried = record.status in ("denied", "cancelled") or record.reason in ("budget", "timeout")
         untried |= record.status == "new" and not (record.kind == "run" and record.started)
-        if record.kind == "receive":  # its message would be lost with it
+        if record.kind in _HOLDS:
             return record.status == "done"
         return not (record.is_harmless or untried or (answer and answer.verdict == "deny"))

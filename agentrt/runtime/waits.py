@@ -108,7 +108,7 @@ class Waits:
     def stop_sleeping(self, why: Wait) -> None:
         for record, call in map(self.take, [*self._asleep, *self._timeouts]):
             record.due = 0.0
-            self.park(record, call, why)
+            self.park(record, call, Wait("in_doubt") if record.may_have_acted else why)
 
     # Finding those that can end
 
@@ -214,7 +214,7 @@ class Waits:
                 return self._answered(record, call)
             case Receive(), "came":
                 return self._received(record, call)
-            case _, "deadline" if record.kind != "run":
+            case _, "deadline" if record.reason not in ("child", "in_doubt"):
                 return journal.fail(record, call, _too_late(call), "timeout")
         return record, call
 

@@ -27,6 +27,8 @@ from agentrt.core.stored import place
 from agentrt.pool import Pool
 from agentrt.store import statements
 from agentrt.store.records import (
+    ECHOED,
+    HARMLESS,
     AnswerRecord,
     Batch,
     CallRecord,
@@ -44,6 +46,17 @@ T = TypeVar("T")
 RELEASE_SECONDS = 3
 _COLUMNS = [name for name in statements.NAMES[RunRecord] if name != "key"]
 _INSERT_RUN = statements.insert("run", _COLUMNS, "ON CONFLICT DO NOTHING")
+_TREE = (
+    "WITH RECURSIVE tree (key, caller, called_by, id) AS (SELECT key, caller, called_by, id "
+    "FROM run WHERE key = ? UNION ALL SELECT run.key, run.caller, run.called_by, run.id "
+    "FROM tree JOIN run ON run.caller > 0 AND run.caller = tree.key) "
+)
+_OF_EFFECT = "step id digest kind name idempotent status reason attempts effect orphaned".split()
+_EFFECTS = (
+    f"{_TREE} SELECT call.run, CASE WHEN reason = '{ECHOED}' THEN note ELSE '' END, "
+    f"CASE WHEN orphaned != '' THEN result END, call.{', call.'.join(_OF_EFFECT)} "
+    f"FROM tree JOIN call ON call.run = tree.key WHERE idempotent != {HARMLESS}"
+)
 _new_run = attrgetter(*_COLUMNS)
 
 
@@ -51,6 +64,8 @@ class Store(ABC):
     FOR_UPDATE = ""  # what a SELECT needs to keep its rows unchanged until the commit
     LIKE = "LIKE"  # in any letter case
     shared = False  # whether anyone but this process's own user may have written a run
+    proves_death = True  # whether a run's lock is free only once its owner has ended
+    is_simulated = False  # its crashes are a test's, which leave nothing under way
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder  # for what is not in the database: files that runs write, and caches
@@ -139,6 +154,23 @@ class Store(ABC):
             self.query, CallRecord, "run = ? AND step BETWEEN ? AND ?", [run.key, first, last]
         )
         return sorted(found, key=lambda call: (place(call.id), call.started))
+
+    def effects(self, run: RunRecord) -> tuple[list[Any], list[tuple[int, CallRecord]]]:
+        """Read the side effects of a run and of all below it, with only what a ledger needs.
+
+        It gives each run's key, caller, `called_by` and id, and each call with its run's key.
+        """
+        calls = [
+            (
+                key,
+                CallRecord(
+                    note=note, result=result, request="", **dict(zip(_OF_EFFECT, rest, strict=True))
+                ),
+            )
+            for key, note, result, *rest in self.query(_EFFECTS, [run.key])
+        ]
+        runs = self.query(f"{_TREE} SELECT * FROM tree ORDER BY key", [run.key]) if calls else []
+        return runs, calls
 
     def answers(self, run: RunRecord, step: int | None = None) -> list[AnswerRecord]:
         calls = ("0", ":") if step is None else (f"{step}.", f"{step}/")

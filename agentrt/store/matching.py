@@ -11,13 +11,12 @@ Invariants:
 import heapq
 import json
 from collections.abc import Awaitable, Iterable
-from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 from agentrt.core import secrets
-from agentrt.core.calls import Call, Note, Outcome, ToolCall
+from agentrt.core.calls import Call, Note, Outcome
 from agentrt.core.context import Context
 from agentrt.core.definition import Definition
 from agentrt.core.errors import AgentrtError
@@ -77,6 +76,14 @@ class Codec:
         )
 
 
+class Witness(Protocol):
+    """Is told what a phase asks for and gets, in the phase's own order."""
+
+    def asked(self, record: CallRecord, call: Call, *, cleaning_up: bool) -> None: ...
+    def delivered(self, record: CallRecord) -> None: ...
+    def orphan(self, call_id: str, task: str = ...) -> None: ...
+
+
 class Step(Stepper):
     def __init__(
         self,
@@ -88,16 +95,17 @@ class Step(Stepper):
         codec: Codec,
         run: RunRecord,
         since: float,
+        witness: Witness | None = None,
     ) -> None:
         """`since` is when the step before it ended."""
         watched = Level.FRAMEWORK if machine.is_built_in else Level.STRICT
         super().__init__(number, phase, ctx.is_of_same_run, watched)
-        self._codec, self._run_record = codec, run
+        self.settings = ctx.settings
+        self._codec, self._run_record, self._witness = codec, run, witness
         self.asked: dict[str, CallRecord] = {}
         self.unasked = {(call.id, call.digest): call for call in recorded}
         self.recorded = {call.id: call for call in self.unasked.values()}  # the latest of each id
         self.changed: set[str] = set()  # ids at which the code now asks for something else
-        self._overtaken: dict[str, str] = {}  # ids by digest
         self._ended: list[tuple[int, int, CallRecord, Call | Outcome]] = []  # a heap
         self._ties, self._began = count(), 0.0
         self.clock = since  # then the end of each call that is delivered, so the same in a replay
@@ -111,6 +119,15 @@ class Step(Stepper):
         """Names the point that the running code has reached, alike in every replay."""
         branch = self._current()
         return f"{self._run_record.id}-{branch.path}.{branch.position}"
+
+    @property
+    def has_next_record(self) -> bool:
+        """Whether a call is recorded at the place that the running code would take next."""
+        branch = self._current()
+        return f"{branch.path}.{branch.position + 1}" in self.recorded
+
+    def request_of(self, record: CallRecord) -> Any:
+        return self._codec.values.unpack(record.request)
 
     @property
     def can_move(self) -> bool:
@@ -130,12 +147,11 @@ class Step(Stepper):
         pending = []
         while True:
             asked = self.advance()
-            while self.overtaken:
-                self._note_overtaken(self.asked[self.overtaken.pop()])
+            self._report_orphans()
             for call_id, call in asked:
                 record = self.asked[call_id] = self._match(call_id, call)
-                if isinstance(call, ToolCall):
-                    call = self._guarded(record, call)
+                if self._witness and (record.effect or not call.is_harmless):
+                    self._witness.asked(record, call, cleaning_up=self.calls.is_clean_up(call_id))
                 if record.finished:
                     self._queue(record, call)
                 else:
@@ -151,19 +167,19 @@ class Step(Stepper):
             self._began = self._began or record.started
             self.loop.now = max(self.loop.now, record.ended - self._began)
             self.clock = max(self.clock, record.ended)
+            if self._witness:
+                self._witness.delivered(record)
             self.deliver(record.id, ending)
 
-    def _note_overtaken(self, record: CallRecord) -> None:
-        if record.kind == "tool" and not record.is_harmless:
-            self._overtaken[record.digest] = record.id
-            text = f"{record.name} had started when it was cancelled, and has succeeded."
-            self.notes.append(Note("notice", text, record.id))
-
-    def _guarded(self, record: CallRecord, call: ToolCall) -> ToolCall:
-        """Code that retries after a timeout takes it that the first call did not happen."""
-        if (earlier := self._overtaken.get(record.digest)) and not call.tool.repeats:
-            return replace(call, repeats=f"call {earlier}, which succeeded after it was cancelled")
-        return call
+    def _report_orphans(self) -> None:
+        while self.overtaken:
+            record = self.asked[self.overtaken.pop()]
+            if self._witness and not record.is_harmless:
+                self._witness.orphan(record.id)
+                text = f"{record.name} had started when it was cancelled, and has succeeded."
+                self.notes.append(Note("notice", text, record.id))
+        while self._witness and self.orphans:
+            self._witness.orphan((one := self.orphans.pop(0)).call, one.task)
 
     def _queue(self, record: CallRecord, ending: Call | Outcome) -> None:
         heapq.heappush(self._ended, (record.last_change, next(self._ties), record, ending))
@@ -179,7 +195,7 @@ class Step(Stepper):
         found = (
             self.unasked.pop((call_id, fresh.digest), None)
             or self.unasked.pop((call_id, _digest_in_format_1(call)), None)
-            or self._alike_but_for_credentials(self.recorded[call_id], call)
+            or self._alike(self.recorded[call_id], call)
         )
         if not found:
             self.changed.add(call_id)
@@ -187,12 +203,15 @@ class Step(Stepper):
             found.request = fresh.request
         return found or fresh
 
-    def _alike_but_for_credentials(self, record: CallRecord, call: Call) -> CallRecord | None:
-        """A digest is of the true request, which a replay without the credentials cannot make."""
-        if self._codec.strict or not is_same_target(record, call):
+    def _alike(self, record: CallRecord, call: Call) -> CallRecord | None:
+        """Return the record if it is for the same request, although its digest is another."""
+        if not is_same_target(record, call) or (self._codec.strict and not call.identity):
             return None
-        request = self._codec.values.unpack(record.request)
-        alike = "[redacted" in repr(request) and cleaned(request) == cleaned(call.payload)
+        request = self.request_of(record)
+        # A digest is of the true request, which a replay without the credentials cannot make.
+        alike = call.is_answered_by(record.digest, request) or (
+            "[redacted" in repr(request) and cleaned(request) == cleaned(call.payload)
+        )
         return self.unasked.pop((record.id, record.digest)) if alike else None
 
 

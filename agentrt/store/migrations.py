@@ -43,6 +43,12 @@ def format_3(db: Database) -> None:
         db.execute(statement)
 
 
+@migrations()
+def format_4(db: Database) -> None:
+    for statement in schema.FORMAT_4:
+        db.execute(statement)
+
+
 def migrate(connection: sqlite3.Connection) -> None:
     migrations.apply(tables_of(connection))
     connection.execute(f"PRAGMA application_id={schema.APPLICATION_ID}")

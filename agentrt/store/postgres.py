@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -44,8 +45,13 @@ _HELD = (
     "SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::bigint "
     "= ? AND objid::bigint = ? "
     "AND objsubid = 2 AND database = (SELECT oid FROM pg_database WHERE "
-    "datname = current_database())"
+    "datname = current_database()) UNION ALL "
+    # A restart has dropped every lock, and live owners need a moment to take theirs again.
+    "SELECT 1 FROM (SELECT extract(epoch FROM pg_postmaster_start_time()) AS began) AS server "
+    "WHERE ? < began AND extract(epoch FROM now()) < began + ?"
 )
+RESTART_SECONDS = 10
+RELOCK_SECONDS = 1  # between checks that this process's locks still have their session
 COMMIT_ATTEMPTS = 9  # about a minute, which outlasts a restart
 _retries = Daemons()
 
@@ -96,6 +102,7 @@ class PostgresStore(Store):
     FOR_UPDATE = " FOR UPDATE"
     LIKE = "ILIKE"
     shared = True
+    proves_death = False  # a lock also goes with a connection, or a restart of the server
 
     def __init__(self, url: str, folder: Path) -> None:
         super().__init__(folder)
@@ -116,6 +123,7 @@ class PostgresStore(Store):
             f"PostgreSQL database {parameters.get('dbname', '')} on "
             f"{parameters.get('host', 'this machine')}"
         )
+        self._relock_at = 0.0
         self._reader, self._db, self._locks = links = [
             _Link(_CLIENT | parameters | {"client_encoding": "UTF8"}) for _ in range(3)
         ]
@@ -142,7 +150,11 @@ class PostgresStore(Store):
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self._errors():
-            return self._reader.query(sql, parameters)
+            rows = self._reader.query(sql, parameters)
+            if self._locks.held and time.monotonic() >= self._relock_at:  # an owner polls often
+                self._relock_at = time.monotonic() + RELOCK_SECONDS
+                self._locks.query("SELECT 1")
+            return rows
 
     def transact(self, work: Callable[[Connection], T]) -> T:
         """A group of writes locks its rows in no fixed order, so it may lose a deadlock."""
@@ -180,7 +192,10 @@ class PostgresStore(Store):
             self._locks.query("SELECT pg_advisory_unlock(?::int, ?::int)", _place(run))
 
     def locked(self, run: RunRecord) -> bool:
-        return _place(run) in self._locks.held or bool(self.query(_HELD, _place(run)))
+        patience = RESTART_SECONDS if run.status == "running" else 0
+        return _place(run) in self._locks.held or bool(
+            self.query(_HELD, [*_place(run), run.updated, patience])
+        )
 
     def shrink(self) -> None:
         with self._db.guard, self._errors():
@@ -210,7 +225,8 @@ class PostgresStore(Store):
 
     def _migrate(self, db: Connection) -> None:
         db.execute("SELECT pg_advisory_xact_lock(1095193172)")
-        for statements in (_format_1(), schema.FORMAT_2, schema.FORMAT_3)[self._format() :]:
+        changes = _format_1(), schema.FORMAT_2, schema.FORMAT_3, schema.FORMAT_4
+        for statements in changes[self._format() :]:
             for statement in statements:
                 self._db.connection.execute(statement)
         db.execute("UPDATE format SET version = ?", [FORMAT])

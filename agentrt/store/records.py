@@ -10,7 +10,7 @@ from typing import Any, Literal
 from agentrt.core import lifecycle
 from agentrt.store.unpacking import Row
 
-FORMAT = 3  # raised by every migration
+FORMAT = 4  # raised by every migration
 REFUSED = "refused"  # in place of a message's call, if it did not fit the type that was wanted
 Status = Literal["running", "interrupted", "waiting", "failed", "cancelled", "done"]
 # A result is text that a person typed, a value is JSON from Python, and stored is JSON to record
@@ -18,7 +18,8 @@ Status = Literal["running", "interrupted", "waiting", "failed", "cancelled", "do
 Verdict = Literal["approve", "deny", "result", "value", "stored", "retry", "fail"]
 # The text of a settings event is the settings that the steps before it had. Raised marks a failure
 # that came out of a phase, as opposed to an outage. Failed and delegated are about a model's tool
-# call that is no call of the journal: one that was refused, or was to a sub-agent.
+# call that is no call of the journal: one that was refused, or was to a sub-agent. Orphaned and
+# claimed are found only in runs from before format 4.
 Event = Literal[
     "resumed",
     "crashed",
@@ -33,6 +34,7 @@ Event = Literal[
     "raised",
     "traceback",
     "notified",
+    "deps",
 ]
 # Who is to drive a run: the process that starts or resumes it, or a worker of this kind.
 Queue = Literal["", "local", "temporal"]
@@ -118,6 +120,8 @@ class StepRecord:
 
 
 LOST_IN_FLIGHT = "The run stopped while this call was in flight."
+ECHOED = "echoed"  # the reason of a call that got the result of the earlier one in its `note`
+_KNOWN_NOT_MADE = ("no_effect", "not_run", "timeout", "cancelled")
 HARMLESS, KEYED = 1, 2  # the second is a side effect that is safe to retry under its own key
 
 
@@ -143,6 +147,10 @@ class CallRecord(Spend):
     due: float = 0.0  # when its wait ends if nothing comes, or 0 for never
     takes: str = ""  # while it waits for approval, the JSON schema of its arguments
     edited: str = ""  # the arguments that its approver changed, as sealed JSON
+    shown: str = ""  # the defaults, and a hash of the preview, that its approver saw: sealed JSON
+    effect: str = ""  # its fingerprints, if it has side effects
+    orphaned: str = ""  # set if whoever asked for it may not know of it: see `runtime.ledger`
+    settles: float = 0.0  # when an attempt that was lost can no longer take effect, or 0
     # Where its first and its latest change come among those of its step. Streams go by these.
     first_change: int = 0
     last_change: int = 0
@@ -167,6 +175,21 @@ class CallRecord(Spend):
     @property
     def may_have_acted(self) -> bool:
         return self.is_unsafe_to_retry and (self.status == "started" or self.reason == "in_doubt")
+
+    @property
+    def had_no_effect(self) -> bool:
+        """Whether it has ended, and is known to have done nothing.
+
+        A call under a key is tried again without anyone knowing what an earlier attempt did, and
+        may be cancelled in the middle of one.
+        """
+        if not self.finished or self.status == "done":
+            return False
+        if not self.attempts or self.status == "denied":
+            return True
+        if self.idempotent:
+            return (self.reason, self.attempts) == ("no_effect", 1)
+        return self.reason in _KNOWN_NOT_MADE
 
     def attempt_answered(self, reason: str) -> int:
         """A doubt is about one attempt. An approval or an answer comes before any."""

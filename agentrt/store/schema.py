@@ -115,3 +115,11 @@ FORMAT_3 = (
     "UPDATE run SET status = 'waiting', wake_at = updated WHERE queue = 'temporal' "
     "AND status IN ('waiting', 'interrupted')",
 )
+
+FORMAT_4 = (
+    *(
+        f"ALTER TABLE call ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
+        for name in ("shown", "effect", "orphaned")
+    ),
+    "ALTER TABLE call ADD COLUMN settles DOUBLE PRECISION NOT NULL DEFAULT 0",
+)

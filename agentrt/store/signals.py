@@ -27,7 +27,7 @@ def answer(
             store.require_fence(db, run)
         now, step = time.time(), int(given.call.partition(".")[0])
         late = f"{_OPEN_CALLS} AND id = ? AND digest = ? AND "
-        late += "(status = 'cancelled' OR (due > 0 AND due < ?))"
+        late += "(status = 'cancelled' OR (reason != 'in_doubt' AND due > 0 AND due < ?))"
         if current.finished or through(db)(late, [run.key, step, given.call, given.digest, now]):
             raise UsageError(f"Call {given.call} of run {run.id} no longer waits for an answer.")
         execute(db, inserts(run, Batch(voided=[instead_of] if instead_of else [])))

@@ -73,6 +73,7 @@ def crash_everywhere(
     report = CrashReport()
     with TemporaryDirectory() as folder:
         store = new_store(Path(folder).resolve(), database_url)
+        store.is_simulated = True
 
         def trial(mode: str, commit: int, baseline: "_Trial | None") -> _Trial:
             reset()

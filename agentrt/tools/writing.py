@@ -110,7 +110,14 @@ def _written(path: str, content: str) -> str:
     return f"Wrote {len(content):,} characters to {path}."
 
 
-@tool(approval=True, repeats=True, preview=_diff, recover=_already_written, takes_markers=True)
+@tool(
+    approval=True,
+    repeats=True,
+    preview=_diff,
+    recover=_already_written,
+    settles_in=0,
+    takes_markers=True,
+)
 def write_file(path: str, content: str, context: ToolContext) -> str:
     """Create a text file in the workspace, or replace all of one. For a part, use edit_file."""
     file = inside(path, context)
@@ -195,6 +202,7 @@ def _needs_approval(path: str, old: str, new: str, everywhere: bool, context: To
 @tool(
     approval=_needs_approval,
     repeats=True,
+    settles_in=0,
     preview=_edit_diff,
     recover=_already_edited,
     takes_markers=True,

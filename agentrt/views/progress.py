@@ -31,6 +31,7 @@ class Lines(Observer):
         if self.run_id != run.id:
             self.say(f"Run {paint(run.id, bold=True)}")
         self.run_id, self._phase = run.id, ""
+        self._settling: set[str] = set()
         self._announce(run)
 
     def committed(self, run: RunRecord, batch: Batch) -> None:
@@ -39,8 +40,12 @@ class Lines(Observer):
                 self.finished(call)
             elif call.reason == "timer" and call.due > time.time() + 5:
                 self.say(f"  sleeps until {trajectory.when(call.due)}")
+            elif call.reason == "in_doubt" and call.due and call.key not in self._settling:
+                self._settling.add(call.key)
+                until = trajectory.when(call.settles)
+                self.say(f"  {call.name} may yet take effect, so recover is asked until {until}")
         for event in batch.events:
-            if event.kind not in ("stopped", "traceback", "raised"):
+            if event.kind not in ("stopped", "traceback", "raised", "deps"):
                 self.say(event_line(event))
         self._announce(run)
 

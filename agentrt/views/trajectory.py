@@ -58,7 +58,7 @@ def events(run: Snapshot) -> list[EventRecord]:
     return [
         shown.get(id(event)) or replace(event, text=for_terminal(event.text))
         for event in run.events
-        if event.kind != "raised"
+        if event.kind not in ("raised", "deps")
     ]
 
 

@@ -1,9 +1,10 @@
 import asyncio
 from dataclasses import dataclass
 from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BaseModel, Field
 
 from agentrt import Agent, AgentrtError, Runtime, ToolContext, open_run, tool
 from agentrt.testing import ScriptedModel, crash_everywhere, use
@@ -96,7 +97,9 @@ def test_an_approvers_change_is_checked_made_and_shown(database):
         ("sum=2", "no argument sum"),
     ):
         assert problem in cli("approve", "r", "--set", change, status=2).stderr
-    assert run.approve(arguments={"amount": 21}).resume().waiting[0].arguments == {"order": "1"}
+    (again,) = run.approve(arguments={"amount": 21}).resume().waiting
+    assert again.arguments == {"order": "1", "amount": 60}
+    assert again.detail.startswith("It needs approval again. Bad arguments")
     cli("approve", "r", "--set", "amount=20")
     told = (
         'The user approved this with other arguments: {"amount": 20}\ndid Ann\'s refunds 20 for 1'
@@ -130,8 +133,7 @@ def test_a_change_goes_with_an_approval_that_is_taken_back():
         lambda amount: amount, name="pay", approval=True, preview=lambda amount: next(balances)
     )
     run = one_phase(lambda ctx: ctx.call(pay, amount=39)).run("go")
-    assert run.approve(arguments={"amount": 20}).resume().status == "failed"
-    assert run.resume().waiting[0].arguments == {"amount": 39}
+    assert run.approve(arguments={"amount": 20}).resume().waiting[0].arguments == {"amount": 39}
     assert (run.approve().resume().output, run.calls[0].edited) == (39, "")
 
 
@@ -143,3 +145,68 @@ def test_neither_nan_nor_a_repeat_of_the_changed_call_gets_past_a_rule():
     agent = Agent([tool(pay, approval=lambda amount: amount > 25)], model=shop.scripted(*turns))
     run = agent.run("go").approve(arguments={"amount": 20}).resume()
     assert (run.waiting[0].detail[:12], shop.ledger()) == ("This repeats", ["pay 20.0"])
+
+
+def refunder(**options):
+    """One version of an agent, whose tool has these defaults beside its `order`."""
+    preview, names = (
+        options.pop("preview", None),
+        ", ".join(f"{k}={v!r}" for k, v in options.items()),
+    )
+    pay = eval(f"lambda order, {names}: shop.act('', str([order, {', '.join(options)}]))")
+    pay = tool(pay, name="pay", approval=True, **{"preview": preview} if preview else {})
+    return Agent([pay], name="refunder", model=shop.scripted(use("pay", order="1")))
+
+
+def test_a_default_is_shown_may_be_edited_and_is_frozen(database):
+    run = refunder(amount=10, note="").run("go")
+    assert run.waiting[0].arguments == {"order": "1", "amount": 10, "note": ""}
+    run.approve(arguments={"note": "late"})
+    assert refunder(amount=1000, note="").resume(run.id).status == "done"
+    assert shop.ledger() == ["['1', 10, 'late']"]
+
+
+@pytest.mark.parametrize(
+    ("deployed", "why"),
+    [({"fee": 5}, "without its default for fee"), ({"preview": lambda order: "New."}, "New.")],
+)
+def test_what_a_deploy_adds_to_an_approved_call_is_asked_about(deployed, why):
+    run = refunder(**deployed).resume(refunder().run("go").approve().id)
+    assert (why in run.waiting[0].detail, shop.ledger()) == (True, [])
+    assert (run.approve().resume().status, len(shop.ledger())) == ("done", 1)
+
+
+def test_a_value_that_a_default_makes_up_is_the_one_that_was_shown():
+    class Payment(BaseModel):
+        reference: UUID = Field(default_factory=uuid4)
+
+    @tool(approval=True)
+    def pay(payment: Payment, batch: UUID = Field(default_factory=uuid4)) -> list[str]:  # noqa: B008
+        return [str(payment.reference), str(batch)]
+
+    run = one_phase(lambda ctx: ctx.call(pay, payment={})).run("go")
+    shown = run.waiting[0].arguments
+    assert run.approve().resume().output == [shown["payment"]["reference"], shown["batch"]]
+
+
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_change_that_a_tool_made_to_deps_is_not_lost_in_silence(in_child):
+    @dataclass
+    class Cart:
+        items: list
+        _lookups: int = 0
+
+    @tool
+    def add(context: ToolContext[Cart]) -> None:
+        context.deps.items.append("piano")
+        context.deps._lookups += 1
+
+    async def body(ctx):
+        await (ctx.run(child, "go") if in_child else ctx.call(add))
+        return await ctx.receive()
+
+    child = one_phase(lambda ctx: ctx.call(add))
+    run = one_phase(body).run("go", deps=Cart([])).send("paid")
+    assert "add changed deps.items, and these deps lack" in run.resume(deps=Cart([])).error
+    assert run.resume(deps=Cart(["piano"])).output == "paid"
+    assert b"piano" not in stored_bytes()

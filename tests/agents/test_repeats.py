@@ -106,7 +106,7 @@ def test_any_other_sub_agent_is_guarded_as_a_tool_is():
     mailer = Agent([shop.email], name="mailer", model=shop.scripted(a))
     ask = use("mailer", task="Mail.")
     run = Agent([mailer, shop.email], model=shop.scripted(ask, ask, b, ask)).run("go")
-    assert (len(approving(run)), sent()) == (1, "aba")
+    assert (len(approving(run)), sent()) == (2, "aba")  # the task, and then its effect
 
 
 def clerk(*turns):
@@ -162,7 +162,7 @@ def test_a_stop_while_that_question_is_prepared_does_not_lose_it():
     assert ([waiting.reason for waiting in run.waiting], sent()) == (["approval"], "a")
 
 
-def test_each_branch_finds_its_own_earlier_effect():
+def test_each_branch_finds_its_own_earlier_effect_and_is_asked_about_the_others():
     helper = Agent(shop.TOOLS, name="clerk", model=ScriptedModel([a, REFUSAL])).as_tool()
 
     async def twice(ctx, *pauses):
@@ -171,7 +171,7 @@ def test_each_branch_finds_its_own_earlier_effect():
             await ctx.attempt(helper, {"task": "Mail."})
 
     run = one_phase(lambda ctx: ctx.gather(twice(ctx, 0, 0.4), twice(ctx, 0.1, 0))).run("go")
-    assert (run.status, sent()) == ("done", "aa")
+    assert (len(approving(run)), sent()) == (1, "aa")
 
 
 def test_a_phase_that_asks_again_in_a_later_process_repeats_nothing(database):

@@ -37,7 +37,7 @@ async def act(line: str) -> str:
     return line
 
 
-unattended = tool(act, recover=lambda line: line if line in ledger() else None)
+unattended = tool(act, recover=lambda line: line if line in ledger() else None, settles_in=0)
 approved = tool(act, name="approved", approval=True)
 
 

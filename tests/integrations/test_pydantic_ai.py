@@ -3,10 +3,13 @@
 import asyncio
 import io
 import os
+import socket
+import subprocess
 import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import pytest
@@ -20,9 +23,10 @@ from pydantic_ai import (
     ModelRetry,
     RunContext,
     TextPart,
+    ToolCallPart,
     ToolFailed,
 )
-from pydantic_ai.capabilities import ModelFallback, ProcessHistory, ResolveModelId
+from pydantic_ai.capabilities import Hooks, ModelFallback, ProcessHistory, ResolveModelId
 from pydantic_ai.exceptions import (
     ModelAuthenticationError,
     ModelHTTPError,
@@ -262,7 +266,7 @@ def test_the_same_side_effect_again_is_put_to_a_person_unless_it_may_repeat(prov
         return durable(agent)
 
     run = paying().run("Go.")
-    assert "This repeats an earlier call" in run.waiting[0].detail
+    assert "This repeats call 1." in run.waiting[0].detail
     assert (run.deny().resume().output, shop.ledger()) == ("Sent.", ["email a"])
     assert paying(repeats=["pay"]).run("Go.").output == "Sent."
 
@@ -510,3 +514,164 @@ def test_what_cannot_work_is_refused_by_name():
     assert "cannot set max_tokens" in durable(unbounded).run("Hi.").error
     with pytest.raises(AgentrtError, match=r"max_concurrency.*--max-runs"):
         durable(make(max_concurrency=1))
+
+
+def scripted(*turns):
+    """A model in this process that makes these calls, and then says "Done."."""
+
+    def reply(messages, info):
+        turn = sum(message.kind == "response" for message in messages)
+        return ModelResponse(
+            [ToolCallPart(*turns[turn]) if turn < len(turns) else TextPart("Done.")]
+        )
+
+    return FunctionModel(reply)
+
+
+@pytest.mark.parametrize("by", ["prompt", "deps", "instructions", "own agent"])
+def test_a_recorded_reply_answers_only_its_own_request(by):
+    def judge(messages, info):
+        asked = f"{messages[0].parts[-1].content} {messages[0].instructions}"
+        return ModelResponse([TextPart("fraud" if "mallory" in asked else "ok")])
+
+    def screen(**options):
+        return Agent(FunctionModel(judge), name="screen", capabilities=[Durability()], **options)
+
+    agent, names = (
+        screen(instructions=lambda ctx: f"{datetime.now()} {ctx.deps}"),
+        ["ann", "mallory"],
+    )
+
+    @workflow
+    async def screening(goal, ctx):
+        verdicts = {}
+        for name in names:
+            match by:
+                case "prompt":
+                    result = await agent.run(name)
+                case "own agent":
+                    result = await screen(instructions=name).run("Screen.")
+                case _:
+                    result = await agent.run("Screen.", **{by: name})
+            verdicts[name] = result.output
+        await ctx.receive()
+        return verdicts
+
+    same, reordered = (screening.run("go").send("now") for _ in range(2))
+    assert [call.kind for call in same.resume().calls] == ["model", "model", "receive"]
+    names.reverse()
+    assert same.output == reordered.resume().output == {"ann": "ok", "mallory": "fraud"}
+
+
+def test_a_reply_stands_when_the_agents_own_instructions_are_edited():
+    model = scripted(("refund", {"order": "7", "amount": 1}))
+    run = durable(make(model, instructions="Be brief.")).run("Go.").approve()
+    run = durable(make(model, instructions="Be kind.")).resume(run.id)
+    assert (run.status, [call.kind for call in run.calls].count("model")) == ("done", 2)
+
+
+def test_a_tool_that_reads_its_key_is_not_given_another_for_a_stutter():
+    bank = {}
+
+    def pay(amount: float) -> str:
+        return bank.setdefault(tool_context().idempotency_key, "paid")
+
+    model = scripted(("pay", {"amount": 39}), ("pay", {"amount": 39.0}))
+    agent = Agent(model, name="a", tools=[pay], capabilities=[Durability(idempotent=["pay"])])
+    run = durable(agent).run("Pay.")
+    assert (run.waiting[0].detail[:12], len(bank)) == ("This repeats", 1)
+    assert (run.approve().resume().output, len(bank)) == ("Done.", 2)
+
+
+def test_an_approval_shows_and_freezes_a_default():
+    def version(default):
+        agent = Agent(scripted(("pay", {})), name="a", capabilities=[Durability()])
+
+        @agent.tool_plain(requires_approval=True)
+        def pay(amount: int = default) -> str:
+            return shop.act("", f"pay {amount}")
+
+        return durable(agent)
+
+    run = version(10).run("Pay.")
+    assert run.waiting[0].arguments == {"amount": 10}
+    assert (version(1000).resume(run.approve().id).status, shop.ledger()) == ("done", ["pay 10"])
+
+
+def test_a_change_to_deps_is_not_lost_in_silence():
+    agent = Agent(scripted(("rename", {}), ("pay", {})), name="a", capabilities=[Durability()])
+
+    @agent.tool
+    def rename(ctx: RunContext[Shop]) -> None:
+        ctx.deps.name = "South"
+
+    @agent.tool(requires_approval=True)
+    def pay(ctx: RunContext[Shop]) -> str:
+        return shop.act("", ctx.deps.name)
+
+    @workflow
+    async def own_deps(goal, ctx):
+        return (await agent.run(goal, deps=Shop("North"))).output
+
+    assert "rename changed deps.name" in own_deps.run("Go.").error
+    run = durable(agent, deps=lambda tags: Shop("North")).run("Go.").approve().resume()
+    assert ("rename changed deps.name" in run.error, shop.ledger()) == (True, [])
+    assert (run.resume(deps=Shop("South")).status, shop.ledger()) == ("done", ["South"])
+
+
+@pytest.mark.parametrize(
+    "place", ["instructions", "async instructions", "hook", "tool", "validator"]
+)
+def test_the_users_code_inside_an_agent_is_watched(place):
+    near, far = socket.socketpair()
+
+    async def sending(*given, **_):
+        near.send(b"x")
+
+    hooks = [Hooks(before_run=sending)] if place == "hook" else []
+    agent = Agent(scripted(("act", {})), name="a", capabilities=[*hooks, Durability()])
+
+    @agent.tool_plain(durable=False)
+    async def act() -> None:
+        if place == "tool":
+            await sending()
+
+    async def today() -> str:
+        return await sending()
+
+    async def check(output: str) -> str:
+        return await sending()
+
+    match place:
+        case "instructions":
+            agent.instructions(lambda: near.send(b"x"))
+        case "async instructions":
+            agent.instructions(today)
+        case "validator":
+            agent.output_validator(check)
+    with near, far:
+        assert "used the network (in " in durable(agent).run("Go.").error
+        near.send(b"first")
+        assert far.recv(99) == b"first"
+
+
+def test_the_users_client_is_left_as_it_is_during_a_request(provider):
+    agent, seen = make(infer_model(MODEL)), []
+    provider.fault = lambda request: seen.append(agent.model.client.max_retries)
+    assert (durable(agent).run("Hi.").status, seen) == ("done", [2])
+
+
+def test_an_override_of_the_model_reaches_a_durable_run(provider):
+    agent = make(MODEL, Durability(models={"spare": (spare := scripted())}))
+    with agent.override(model=spare):
+        assert (durable(agent).run("Hi.").output, provider.requests) == ("Done.", [])
+
+
+def test_a_hook_that_pydantic_ai_has_renamed_is_refused_at_import():
+    program = (
+        "from pydantic_ai.durable_exec import BaseDurabilityCapability as Base\n"
+        "del Base._records_wrapper_toolset_leaves\n"
+        "import agentrt.integrations.pydantic_ai"
+    )
+    said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "relies on BaseDurabilityCapability._records_wrapper_toolset_leaves" in said

@@ -316,7 +316,7 @@ def test_a_retry_of_a_payment_that_outlasted_its_timeout_is_put_to_a_person(has_
                     return await asyncio.gather(ctx.call(charge), ctx.call(after, seconds=0))
 
     run = retrying.run("go", id="r")
-    assert "which succeeded after it was cancelled" in str(run.waiting)
+    assert "which was made before something failed or was cancelled" in str(run.waiting)
     assert shop.ledger() == ["charge"]
 
 

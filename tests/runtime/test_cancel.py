@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from contextlib import asynccontextmanager

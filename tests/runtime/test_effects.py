@@ -65,7 +65,7 @@ def test_a_lost_reply_is_in_doubt_and_a_plain_refusal_is_a_failure(client):
         run = one_phase(
             lambda ctx: ctx.gather(ctx.attempt(charge, {"url": url}) for url in doubtful + certain)
         ).run("go")
-    assert [call.reason or call.status for call in run.calls] == ["in_doubt"] * 5 + ["failed"] * 3
+    assert [call.reason for call in run.calls] == ["in_doubt"] * 5 + ["no_effect"] * 3
 
 
 @pytest.fixture
@@ -177,7 +177,7 @@ def test_an_empty_answer_to_a_question_is_refused():
     assert run.refresh().waiting
 
 
-def test_of_two_approved_calls_the_one_whose_preview_went_stale_fails():
+def test_of_two_approved_calls_the_one_whose_preview_went_stale_asks_again():
     stock = [1]
 
     @tool(approval=True, preview=lambda to: f"{len(stock)} left, one goes to {to}")
@@ -188,4 +188,5 @@ def test_of_two_approved_calls_the_one_whose_preview_went_stale_fails():
     run = one_phase(lambda ctx: ctx.gather(ctx.attempt(give, {"to": to}) for to in "ab")).run("go")
     for waiting in run.waiting:
         run.approve(waiting.call)
-    assert [call.status for call in run.resume().calls] == ["done", "failed"]
+    assert [call.status for call in run.resume().calls] == ["done", "waiting"]
+    assert run.waiting[0].detail.endswith("0 left, one goes to b")

@@ -99,10 +99,10 @@ def test_a_preview_that_was_missing_or_has_changed_is_asked_about_again(world, d
     world.up = False
     run = refunding(world).run("go").approve()
     world.up = True
-    assert run.resume().waiting[0].detail == "$39"
+    again = "It needs approval again. What it would do has changed since it was approved.\n\n"
+    assert run.resume().waiting[0].detail == f"{again}$39"
     world.price = 45
-    assert "has changed since it was approved" in run.approve().resume().error
-    assert (run.resume().waiting[0].detail, shop.ledger()) == ("$45", [])
+    assert (run.approve().resume().waiting[0].detail, shop.ledger()) == (f"{again}$45", [])
     assert (run.approve().resume().status, shop.ledger()) == ("done", ["refund"])
 
 

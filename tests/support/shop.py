@@ -50,7 +50,7 @@ def shipped(order: str) -> str | None:
     return f"did ship {order}" if f"ship {order}" in ledger() else None
 
 
-@tool(recover=shipped)
+@tool(recover=shipped, settles_in=0.2)
 def ship(order: str) -> str:
     """Ship an order."""
     while Path("hold-before-ship").exists():

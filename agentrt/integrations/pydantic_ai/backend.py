@@ -1,25 +1,28 @@
 """Turns each operation that Pydantic AI wants recorded into a call of the phase that it runs in."""
 
-import json
 from collections.abc import Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any, cast
 
 from pydantic_ai import ApprovalRequired
 from pydantic_ai import durable_exec as theirs
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models import Model
-from pydantic_core import to_json
+from pydantic_core import to_jsonable_python
 
 from agentrt.agents.loop import SETUP
+from agentrt.core.errors import UsageError
 from agentrt.core.secrets import mask
 from agentrt.core.tool import ToolContext
 from agentrt.core.tuning import tuning
-from agentrt.integrations.pydantic_ai import fallbacks, requests, tools
+from agentrt.integrations.pydantic_ai import fallbacks, format_3, requests, tools
 from agentrt.integrations.pydantic_ai.messages import Transcript, masked
+from agentrt.runtime import deps
+from agentrt.store.matching import Step
 
-REPEATS = "agentrt_repeats"  # in an approval's metadata
+_CHANGED = "changed_deps"  # in a stored result
 Operation = theirs.DurableOperation[Any, Any, Any]
 _WITHOUT_EFFECTS = (
     theirs.ToolsetGetToolsId
@@ -33,9 +36,24 @@ _WITHOUT_EFFECTS = (
 
 @dataclass
 class AgentRun:
+    step: Step
+    origin: str  # the agent's name, and the deps that the phase gave it
+    # The static instructions that come with the agent's code, and so may be edited while runs wait.
+    own_instructions: Collection[str]
+    deferred: list[tuple[str, Any]]  # see `format_3`
     transcript: Transcript = field(default_factory=Transcript)
-    effects: set[str] = field(default_factory=set)  # those that its model has asked for
     schemas: dict[str, Any] = field(default_factory=dict)  # of its tools' arguments
+
+    def identity(self, asked: Any) -> str:
+        """Return what the phase has put into a request. What a function adds to the instructions,
+        such as today's date, is left out, so that a reply which is paid for stands."""
+        parts = asked.model_request_parameters.instruction_parts or ()
+        static = {part.content.strip() for part in parts if not part.dynamic}
+        given = sorted(
+            one for one in static if not any(one in own for own in self.own_instructions)
+        )
+        text = f"{self.origin} {given} {self.transcript.digest}"
+        return f"={sha256(text.encode(errors='replace')).hexdigest()[:16]}"
 
 
 agent_run: ContextVar[AgentRun] = ContextVar("agent_run")
@@ -86,17 +104,22 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
         asked = getattr(params, inside) if inside else params
         model = fallbacks.unwrapped(current_model.get(params.run_context.model))
         settings = asked.model_settings or {}
-        shown = agent_run.get().transcript.request(asked.messages, asked.model_request_parameters)
+        run = agent_run.get()
+        shown = run.transcript.request(asked.messages, asked.model_request_parameters)
         for given in (settings, model.settings or {}):
             tuning(extra_body=cast(Any, given.get("extra_body")))  # it must not undo the ceilings
         longest = settings.get("max_tokens") or (model.settings or {}).get("max_tokens")
+        # The SDK's own retries would be outside the budget, so we make them in its place.
+        retries = getattr(getattr(model, "client", None), "max_retries", None)
+        retries = {**(model.settings or {}), **settings}.get("max_retries", retries)
+        once = {"max_retries": 0} if isinstance(retries, int) and retries else {}
         handler = operation.handler
         # A model with no address is a test's, which may have no stream.
         if self.stream and self._streaming and not inside and model.base_url:
             handler = self._streaming.handler
 
         async def send(max_tokens: int) -> tuple[ModelResponse, object]:
-            limited = replace(asked, model_settings={**settings, "max_tokens": max_tokens})
+            limited = replace(asked, model_settings={**settings, **once, "max_tokens": max_tokens})
             if shown.masked() != shown:
                 limited = _without_credentials(limited)
             result = await handler(replace(params, **{inside: limited}) if inside else limited)
@@ -105,26 +128,45 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
             return response, operation.result_codec.dump(result if is_as_asked else response)
 
         shown = replace(shown, max_tokens=longest or shown.max_tokens)
-        sender = requests.Sender(model, send, fallbacks.has_fallback(params.run_context))
-        return await sender.request(shown, params.run_context.run_step)
+        sender = requests.Sender(
+            model,
+            send,
+            fallbacks.has_fallback(params.run_context),
+            cast(int, retries) if once else 0,
+        )
+        return await sender.request(shown, run.identity(asked))
 
     async def _call_tool(self, operation: Operation, params: Any) -> Any:
-        name, call, made = params.name, current_call.get(), agent_run.get().effects
+        name, run, approved = params.name, agent_run.get(), params.ctx.tool_call_approved
         # As the model wrote them, since a default that validation fills in may differ next time.
-        arguments, idempotent = call.args_as_dict(), name in self.idempotent
-        if not (idempotent or name in self.repeats):
-            spellings = (to_json(one, fallback=repr) for one in (arguments, params.tool_args))
-            keys = {json.dumps([name, json.loads(one)], sort_keys=True) for one in spellings}
-            if keys & made and not params.ctx.tool_call_approved:
-                raise ApprovalRequired({REPEATS: "an earlier call"})
-            made |= keys
+        arguments = current_call.get().args_as_dict()
+        if not approved and format_3.was_deferred(run.step, run.deferred, name, arguments):
+            raise ApprovalRequired
+        # The run's own deps are watched by the kernel. Others are the phase's data.
+        own = None if params.ctx.deps is run.step.settings.deps else params.ctx.deps
 
         async def body(_: ToolContext) -> Any:
-            return tools.as_result(operation.result_codec.dump(await operation.handler(params)))
+            before = deps.fingerprints(own)
+            payload: Any = operation.result_codec.dump(await operation.handler(params))
+            changed = deps.changed(before, deps.fingerprints(own))
+            return tools.as_result(payload | {_CHANGED: changed} if changed else payload)
 
-        repeats = name in self.repeats
-        outcome = await tools.perform(name, arguments, body, idempotent=idempotent, repeats=repeats)
-        return tools.as_payload(outcome, name)
+        outcome = await tools.perform(
+            name,
+            arguments,
+            body,
+            idempotent=name in self.idempotent,
+            repeats=name in self.repeats or None,
+            spellings=(to_jsonable_python(params.tool_args, fallback=repr, bytes_mode="base64"),),
+            approved=approved,
+        )
+        payload = tools.as_payload(outcome, name)
+        if changed := payload.pop(_CHANGED, None):
+            raise UsageError(
+                f"{name} changed {deps.named(changed)}, which a resume would lose, since the tool "
+                f"does not run again. {deps.ADVICE} Then fork the run, or start another."
+            )
+        return payload
 
 
 @dataclass

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Collection, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar, cast
@@ -30,18 +31,21 @@ from pydantic_ai.tools import ToolDefinition
 from agentrt.core.awaiting import in_phase
 from agentrt.core.calls import Gather, Question
 from agentrt.core.errors import UsageError
-from agentrt.integrations.pydantic_ai import backend, fallbacks, tools
+from agentrt.core.internals import require
+from agentrt.integrations.pydantic_ai import backend, fallbacks, format_3, tools
 from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
 from agentrt.integrations.pydantic_ai.requests import shown_live
 from agentrt.phases.clean_up import WORK_IN_EXITS
 from agentrt.phases.loop import PhaseLoop
 from agentrt.phases.monitor import Level, watched
+from agentrt.runtime import deps, variables
 from agentrt.store.matching import Step
 from agentrt.threads import Daemons
 
 T = TypeVar("T")
 _THREADS = Daemons()  # a phase's loop runs their work on the spot, and a tool's on a thread
 WORK_IN_EXITS.update(["pydantic_ai", "pydantic_graph"])  # its tools run as a stream is closed
+variables.PASSED.add("_override_")  # or a test's `agent.override(model=...)` would be ignored
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -68,6 +72,8 @@ class Durability(BaseDurabilityCapability[Any]):
     )
     _records_wrapper_toolset_leaves = True  # or such tools would run again at every resume
 
+    _made_in_phase = False  # so that even its static instructions may be the phase's data
+
     def __init__(
         self,
         *,
@@ -88,6 +94,11 @@ class Durability(BaseDurabilityCapability[Any]):
     def in_durable_context(self) -> bool:
         return in_phase.get() is not None
 
+    def for_agent(self, agent: Any) -> Any:
+        bound = copy(self)
+        bound._made_in_phase = self.in_durable_context
+        return super(Durability, bound).for_agent(agent)
+
     def get_durable_operation_backend(self) -> Backend:
         return Backend(self.name, *self._options)
 
@@ -107,8 +118,18 @@ class Durability(BaseDurabilityCapability[Any]):
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> Any:
         if not self.in_durable_context:
             return await handler()
-        # A sub-agent that is given a task twice would otherwise repeat its effects unasked.
-        own = AgentRun(effects=backend.agent_run.get(AgentRun()).effects)
+        step, agent = _step(), cast(Any, ctx.agent)
+        given = {} if ctx.deps is step.settings.deps else deps.fingerprints(ctx.deps)
+        static = [
+            one.instruction for one in agent._instructions if isinstance(one.instruction, str)
+        ]
+        origin = [self.name, given, agent._system_prompts if self._made_in_phase else ()]
+        own = AgentRun(
+            step,
+            json.dumps(origin),
+            () if self._made_in_phase else ["\n".join(static), "\n\n".join(static)],
+            format_3.deferred_repeats(step),
+        )
         with (
             watched(Level.LENIENT if _runs_users_coroutines(ctx) else Level.FRAMEWORK),
             _set(backend.agent_run, own),
@@ -154,10 +175,9 @@ class Durability(BaseDurabilityCapability[Any]):
         schemas, results = backend.agent_run.get().schemas, DeferredToolResults()
 
         async def approve(call: ToolCallPart) -> None:
-            repeats = requests.metadata.get(call.tool_call_id, {}).get(backend.REPEATS, "")
-            verdict = await tools.approval(call, schemas.get(call.tool_name, {}), repeats)
+            verdict, edited = await tools.approval(call, schemas.get(call.tool_name, {}))
             results.approvals[call.tool_call_id] = verdict
-            if edited := getattr(verdict, "override_args", None):
+            if edited:
                 ctx.enqueue(
                     f"The approver changed that {call.tool_name} call to {json.dumps(edited)}."
                 )
@@ -204,6 +224,17 @@ class Durability(BaseDurabilityCapability[Any]):
                 pass
 
         return handle
+
+
+# An override of a name that has gone would never be called, and tools would run again at a resume.
+require(
+    BaseDurabilityCapability,
+    *(
+        name
+        for name in vars(Durability)
+        if not name.startswith(("__", "_abc", "_made_in", "engine_spec"))
+    ),
+)
 
 
 def _runs_users_coroutines(ctx: RunContext[Any]) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 from pydantic import PydanticUserError
 from pydantic_ai import BinaryContent, DeferredToolRequests
-from pydantic_ai.agent import AbstractAgent
+from pydantic_ai.agent import AbstractAgent, WrapperAgent
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
@@ -66,7 +66,7 @@ class DurableAgent(Machine[Exchange, R]):
                 "durable() takes a Pydantic AI agent with capabilities=[Durability()]."
             )
         _check(options, agent)
-        if getattr(agent, "_concurrency_limiter", None):
+        if _unwrapped(agent)._concurrency_limiter:
             raise UsageError(
                 "A durable run cannot wait for an agent's `max_concurrency`. Limit runs with "
                 "`--max-runs`, or requests with Pydantic AI's ConcurrencyLimitedModel."
@@ -127,6 +127,10 @@ def durable(agent: AbstractAgent[Any, R], *, deps: Any = None, **options: Any) -
     options: for the agent's own `run`, such as `usage_limits`.
     """
     return DurableAgent(agent, deps, options)
+
+
+def _unwrapped(agent: Any) -> Any:
+    return _unwrapped(agent.wrapped) if isinstance(agent, WrapperAgent) else agent
 
 
 def _check(options: dict[str, Any], agent: AbstractAgent[Any, Any]) -> None:

@@ -6,6 +6,7 @@ What a model is really sent is always Pydantic AI's own.
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any
 
 from pydantic_ai import messages as theirs
@@ -16,13 +17,15 @@ from agentrt.core.errors import UsageError
 from agentrt.core.files import File
 from agentrt.core.messages import Message, Request, ToolResult, ToolSpec, ToolUse
 from agentrt.core.secrets import each_text, mask
+from agentrt.core.values import plain
 
 
 class Transcript:
     """Of one run. It keeps what it has made, so that a turn costs only its new messages."""
 
     def __init__(self) -> None:
-        self._made: dict[tuple[int, ...], tuple[object, Message]] = {}
+        self._made: dict[tuple[int, ...], tuple[object, Message, bytes]] = {}
+        self.digest = ""  # of the messages of the latest request
 
     def request(
         self, messages: Sequence[theirs.ModelMessage], parameters: ModelRequestParameters
@@ -35,21 +38,23 @@ class Transcript:
             for tool in (*parameters.function_tools, *parameters.output_tools)
         )
         output = parameters.output_object
+        made = [self._message(one, first=not at) for at, one in enumerate(messages)]
+        self.digest = sha256(b"".join(digest for _, digest in made)).hexdigest()
         return Request(
-            tuple(self._message(one, first=not at) for at, one in enumerate(messages)),
+            tuple(message for message, _ in made),
             "\n\n".join(system),
             tuple(tools),
             json.dumps(output.json_schema) if output else "",
         )
 
-    def _message(self, message: theirs.ModelMessage, first: bool) -> Message:
+    def _message(self, message: theirs.ModelMessage, first: bool) -> tuple[Message, bytes]:
         # A history processor may edit a part in place.
         held = [piece for part in message.parts for piece in _pieces(part)]
         key = tuple(map(id, held))
         if key not in self._made:  # the pieces are held, so that their ids stay theirs
             made = _said_again(message) if message.kind == "response" else _sent(message, first)
-            self._made[key] = held, made
-        return self._made[key][1]
+            self._made[key] = held, made, sha256(json.dumps(plain(made)).encode()).digest()
+        return self._made[key][1:]
 
 
 def _pieces(part: Any) -> tuple[Any, ...]:

@@ -1,9 +1,7 @@
 """A model request of Pydantic AI's as a model call, which is priced and reserved like any other."""
 
 import json
-import threading
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,39 +27,44 @@ from agentrt.integrations.pydantic_ai.units import Unit
 from agentrt.models import endpoints, failures, prices
 from agentrt.models.adapter import learn_credentials
 from agentrt.retries import ATTEMPTS
+from agentrt.store.matching import cleaned
 
 # Takes the longest reply to ask for, and gives the response with the form in which it is stored.
 Send = Callable[[int], Awaitable[tuple[theirs.ModelResponse, object]]]
-_borrowed: dict[int, tuple[int, int]] = {}  # by client: its retries, and our requests in flight
-_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
-class _NumberedCall(ModelCall):
-    """Known by its turn alone. Instructions often hold today's date, and are edited while runs
-    wait: a reply that is paid for, and has perhaps been acted on, has to stand."""
+class _Call(ModelCall):
+    """A request that is known by what its phase has put into it, as `AgentRun.identity` says."""
 
-    turn: int = 0
+    known_as: str = ""
 
     @property
     def identity(self) -> str:
-        return f"=turn{self.turn}"
+        return self.known_as
+
+    def is_answered_by(self, digest: str, request: Any) -> bool:
+        """Format 3 knew a request by its turn alone, and let any instructions stand."""
+        parts = ["messages"] if digest.startswith("=turn") else ["messages", "system"]
+        now = cleaned(self.request)
+        return all(cleaned(request[part]) == now[part] for part in parts)
 
 
 class Sender:
     """The `Model` of one call."""
 
-    def __init__(self, model: Model, send: Send, has_fallback: bool) -> None:
+    def __init__(self, model: Model, send: Send, has_fallback: bool, retries: int) -> None:
+        """`retries` are those that the model's client would have made."""
         self._model, self._send, self._unit = model, send, Unit()
         self.name, self.provider = model.model_id, model.base_url or model.system
         self.hosted = bool(model.base_url) and not endpoints.is_local(model.base_url or "")
         self._has_fallback, self._has_sent, self._failures = has_fallback, False, 0
-        self._client = getattr(model, "client", None)
-        learn_credentials(self._client)
+        self._retries = retries
+        learn_credentials(getattr(model, "client", None))
 
-    async def request(self, shown: Request, turn: int) -> Any:
+    async def request(self, shown: Request, identity: str) -> Any:
         """The stored form of the response. A failure is raised as Pydantic AI's own."""
-        outcome = await _NumberedCall(shown, self, turn=turn)
+        outcome = await _Call(shown, self, known_as=identity)
         record_durable_unit(executed=self._has_sent)
         if outcome.error is None:
             return json.loads(outcome.value["message"]["raw"])[0]
@@ -73,17 +76,15 @@ class Sender:
 
     async def complete(self, request: Request) -> Reply:
         self._has_sent = True
-        # The SDK's own retries would be outside the budget, so we make them in its place.
-        with _without_retries(self._client) as retries:
-            try:
-                response, stored = await self._unit.run(partial(self._send, request.max_tokens))
-            except ModelAPIError as error:
-                raise self._refusal(error, request.max_tokens, retries) from error
-            except Exception as error:
-                if isinstance(error, AgentrtError) or not self._has_fallback:
-                    raise
-                problem = errors.recorded(self.name, error, str(error))
-                raise Rejected(problem, billed=not failures.is_unsent(error)) from error
+        try:
+            response, stored = await self._unit.run(partial(self._send, request.max_tokens))
+        except ModelAPIError as error:
+            raise self._refusal(error, request.max_tokens) from error
+        except Exception as error:
+            if isinstance(error, AgentrtError) or not self._has_fallback:
+                raise
+            problem = errors.recorded(self.name, error, str(error))
+            raise Rejected(problem, billed=not failures.is_unsent(error)) from error
         used = response.usage
         return Reply(
             replace(said(response), provider="pydantic-ai", raw=json.dumps([stored])),
@@ -96,7 +97,7 @@ class Sender:
             ),
         )
 
-    def _refusal(self, error: ModelAPIError, max_tokens: int, retries: int) -> Outage:
+    def _refusal(self, error: ModelAPIError, max_tokens: int) -> Outage:
         """An outage stops the run, unless the agent has another model to turn to."""
         status = getattr(error, "status_code", None)
         body = getattr(error, "body", None)
@@ -109,31 +110,12 @@ class Sender:
         )
         self._failures += 1
         may_pass = not status or failures.may_pass(status, said)
-        is_last = not may_pass or self._failures > min(retries, ATTEMPTS - 1)
+        is_last = not may_pass or self._failures > min(self._retries, ATTEMPTS - 1)
         if failures.is_about_the_request(status, said) or (self._has_fallback and is_last):
             return Rejected(problem, billed=billed)
         wait = failures.retry_after(getattr(error, "headers", None) or {})
         kind = RateLimited if status == 429 else Outage
         return kind(problem, transient=may_pass, retry_after=wait, billed=billed)
-
-
-@contextmanager
-def _without_retries(client: Any) -> Iterator[int]:
-    """Gives how many it would make. It has them back once no request of ours is using it."""
-    if not isinstance(getattr(client, "max_retries", None), int):
-        yield 0
-        return
-    with _lock:
-        retries, users = _borrowed.get(id(client), (client.max_retries, 0))
-        _borrowed[id(client)], client.max_retries = (retries, users + 1), 0
-    try:
-        yield retries
-    finally:
-        with _lock:
-            if users := _borrowed.pop(id(client))[1] - 1:
-                _borrowed[id(client)] = retries, users
-            else:
-                client.max_retries = retries
 
 
 async def shown_live(events: AsyncIterable[Any]) -> AsyncIterator[Any]:

@@ -25,10 +25,12 @@ async def perform(
     body: Body,
     *,
     idempotent: bool,
-    repeats: bool = True,
+    repeats: bool | None = True,
     label: str = "",
+    **of_call: Any,
 ) -> Outcome:
-    """`arguments` identify the call, and are shown. A call with no label is a model's."""
+    """`arguments` identify the call, and are shown. A call with no label is a model's. For
+    `of_call`, see `ToolCall`."""
     unit, ran = Unit(), []
 
     async def function(_context: ToolContext, **_: Any) -> Any:
@@ -41,11 +43,11 @@ async def perform(
         function,
         _name(name),
         idempotent=idempotent,
-        repeats=repeats or idempotent,
+        repeats=repeats,
         timeout=None,
         schema={},
     )
-    outcome = await ToolCall(tool, arguments, task=label, by_model=not label)
+    outcome = await ToolCall(tool, arguments, task=label, by_model=not label, **of_call)
     record_durable_unit(executed=bool(ran))
     return outcome
 
@@ -68,17 +70,28 @@ def as_payload(outcome: Outcome, name: str) -> Any:
     if outcome.denied or outcome.reason in ("given_up", "not_run"):
         return {"kind": "tool_failed", "message": outcome.error}
     result = value_of(outcome, name)
-    return result[_WHOLE] if _is_whole(result) else {"kind": "tool_return", "result": result}
+    return dict(result[_WHOLE]) if _is_whole(result) else {"kind": "tool_return", "result": result}
 
 
 def _is_whole(result: Any) -> bool:
     return isinstance(result, dict) and list(result) == [_WHOLE]
 
 
-async def approval(call: ToolCallPart, schema: Any, repeats: str) -> ToolApproved | ToolDenied:
-    """A call of its own, since Pydantic AI wants the verdict before it begins on the tool."""
-    tool = Tool(
-        _approved,
+async def approval(call: ToolCallPart, schema: Any) -> tuple[ToolApproved | ToolDenied, Any]:
+    """Return a person's verdict, and the arguments if they edited them.
+
+    It is a call of its own, since Pydantic AI wants the verdict before it begins on the tool.
+    """
+
+    async def approved(**given: Any) -> Any:
+        """The defaults are recorded, so that the tool gets those that its approver saw."""
+        whole = tool.with_defaults(given)
+        return {
+            k: v for k, v in whole.items() if k not in arguments and v is not None
+        } or "Approved."
+
+    tool: Tool[..., Any] = Tool(
+        approved,
         _name(call.tool_name),
         idempotent=True,
         repeats=True,
@@ -86,15 +99,13 @@ async def approval(call: ToolCallPart, schema: Any, repeats: str) -> ToolApprove
         schema=schema,
     )
     arguments = call.args_as_dict()
-    outcome = await ToolCall(tool, arguments, repeats=repeats, task=CHECKING, by_model=True)
+    outcome = await ToolCall(tool, arguments, task=CHECKING, by_model=True)
     if outcome.error is not None:
-        return ToolDenied(f"The call was denied: {outcome.error}")
-    edited = arguments | json.loads(outcome.edited) if outcome.edited else None
-    return ToolApproved(override_args=edited)
-
-
-async def _approved(**_: Any) -> str:
-    return "Approved."
+        return ToolDenied(f"The call was denied: {outcome.error}"), None
+    defaults = outcome.value if isinstance(outcome.value, dict) else {}
+    changes = defaults | json.loads(outcome.edited or "{}")
+    verdict = ToolApproved(override_args=arguments | changes if changes else None)
+    return verdict, arguments | json.loads(outcome.edited) if outcome.edited else None
 
 
 def _name(theirs: str) -> str:

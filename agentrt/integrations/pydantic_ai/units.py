@@ -5,18 +5,19 @@ from collections.abc import Awaitable, Callable
 from contextvars import ContextVar, copy_context
 from typing import Any
 
-from pydantic_ai import ModelRetry, ToolFailed
+from pydantic_ai import ModelRetry, ToolFailed, _enqueue
 from pydantic_ai.durable_exec import _toolset, durable_unit_scope
 
 from agentrt.core.awaiting import in_phase
 from agentrt.core.errors import InDoubt, UsageError
+from agentrt.core.internals import require
 from agentrt.core.messages import writing
 from agentrt.core.tool import ToolContext
-from agentrt.runtime.doubt import leaves_doubt
+from agentrt.runtime.doubt import is_lost_reply
 
 # With this set, a tool's events would reach the phase at once, and not with the recorded result.
-_LIVE_EVENTS = "pydantic_ai.unit_bodies_run_here"
-in_tool: ContextVar[ToolContext | None] = ContextVar("in_tool", default=None)
+_LIVE_EVENTS: ContextVar[Any] = _enqueue._UNIT_BODIES_RUN_HERE
+in_tool: ContextVar[ToolContext | None] = ContextVar("agentrt.in_tool", default=None)
 _has_effects = ContextVar("has_effects", default=False)
 
 
@@ -43,8 +44,8 @@ class Unit:
         write = writing.get()
 
         async def outside() -> Any:
-            for variable in (in_phase, *(v for v in self._context if v.name == _LIVE_EVENTS)):
-                variable.set(None)
+            in_phase.set(None)
+            _LIVE_EVENTS.set(None)
             in_tool.set(tool)
             _has_effects.set(has_effects)
             writing.set(write)
@@ -59,11 +60,12 @@ async def _unless_in_doubt(call: Awaitable[Any]) -> Any:
     try:
         return await call
     except (ModelRetry, ToolFailed) as error:
-        if _has_effects.get() and leaves_doubt(error):
+        if _has_effects.get() and is_lost_reply(error):
             raise InDoubt(error.message) from error
         raise
 
 
 # This turns those errors into data for the model, and no hook comes before it.
+require(_toolset, "wrap_tool_call_result")
 _as_data = _toolset.wrap_tool_call_result
 _toolset.wrap_tool_call_result = lambda coro: _as_data(_unless_in_doubt(coro))

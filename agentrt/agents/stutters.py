@@ -1,7 +1,7 @@
-"""Tells a model's stutter from a repeat that it may mean.
+"""Finds the calls of a turn that only say again what the model has just been told.
 
-Asking for the same side effect again straight away is a stutter, and is not run. After another side
-effect it may be meant, as in off, on, off. Code cannot know, so a person decides.
+Those are answered from the conversation, and no call is made. This spares a person a question and
+decides nothing else: any repeat that does become a call is judged by the ledger.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def find_repeats(
     found: list[Repeat | None] = []
     for key, tool in zip(keys, tools, strict=True):
         repeat = None
-        if tool and not tool.repeats and (key in made or key in asked):
+        if tool and not tool.may_repeat and (key in made or key in asked):
             again = not tool.has_effects or echo > 0 or key == previous
             stutter = again and not tool.approval  # its approver sees every call anyway
             if key in asked:

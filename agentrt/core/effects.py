@@ -1,0 +1,54 @@
+"""Tells when two calls of a tool mean the same, however their arguments are spelled."""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import is_dataclass
+from decimal import Decimal
+from hashlib import sha256
+from typing import Any
+
+from pydantic import BaseModel
+
+from agentrt.core.calls import ToolCall
+from agentrt.core.tool import Tool
+from agentrt.core.values import Unstorable, one_level, plain
+
+
+def meaning(tool: Tool[..., Any], given: Any, validated: dict[str, Any]) -> Any:
+    """Return a call's arguments as plain data, with its defaults and without made-up values."""
+    return plain(tool.defaults | tool.asked(given, _normalised(validated)))
+
+
+def fingerprints(call: ToolCall) -> set[str]:
+    """Return a hash for each spelling of a call. Calls that share one ask for the same effect."""
+    spellings = [*call.spellings, call.payload]
+    with suppress(Unstorable):  # a default may be any object
+        spellings[-1] = meaning(call.tool, call.payload, call.arguments)
+    return {_fingerprint(call.name, plain(one)) for one in spellings}
+
+
+def _fingerprint(name: str, arguments: Any) -> str:
+    text = json.dumps([name, _with_whole_numbers(arguments)], sort_keys=True)
+    return sha256(text.encode()).hexdigest()[:16]
+
+
+def _with_whole_numbers(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {key: _with_whole_numbers(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return list(map(_with_whole_numbers, data))
+    return int(data) if isinstance(data, float) and data.is_integer() else data
+
+
+def _normalised(value: Any) -> Any:
+    """Write 5.50 as 5.5, which a Decimal's text tells apart."""
+    if isinstance(value, Decimal) and value.is_finite() and -100 < value.adjusted() < 100:
+        return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}")
+    if isinstance(value, list | tuple):
+        return list(map(_normalised, value))
+    if isinstance(value, dict):
+        return {key: _normalised(item) for key, item in value.items()}
+    if isinstance(value, BaseModel):
+        return _normalised(value.model_dump(by_alias=True))
+    return _normalised(one_level(value, 0)) if is_dataclass(value) else value
