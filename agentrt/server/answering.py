@@ -25,7 +25,7 @@ def answer(
     arguments: Mapping[str, Any] | None = None,
     result: Any = None,
 ) -> Run:
-    """The same answer again changes nothing, so it is safe to retry."""
+    """Record a caller's answer. Their same answer again changes nothing, so a retry is safe."""
     if not caller.may_answer:
         raise Refused(403, "Someone else has to answer this.")
     if arguments and verdict != "approve":
@@ -37,9 +37,10 @@ def answer(
     said = said or (
         readable(result) if verdict == "result" else text * (verdict in ("deny", "fail"))
     )
+    by = caller.name or "the token's holder"
     if not (card := card_of(run, waiting)).answer:
         # Against the run as it was read above: a fresh look might find another question there.
-        call, by = card.waiting.call, caller.name or "the token's holder"
+        call = card.waiting.call
         try:
             if verdict == "approve":
                 answers.approve(run, call, arguments, by)
@@ -54,7 +55,7 @@ def answer(
                 raise
     assert card.answer
     stored = card.answer.verdict.replace("value", "result"), _comparable(card.said)
-    if stored != (verdict, _comparable(mask(said))):
+    if card.answer.author != by or stored != (verdict, _comparable(mask(said))):
         raise Refused(409, f"That was answered meanwhile. {card.verdict}")
     return run
 
@@ -86,7 +87,7 @@ def send_message(caller: Caller, run: Run, message: Any, topic: str, key: str | 
 
 
 def card_of(run: Run, waiting: str) -> Card:
-    found = [card for card in cards(run) if card.id == waiting]
+    found = [card for card in cards(run) if card.is_named(waiting)]
     if not found:
         raise Refused(409, "That no longer waits, or has changed since it was shown.")
     return found[-1]

@@ -40,6 +40,11 @@ def ceiling(waiting: Waiting) -> str:
     return next((n for n in ("time_limit", "token_budget") if f"`{n}=" in waiting.detail), "budget")
 
 
+def takes_answer(waiting: Waiting) -> bool:
+    """Say whether a person may settle it, as they may a doubt that is still being looked into."""
+    return waiting.needs_person or waiting.reason == "in_doubt"
+
+
 def headline(waiting: Waiting) -> str:
     return _wanted(waiting) + (f", until {when(waiting.until)}" if waiting.until else "")
 
@@ -65,6 +70,8 @@ def _wanted(waiting: Waiting) -> str:
         return "It waits for a message" + (waiting.detail and f" on '{waiting.detail}'")
     if waiting.tool == "ask":
         return "A question for you"
+    if waiting.reason == "in_doubt" and waiting.until:
+        return f"{waiting.tool} is in doubt, and the run keeps checking whether it happened"
     return {
         "approval": f"{waiting.tool} needs approval",
         "in_doubt": f"{waiting.tool} is in doubt: it may or may not have happened",
@@ -73,7 +80,7 @@ def _wanted(waiting: Waiting) -> str:
 
 def action(waiting: Waiting) -> str:
     """All that a person needs in order to decide. Nothing of what they approve is left out."""
-    if not waiting.needs_person:
+    if not takes_answer(waiting):
         return ""
     if waiting.tool == "ask":
         return f"{waiting.detail}\n\n{waiting.arguments.get('proposal') or ''}".strip()
