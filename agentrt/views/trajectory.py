@@ -79,10 +79,14 @@ def load_calls(run: Snapshot, calls: list[CallRecord]) -> None:
     )
 
 
-def asked(run: Snapshot, call: CallRecord, limit: int = 100) -> str:
+def asked(run: Snapshot, call: CallRecord, limit: int = 100, *, edited: bool = False) -> str:
+    """Describe a call in one line. With `edited`, that includes its approver's changes."""
     if call.kind == "model":
         return call.name
-    arguments = replace_files(run.values.unpack(call.request))
+    is_changed = edited and call.edited
+    arguments = replace_files(
+        run.arguments_of(call) if is_changed else run.values.unpack(call.request)
+    )
     if call.kind == "run":
         return f"run {call.name}({one_line(brief(arguments['goal'], limit), limit)})"
     listed = ", ".join(f"{name}={brief(value, limit)}" for name, value in arguments.items())

@@ -1,5 +1,8 @@
 """A run as one turn of a conversation: what its user sees of it, as opposed to its journal."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from agentrt.history.events import Event, Reader, readable
 from agentrt.history.snapshot import Snapshot
 
@@ -25,7 +28,34 @@ def so_far(run: Snapshot) -> tuple[list[Event], str | None]:
     """Its whole messages, calls and results, and the cursor from which to go on."""
     events, does_speak = list(Reader(None, tasks=False).recorded(run)), speaks(run)
     kept = [event for event in events if is_kept(event, does_speak)]
-    return [*kept, *filter(None, [closing(run, kept)])], events[-1].cursor if events else None
+    told = [*as_run(run, kept), *filter(None, [closing(run, kept)])]
+    return told, events[-1].cursor if events else None
+
+
+def as_run(run: Snapshot, told: list[Event]) -> list[Event]:
+    """Give each call the arguments that it ran with, which its approver may have changed."""
+    ran = {call.id: run.arguments_of(call) for call in run.open_calls if call.edited}
+    ran |= {event.call: event.arguments for event in told if event.type == "result"}
+    return [
+        replace(event, arguments=ran[event.call]) if event.call in ran else event for event in told
+    ]
+
+
+def effects_despite_stop(run: Snapshot) -> list[str]:
+    """Say in sentences what a cancelled run's tools did all the same, or may have done."""
+    return list(dict.fromkeys(_effects(run))) if run.status == "cancelled" else []
+
+
+def _effects(run: Snapshot) -> Iterator[str]:
+    for call in (one for one in run.calls if one.kind == "tool" and not one.is_harmless):
+        if call.status == "done":
+            yield f"{call.name} finished, and stopping did not undo it."
+        elif call.status == "started" and run.alive:
+            yield f"{call.name} had begun, and may still finish."
+        elif call.status == "started" or call.may_have_acted:
+            yield f"{call.name} had begun, and may or may not have happened."
+    for child in run.children:
+        yield from _effects(child)
 
 
 def closing(run: Snapshot, told: list[Event]) -> Event | None:

@@ -99,6 +99,8 @@ def test_an_approval_is_edited_once_however_often_it_is_sent(http):
     resume = resuming(interrupt, {"approved": True, "editedArgs": {"order": "7", "amount": 5}})
     second = agui(http, "t", ("1", REFUND), resume=resume)
     assert [e["toolCallId"] for e in second if e["type"].startswith("TOOL")] == [call["toolCallId"]]
+    (ran,) = second[-2]["messages"][1]["toolCalls"]
+    assert json.loads(ran["function"]["arguments"]) == {"order": "7", "amount": 5}
     assert agui(http, "t", ("1", REFUND), resume=resume)[-1]["outcome"] == {"type": "success"}
     assert shop.ledger() == ["refund 7 5"]
 

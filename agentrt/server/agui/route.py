@@ -88,7 +88,8 @@ class _Exchange:
                     yield event
             if run.status == "waiting":
                 break
-        if len(followed) > 1 or (followed and run.status == "waiting"):
+        was_edited = await in_thread(self._correct_arguments, followed)
+        if was_edited or len(followed) > 1 or (followed and run.status == "waiting"):
             yield self._snapshot()  # which puts each reply after the message that it answers
         yield await in_thread(self._ending, run if self._turns else None)
 
@@ -151,6 +152,13 @@ class _Exchange:
             told.append(closing)
             for one in translator.whole(closing):
                 yield one
+
+    def _correct_arguments(self, runs: list[Run]) -> bool:
+        """Note what these runs' calls ran with, and say whether the client was told otherwise."""
+        told = {run.id: self._told.get(run.id, []) for run in runs}
+        corrected = {run.id: transcript.as_run(run, told[run.id]) for run in runs}
+        self._told |= corrected
+        return corrected != told
 
     def _snapshot(self) -> ag.MessagesSnapshotEvent:
         said: list[ag.Message] = []
