@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 
 from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError
+from agentrt.core.text import one_line
 from agentrt.history.listing import STATUSES
 from agentrt.history.redaction import hider, shareable
 from agentrt.runtime.run import Run
@@ -47,7 +48,8 @@ def _page(request: Request, shown: object, render: Callable[[Live], str]) -> Res
 
 def _pulse(run: Run) -> object:
     record = run.record
-    return record.uid, run.status, record.updated, record.signals, [c.id for c in open_cards(run)]
+    asked = [card.id for card in open_cards(run)]
+    return record.uid, run.status, run.alive, record.updated, record.signals, asked
 
 
 def problem(request: Request, status: int, message: str) -> Response:
@@ -152,15 +154,26 @@ async def say(
     files: list[UploadFile | str] | None = None,
 ) -> Response:
     has_depth = "depth" in service.agent(agent).settings.options()
-    run = await service.start(
-        caller,
-        agent,
-        goal.replace("\r\n", "\n"),
-        id=key,
-        thread=thread or None,
-        files=await uploaded(files or ()),
-        depth=depth if depth and has_depth else None,
-    )
+    attached = await uploaded(files or ())
+    earlier = await in_thread(service.find, caller, key)
+    try:
+        run = await service.start(
+            caller,
+            agent,
+            goal.replace("\r\n", "\n"),
+            id=key,
+            thread=thread or None,
+            files=attached,
+            depth=depth if depth and has_depth else None,
+        )
+    except UsageError as error:
+        if isinstance(error, Refused) or not earlier:
+            raise
+        raise Refused(
+            409,
+            f"Your earlier message did arrive: “{one_line(earlier.goal, 80)}”. If this is a "
+            "different one, send it again.",
+        ) from None
     return api.Json({} if thread else {"open": f"{_live(request).base}/threads/{run.id}"})
 
 

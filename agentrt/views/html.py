@@ -23,7 +23,7 @@ from agentrt.core.stored import HEARING
 from agentrt.core.text import one_line, printable
 from agentrt.history.redaction import Shareable, shareable
 from agentrt.history.snapshot import Snapshot
-from agentrt.views import diagram, prose, trajectory, waits
+from agentrt.views import diagram, prose, trajectory, transcript, waits
 from agentrt.views.cards import cards
 from agentrt.views.markdown import openable
 from agentrt.views.timeline import Timeline
@@ -44,7 +44,8 @@ class Live:
 def _assets() -> dict[str, Any]:
     folder = files(__package__).joinpath("templates")
     css = folder.joinpath("page.css").read_text("utf-8")
-    script = "".join(folder.joinpath(name).read_text("utf-8") for name in ("values.js", "page.js"))
+    scripts = ("values.js", "cards.js", "forms.js", "page.js")
+    script = "".join(folder.joinpath(name).read_text("utf-8") for name in scripts)
     digest = b64encode(sha256(script.encode()).digest()).decode()
     # Even if some text got through unescaped, it could neither run nor load anything.
     policy = (
@@ -66,6 +67,7 @@ def _templates() -> Environment:
     )
     helpers = {
         "t": trajectory,
+        "transcript": transcript,
         "waits": waits,
         "prose": prose,
         "one_line": one_line,

@@ -94,24 +94,6 @@ function removed(node) {
   return next;
 }
 
-// A card that is on the page keeps its place and its size, so that no other slides under the pointer.
-function keepCards(cards, fresh) {
-  for (const card of [...cards.children].filter((card) => !card.matches(".answered"))) {
-    const twin = [...fresh.children].find((other) => other.id === card.id);
-    if (twin && !twin.matches(".answered")) continue;
-    card.style.minHeight = `${card.getBoundingClientRect().height}px`;
-    card.classList.add("answered");
-    const [typed, focused] = [card.querySelector("[name=text]")?.value, card.contains(document.activeElement)];
-    card.querySelector("form")?.remove();
-    const verdict = card.appendChild(twin?.querySelector(".verdict") ?? add(card, "p", "This no longer waits."));
-    if (typed && !card.sent) add(card, "p", `Not sent, as it was answered elsewhere: ${typed}`);
-    if (focused) Object.assign(verdict, { tabIndex: -1 }).focus({ preventScroll: true });
-    if (!twin) card.removeAttribute("id"); // the same question may be asked again
-  }
-  const known = new Set([...cards.children].map((card) => card.id));
-  cards.append(...[...fresh.children].filter((card) => !known.has(card.id)));
-}
-
 // What the reader is using, and the elements around it in case it goes.
 function inUse() {
   const isInView = (element) => {
@@ -132,9 +114,9 @@ function setStale(message) {
   document.body.classList.toggle("stale", Boolean(message));
 }
 
-async function update() {
+async function update(evenIfUnchanged) {
   const url = new URL(location);
-  url.searchParams.set("unless", main.dataset.version);
+  if (!evenIfUnchanged) url.searchParams.set("unless", main.dataset.version);
   const response = await fetch(url, { signal: AbortSignal.timeout(20_000) }).catch(() => null);
   const text = await response?.text().catch(() => null);
   if (response?.status === 404) return setStale("This run has been deleted. What you see is stale.");
@@ -146,6 +128,7 @@ async function update() {
   if (!fresh) return;
   const places = inUse();
   morph(main, fresh);
+  noticeArrivals();
   document.title = page.title;
   const [anchor, top] = places.find(([element]) => element.isConnected) ?? [];
   if (anchor) scrollBy(0, anchor.getBoundingClientRect().top - top);
@@ -153,9 +136,15 @@ async function update() {
   await fillOpen();
 }
 
-// One at a time, or an older page could arrive last.
+// One at a time, or an older page could arrive last. Every page drawn after `first` was asked for after it.
 let updating = Promise.resolve();
-const refresh = () => (updating = updating.then(update, update));
+function refresh(first) {
+  const next = () => {
+    first?.();
+    return main.dataset.version && update(Boolean(first));
+  };
+  return (updating = updating.then(next, next));
+}
 
 if (main.dataset.version) {
   const pause = () => (document.hidden ? 5000 : "busy" in main.dataset ? 200 : 1000);
@@ -163,41 +152,5 @@ if (main.dataset.version) {
   again();
 }
 
-// Forms
-
-document.addEventListener("keydown", (event) => {
-  const sends = event.key === "Enter" && !event.shiftKey && !event.isComposing && event.target.matches("[data-send]");
-  if (sends && !matchMedia("(pointer: coarse)").matches) {
-    event.preventDefault();
-    event.target.form.requestSubmit();
-  }
-});
-
-document.addEventListener("input", ({ target }) => target.form && (target.form.key = undefined));
-
-document.addEventListener("submit", async (event) => {
-  const [form, card] = [event.target, event.target.closest(".card") ?? {}];
-  if (form.method !== "post") return;
-  event.preventDefault();
-  if (form.busy || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  const data = new FormData(form, event.submitter);
-  // The same until something else is typed, so that sending again after a lost reply does nothing twice.
-  data.set("key", (form.key ??= crypto.getRandomValues(new BigUint64Array(1))[0].toString(16).padStart(16, "0")));
-  const refusal = form.querySelector(".refusal");
-  form.busy = card.sent = true;
-  refusal.textContent = "";
-  try {
-    const body = form.enctype === "multipart/form-data" ? data : new URLSearchParams(data);
-    const reply = await (await fetch(form.action, { method: "POST", body })).json();
-    if (reply.error) throw new RangeError(reply.error);
-    if (reply.open) return location.assign(reply.open);
-    form.key = undefined;
-    if (data.has("goal") && form.elements.goal.value === data.get("goal")) form.reset();
-  } catch (error) {
-    card.sent = false;
-    refusal.textContent = error instanceof RangeError ? error.message : "The server did not answer. It is safe to try again.";
-  } finally {
-    form.busy = false;
-  }
-  if (main.dataset.version) await refresh();
-});
+main.querySelectorAll(".card").forEach(showLostAnswer);
+restoreDraft();
