@@ -69,6 +69,12 @@ def first_of(page, held):
     return held.pop(0)
 
 
+def lose_reply(request):
+    """Let a request reach the server, and break the connection before its reply."""
+    request.fetch()
+    request.abort()
+
+
 def approve_as(page, amount):
     if not page.get_by_label("amount").is_visible():
         page.get_by_text("Change the arguments").click()
@@ -103,8 +109,7 @@ def test_a_failed_send_gives_the_text_back_until_it_is_seen_to_have_arrived(page
     held, box = hold(page, "**/threads"), page.get_by_label("Your next message")
     updates = hold(page, "**/threads/r?*")
     box.press_sequentially("Pay me.\nSoon")
-    (lost := first_of(page, held)).fetch()
-    lost.abort()
+    lose_reply(first_of(page, held))
     expect(box).to_have_value("Pay me.\nSoon")
     expect(page.locator("#composer .refusal")).to_contain_text("did not answer")
     first_of(page, updates).continue_()
@@ -118,8 +123,7 @@ def test_a_first_message_whose_reply_is_lost_makes_one_run_however_it_is_sent_ag
     page.goto(f"{url}/ask")
     held, box = hold(page, "**/threads"), page.get_by_label("Your question")
     box.press_sequentially("Pay me.\n")
-    (lost := first_of(page, held)).fetch()
-    lost.abort()
+    lose_reply(first_of(page, held))
     expect(box).to_have_value("Pay me.")
     box.fill("")
     box.press_sequentially("Pay me.\nTyped meanwhile")
@@ -132,8 +136,7 @@ def test_a_changed_message_whose_first_form_arrived_is_sent_only_after_a_warning
     page.goto(f"{url}/ask")
     held, box = hold(page, "**/threads"), page.get_by_label("Your question")
     box.press_sequentially("Pay me\n")
-    (lost := first_of(page, held)).fetch()
-    lost.abort()
+    lose_reply(first_of(page, held))
     expect(box).to_have_value("Pay me")
     box.fill("Pay me now")
     box.press("Enter")
