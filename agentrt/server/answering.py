@@ -11,7 +11,7 @@ from agentrt.history.events import readable
 from agentrt.runtime.run import Run
 from agentrt.server.access import Caller
 from agentrt.server.errors import Refused
-from agentrt.views.cards import Card, cards
+from agentrt.views.cards import Card
 
 Verdict = Literal["approve", "deny", "result", "retry", "fail"]
 
@@ -26,8 +26,7 @@ def answer(
     result: Any = None,
 ) -> Run:
     """Record a caller's answer. Their same answer again changes nothing, so a retry is safe."""
-    if not caller.may_answer:
-        raise Refused(403, "Someone else has to answer this.")
+    require_answerer(caller)
     if arguments and verdict != "approve":
         raise UsageError("Changed arguments go only with an approval.")
     if result is not None and verdict != "result":
@@ -38,7 +37,7 @@ def answer(
         readable(result) if verdict == "result" else text * (verdict in ("deny", "fail"))
     )
     by = caller.name or "the token's holder"
-    if not (card := card_of(run, waiting)).answer:
+    if not (card := card_of(caller, run, waiting)).answer:
         # Against the run as it was read above: a fresh look might find another question there.
         call = card.waiting.call
         try:
@@ -51,13 +50,18 @@ def answer(
                 answers.resolve(run, call, result, verdict == "retry", failure, by)
             return run.wake()
         except UsageError:
-            if not (card := card_of(run.refresh(), waiting)).answer:
+            if not (card := card_of(caller, run.refresh(), waiting)).answer:
                 raise
     assert card.answer
     stored = card.answer.verdict.replace("value", "result"), _comparable(card.said)
     if card.answer.author != by or stored != (verdict, _comparable(mask(said))):
         raise Refused(409, f"That was answered meanwhile. {card.verdict}")
     return run
+
+
+def require_answerer(caller: Caller) -> None:
+    if not caller.may_answer:
+        raise Refused(403, "Someone else has to answer this.")
 
 
 def _comparable(said: str) -> Any:
@@ -86,8 +90,9 @@ def send_message(caller: Caller, run: Run, message: Any, topic: str, key: str | 
     return run.send(message, topic=topic, key=key)
 
 
-def card_of(run: Run, waiting: str) -> Card:
-    found = [card for card in cards(run) if card.is_named(waiting)]
+def card_of(caller: Caller, run: Run, waiting: str) -> Card:
+    """Find the card that a request names, as its caller is shown it."""
+    found = [card for card in caller.audience.cards(run) if card.is_named(waiting)]
     if not found:
         raise Refused(409, "That no longer waits, or has changed since it was shown.")
     return found[-1]

@@ -12,11 +12,14 @@ from agentrt.agents.research.report.files import report_as
 from agentrt.core.errors import UsageError
 from agentrt.runtime.run import Run
 from agentrt.server import schemas
+from agentrt.server.access import Caller
 from agentrt.server.answering import answer, cancel_run, send_message
-from agentrt.server.dependencies import TheCaller, TheRun, TheService, uploaded
+from agentrt.server.dependencies import TheCaller, TheRun, TheService, for_every_caller, uploaded
+from agentrt.server.errors import Refused
 from agentrt.server.schemas import RunDetail
 from agentrt.server.streaming import EventStream
 from agentrt.threads import in_thread
+from agentrt.views import transcript
 
 MEDIA_TYPES = {
     "md": "text/markdown",
@@ -34,23 +37,26 @@ class Json(JSONResponse):
         return json.dumps(content).encode()  # as ASCII, since stored text may not be valid UTF-8
 
 
-def _shown(run: Run, status: int = 200) -> Response:
-    return Json(schemas.detail(run), status)
+def _shown(caller: Caller, run: Run, status: int = 200) -> Response:
+    return Json(caller.audience.detail(run), status)
 
 
 @router.get("/agents")
+@for_every_caller
 def list_agents(service: TheService) -> list[str]:
     """The names of the agents that are served."""
     return list(service.agents)
 
 
 @router.post("/runs", status_code=202, response_model=RunDetail)
+@for_every_caller
 async def start(body: schemas.Start, service: TheService, caller: TheCaller) -> Response:
     """Start a run. This returns once it is on disk. With an `id` it is safe to retry."""
-    return await in_thread(_shown, await service.start(caller, **dict(body)), 202)
+    return await in_thread(_shown, caller, await service.start(caller, **dict(body)), 202)
 
 
 @router.post("/uploads", status_code=202, response_model=RunDetail)
+@for_every_caller
 async def start_with_files(
     body: Annotated[schemas.StartWithFiles, Form(media_type="multipart/form-data")],
     service: TheService,
@@ -59,10 +65,11 @@ async def start_with_files(
     """Start a run whose message has files. They are stored with it."""
     given: dict[str, Any] = dict(body) | {"files": await uploaded(body.files)}
     run = await service.start(caller, **given)
-    return await in_thread(_shown, run, 202)
+    return await in_thread(_shown, caller, run, 202)
 
 
 @router.get("/runs", response_model=schemas.RunList)
+@for_every_caller
 def list_runs(
     service: TheService,
     caller: TheCaller,
@@ -88,7 +95,7 @@ def list_runs(
         before=before,
     )
     following = runs[limit - 1].record.key if runs[limit:] else None
-    return Json({"runs": list(map(schemas.summary, runs[:limit])), "next": following})
+    return Json({"runs": list(map(caller.audience.summary, runs[:limit])), "next": following})
 
 
 def tags_of(pairs: list[str]) -> dict[str, str]:
@@ -98,9 +105,10 @@ def tags_of(pairs: list[str]) -> dict[str, str]:
 
 
 @router.get("/runs/{run_id}", response_model=RunDetail)
-def read(run: TheRun) -> Response:
+@for_every_caller
+def read(run: TheRun, caller: TheCaller) -> Response:
     """A run as it is now."""
-    return _shown(run)
+    return _shown(caller, run)
 
 
 @router.get(
@@ -111,6 +119,7 @@ def read(run: TheRun) -> Response:
         204: {"description": "The run has finished, and the client has had its end."},
     },
 )
+@for_every_caller
 async def stream(
     run: TheRun,
     service: TheService,
@@ -120,14 +129,20 @@ async def stream(
     last_event_id: Annotated[str, Header()] = "",
 ) -> Response:
     """Its events after a cursor, until it stops. `tasks` adds those of sub-agents and tasks."""
+    audience = caller.audience
+    if tasks and not audience.sees_all:
+        raise Refused(403, "Only staff may see the calls of sub-agents and tasks.")
     cursor, _, ended_as = (last_event_id or after).partition(_AT_END)
     if run.record.finished and ended_as == run.status:
         return Response(status_code=204)  # which tells an EventSource not to connect again
     events = run.stream(cursor or None, tasks=tasks)
+    speaks = await in_thread(transcript.speaks, run)
 
     async def encoded() -> AsyncIterator[dict[str, str]]:
         async with aclosing(aiter(events)) as each:
-            async for event in each:
+            async for whole in each:
+                if not (event := audience.event(run, whole, speaks)):
+                    continue
                 end = f"{_AT_END}{event.status}" if event.type == "end" else ""
                 yield {"id": event.cursor + end, "data": json.dumps(event.to_dict())}
 
@@ -135,31 +150,36 @@ async def stream(
 
 
 @router.post("/runs/{run_id}/answers", response_model=RunDetail)
+@for_every_caller
 def answer_waiting(body: schemas.Answer, run: TheRun, caller: TheCaller) -> Response:
     """Answer what it waits for, after which it goes on. The same answer again changes nothing."""
     return _shown(
-        answer(caller, run, body.waiting, body.verdict, body.reason, body.arguments, body.result)
+        caller,
+        answer(caller, run, body.waiting, body.verdict, body.reason, body.arguments, body.result),
     )
 
 
 @router.post("/runs/{run_id}/messages", response_model=RunDetail)
+@for_every_caller
 def send(body: schemas.Message, run: TheRun, caller: TheCaller) -> Response:
     """Send it a message. Only staff may give a topic."""
-    return _shown(send_message(caller, run, body.message, body.topic, body.key))
+    return _shown(caller, send_message(caller, run, body.message, body.topic, body.key))
 
 
 @router.post("/runs/{run_id}/resume", response_model=RunDetail)
+@for_every_caller
 async def resume(
     run: TheRun, service: TheService, caller: TheCaller, body: schemas.Ceilings | None = None
 ) -> Response:
     """Go on with a run that has failed, was interrupted, or has reached a ceiling."""
-    return await in_thread(_shown, await service.resume(caller, run, **dict(body or {})))
+    return await in_thread(_shown, caller, await service.resume(caller, run, **dict(body or {})))
 
 
 @router.post("/runs/{run_id}/cancel", response_model=RunDetail)
+@for_every_caller
 def cancel(run: TheRun, caller: TheCaller) -> Response:
     """End it for good."""
-    return _shown(cancel_run(caller, run))
+    return _shown(caller, cancel_run(caller, run))
 
 
 @router.get(
@@ -167,6 +187,7 @@ def cancel(run: TheRun, caller: TheCaller) -> Response:
     response_class=Response,
     responses={200: {"content": {kind: {} for kind in MEDIA_TYPES.values()}}},
 )
+@for_every_caller
 def report(run: TheRun, format: Format = "md", notes: bool = True) -> Response:
     """A research run's report, as a file."""
     headers = {"Content-Disposition": f'attachment; filename="report.{format}"'}

@@ -5,21 +5,21 @@ from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 
 from agentrt.core.definition import Definition
 from agentrt.core.errors import AgentrtError, UsageError
-from agentrt.core.secrets import scrub
 from agentrt.core.version import __version__
 from agentrt.runtime.runtime import Runtime
 from agentrt.server import api
 from agentrt.server.agui import route as agui
 from agentrt.server.console import problem
 from agentrt.server.console import router as pages
-from agentrt.server.errors import status_of
+from agentrt.server.dependencies import require_open_route
+from agentrt.server.errors import message_of, status_of
 from agentrt.server.guard import (
     Guard,
     Identify,
@@ -73,6 +73,7 @@ def create_app(
         title="agentrt",
         version=__version__,
         lifespan=lifespan,
+        dependencies=[Depends(require_open_route)],
         openapi_url="/api/openapi.json",
         docs_url=None,  # those pages load their scripts from the network
         redoc_url=None,
@@ -101,7 +102,7 @@ def create_app(
 def _refusal(request: Request, error: Exception) -> Response:
     headers: dict[str, str] = {}
     if isinstance(error, AgentrtError):
-        status, message = status_of(error), scrub(str(error))
+        status, message = status_of(error), message_of(error, request.scope["agentrt.caller"])
     elif isinstance(error, HTTPException):
         status, message, headers = error.status_code, error.detail, dict(error.headers or {})
     else:

@@ -17,8 +17,8 @@ from agentrt.history.listing import STATUSES
 from agentrt.history.redaction import hider, shareable
 from agentrt.runtime.run import Run
 from agentrt.server import api, conversation, schemas, sources
-from agentrt.server.answering import Verdict, answer, card_of, send_message
-from agentrt.server.dependencies import TheCaller, TheRun, TheService, uploaded
+from agentrt.server.answering import Verdict, answer, card_of, require_answerer, send_message
+from agentrt.server.dependencies import TheCaller, TheRun, TheService, for_every_caller, uploaded
 from agentrt.server.errors import Refused
 from agentrt.threads import in_thread
 from agentrt.views import html
@@ -35,7 +35,7 @@ router.post("/runs/{run_id}/cancel")(api.cancel)
 def _live(request: Request, version: str = "") -> Live:
     caller, state = request.scope["agentrt.caller"], request.app.state
     base = quote(request.scope.get("root_path", "")) + state.console
-    return Live(base, version, tuple(state.service.agents), caller.may_answer, caller.staff)
+    return Live(base, version, tuple(state.service.agents), caller.audience, caller.staff)
 
 
 def _page(request: Request, shown: object, render: Callable[[Live], str]) -> Response:
@@ -57,6 +57,7 @@ def problem(request: Request, status: int, message: str) -> Response:
 
 
 @router.get("/")
+@for_every_caller
 def list_runs(
     request: Request,
     service: TheService,
@@ -98,7 +99,10 @@ def list_runs(
 
 
 @router.get("/runs/{run_id}")
-def show_run(request: Request, run: TheRun) -> Response:
+@for_every_caller
+def show_run(request: Request, run: TheRun, service: TheService, caller: TheCaller) -> Response:
+    if not caller.audience.sees_all:
+        return show_thread(request, run, service, caller)
     shown = [_pulse(run), *((child.status, child.record.updated) for child in run.children)]
     return _page(request, shown, lambda live: html.run_page(run, live))
 
@@ -109,6 +113,7 @@ def stored_values(run: TheRun) -> Response:
 
 
 @router.get("/runs/{run_id}/sources/{number}")
+@for_every_caller
 def show_source(request: Request, run: TheRun, number: int) -> Response:
     if not (citation := next((c for c in run.citations if c.get("number") == number), None)):
         raise Refused(404, f"The report has no source {number}.")
@@ -121,6 +126,7 @@ def _takes_files(agent: Definition[Any] | None) -> bool:
 
 
 @router.get("/ask")
+@for_every_caller
 def ask(request: Request, service: TheService) -> Response:
     if not (agents := service.agents):
         raise Refused(404, "No agent is served here. For that, use `agentrt serve`.")
@@ -132,6 +138,7 @@ def ask(request: Request, service: TheService) -> Response:
 
 
 @router.get("/threads/{run_id}")
+@for_every_caller
 def show_thread(request: Request, run: TheRun, service: TheService, caller: TheCaller) -> Response:
     turns = service.turns(caller, service.thread(caller, run.id)[1], conversation.MOST_TURNS)
     if not turns:
@@ -142,6 +149,7 @@ def show_thread(request: Request, run: TheRun, service: TheService, caller: TheC
 
 
 @router.post("/threads")
+@for_every_caller
 async def say(
     request: Request,
     service: TheService,
@@ -178,6 +186,7 @@ async def say(
 
 
 @router.post("/runs/{run_id}/answer")
+@for_every_caller
 async def answer_card(
     request: Request,
     run: TheRun,
@@ -185,11 +194,12 @@ async def answer_card(
     waiting: Field,
     verdict: Annotated[Verdict, Form()],
 ) -> Response:
+    require_answerer(caller)
     typed = {name: str(text).replace("\r\n", "\n") for name, text in (await request.form()).items()}
     text = typed.get("text", "")
 
     def record() -> None:
-        changed = _changed(card_of(run, waiting).waiting.arguments, typed, hider(run))
+        changed = _changed(card_of(caller, run, waiting).waiting.arguments, typed, hider(run))
         if (text.strip() and verdict in ("approve", "retry")) or (changed and verdict != "approve"):
             raise UsageError(
                 "That button would discard what you typed. Send it with another button, or clear "
@@ -215,12 +225,14 @@ def _changed(
 
 
 @router.post("/runs/{run_id}/send")
+@for_every_caller
 def send(run: TheRun, caller: TheCaller, waiting: Field, text: Field, key: Field) -> Response:
-    asked = card_of(run, waiting).waiting
+    asked = card_of(caller, run, waiting).waiting
     holder = next((one.run for one in run.blocked if one.path == asked.call), None)
     if not (isinstance(holder, Run) and asked.reason == "message"):
         raise Refused(409, "That does not wait for a message.")
-    send_message(caller, holder, text.replace("\r\n", "\n"), asked.detail, key)
+    topic = next(one.detail for one in run.waiting if one.call == asked.call)  # it may be hidden
+    send_message(caller, holder, text.replace("\r\n", "\n"), topic, key)
     return api.Json({})
 
 
@@ -229,6 +241,7 @@ class _Ceilings(schemas.Ceilings):
 
 
 @router.post("/runs/{run_id}/resume")
+@for_every_caller
 async def resume(
     run: TheRun, service: TheService, caller: TheCaller, form: Annotated[_Ceilings, Form()]
 ) -> Response:

@@ -40,6 +40,7 @@ def _turn(run: Run, live: Live) -> Markup:
     is_chat = transcript.speaks(run)
     # Read first, so that a reply that ends meanwhile is in one of the two.
     writing, told = being_written(run) if is_chat else {}, transcript.so_far(run)[0]
+    told = live.reader.events(run, told)
     results = {event.call: event for event in told if event.type == "result"}
     writing = {call: text for call, text in writing.items() if all(e.call != call for e in told)}
     values = {"told": told, "results": results, "drafts": writing, "is_chat": is_chat}

@@ -1,8 +1,8 @@
 """What routes are handed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 from starlette.datastructures import UploadFile
@@ -11,7 +11,17 @@ from agentrt.core.files import File
 from agentrt.core.text import one_line, valid
 from agentrt.runtime.run import Run
 from agentrt.server.access import Caller
+from agentrt.server.errors import Refused
 from agentrt.server.service import Service
+
+Route = TypeVar("Route", bound=Callable[..., Any])
+_FOR_EVERY_CALLER: set[Callable[..., Any]] = set()
+
+
+def for_every_caller(route: Route) -> Route:
+    """Open a route to all callers. It must show a run only through the caller's `audience`."""
+    _FOR_EVERY_CALLER.add(route)
+    return route
 
 
 async def _service(request: Request) -> Service:
@@ -26,6 +36,12 @@ async def _caller(request: Request) -> Caller:
 
 TheService = Annotated[Service, Depends(_service)]
 TheCaller = Annotated[Caller, Depends(_caller)]
+
+
+async def require_open_route(request: Request, caller: TheCaller) -> None:
+    """Keep every route that is not `for_every_caller` to those who see everything."""
+    if not (caller.audience.sees_all or request.scope["endpoint"] in _FOR_EVERY_CALLER):
+        raise Refused(404, "There is no such page for you.")
 
 
 def _run(run_id: str, service: TheService, caller: TheCaller) -> Run:

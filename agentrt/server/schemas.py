@@ -1,14 +1,11 @@
 """The API's bodies, which are also its description."""
 
-from dataclasses import asdict
 from typing import Any, Literal
 
 from fastapi import UploadFile
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-from agentrt.history.snapshot import Snapshot
 from agentrt.server.answering import Verdict
-from agentrt.views.cards import open_cards
 
 Status = Literal["ready", "running", "waiting", "interrupted", "failed", "cancelled", "done"]
 
@@ -102,15 +99,3 @@ class RunList(BaseModel):
 
 class Problem(BaseModel):
     error: str
-
-
-def summary(run: Snapshot) -> dict[str, Any]:
-    return run.summary() | _waiting(run)
-
-
-def detail(run: Snapshot) -> dict[str, Any]:
-    return run.to_dict() | _waiting(run)
-
-
-def _waiting(run: Snapshot) -> dict[str, Any]:
-    return {"waiting": [{"id": card.id} | asdict(card.waiting) for card in open_cards(run)]}

@@ -78,7 +78,8 @@ class Service:
 
     def _own(self, caller: Caller, run_id: str) -> Run | None:
         record = self.store.get(run_id) if run_id.isprintable() else None
-        return self._handle(record) if record and caller.owns(self.store.root(record)) else None
+        is_theirs = record and caller.owns(record) and caller.owns(self.store.root(record))
+        return self._handle(record) if record and is_theirs else None
 
     def open(self, caller: Caller, run_id: str) -> Run:
         """Another's run is refused in the same words as one that does not exist."""
@@ -111,6 +112,9 @@ class Service:
         return [*reversed(list(own)), latest] if latest else []
 
     def runs(self, caller: Caller, limit: int, **filters: Unpack[Filters]) -> list[Run]:
+        asked = (filters.get("tags") or {}).items()
+        if not (caller.audience.sees_all or asked <= caller.own_tags.items()):
+            return []  # or a search would tell of tags that they are not shown
         if not caller.staff:
             filters["tags"] = {**(filters.get("tags") or {}), OWNER: caller.name}
         if thread := filters.get("thread"):

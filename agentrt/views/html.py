@@ -24,7 +24,7 @@ from agentrt.core.text import one_line, printable
 from agentrt.history.redaction import Shareable, shareable
 from agentrt.history.snapshot import Snapshot
 from agentrt.views import diagram, prose, trajectory, transcript, waits
-from agentrt.views.cards import cards
+from agentrt.views.audience import EVERYTHING, Audience
 from agentrt.views.markdown import openable
 from agentrt.views.timeline import Timeline
 
@@ -36,7 +36,7 @@ class Live:
     base: str  # the path that its addresses begin with
     version: str = ""  # of what is shown, if that can change
     agents: tuple[str, ...] = ()  # that the reader may start
-    may_answer: bool = False
+    reader: Audience = Audience()  # noqa: RUF009 (it is frozen)
     staff: bool = False
 
 
@@ -73,9 +73,14 @@ def _templates() -> Environment:
         "one_line": one_line,
         "openable": openable,
     }
-    templates.globals |= helpers | {"cards": cards, "command": _command, **_assets()}
+    templates.globals |= helpers | {"reader_of": _reader_of, "command": _command, **_assets()}
     templates.filters |= {"when": _when, "editable": editable}
     return templates
+
+
+def _reader_of(live: Live | None) -> Audience:
+    """Give a page's reader. A page that is not served was exported by whoever holds the runs."""
+    return live.reader if live else EVERYTHING
 
 
 def _when(seconds: float, form: str = "%Y-%m-%d %H:%M") -> str:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from agentrt.history.events import Event, Reader, readable
 from agentrt.history.snapshot import Snapshot
 
+OUTPUT = "output"  # in place of a call's id, on the message that a run's output is shown as
+
 
 def speaks(run: Snapshot) -> bool:
     """Whether its model's words are meant for the user, as an `Agent`'s are.
@@ -41,19 +43,25 @@ def as_run(run: Snapshot, told: list[Event]) -> list[Event]:
     ]
 
 
-def effects_despite_stop(run: Snapshot) -> list[str]:
-    """Say in sentences what a cancelled run's tools did all the same, or may have done."""
-    return list(dict.fromkeys(_effects(run))) if run.status == "cancelled" else []
+def effects_despite_stop(run: Snapshot, *, named: bool) -> list[str]:
+    """Say in sentences what a cancelled run's tools did all the same, or may have done.
+
+    Unless they are `named`, the sentences do not say which tools.
+    """
+    if run.status != "cancelled":
+        return []
+    said = (f"{name if named else 'An action'} {fate}." for name, fate in _effects(run))
+    return list(dict.fromkeys(said))
 
 
-def _effects(run: Snapshot) -> Iterator[str]:
+def _effects(run: Snapshot) -> Iterator[tuple[str, str]]:
     for call in (one for one in run.calls if one.kind == "tool" and not one.is_harmless):
         if call.status == "done":
-            yield f"{call.name} finished, and stopping did not undo it."
+            yield call.name, "finished, and stopping did not undo it"
         elif call.status == "started" and run.alive:
-            yield f"{call.name} had begun, and may still finish."
+            yield call.name, "had begun, and may still finish"
         elif call.status == "started" or call.may_have_acted:
-            yield f"{call.name} had begun, and may or may not have happened."
+            yield call.name, "had begun, and may or may not have happened"
     for child in run.children:
         yield from _effects(child)
 
@@ -65,4 +73,4 @@ def closing(run: Snapshot, told: list[Event]) -> Event | None:
     # An agent's typed output is its last message, in other spacing.
     if not output or (said and (said[-1].text == output or speaks(run))):
         return None
-    return Event("message", "", output, "output")
+    return Event("message", "", output, OUTPUT)

@@ -70,11 +70,14 @@ def _wanted(waiting: Waiting) -> str:
         return "It waits for a message" + (waiting.detail and f" on '{waiting.detail}'")
     if waiting.tool == "ask":
         return "A question for you"
+    if waiting.reason == "question":  # which its reader may not answer
+        return "It waits for an answer"
+    tool = waiting.tool or "An action"
     if waiting.reason == "in_doubt" and waiting.until:
-        return f"{waiting.tool} is in doubt, and the run keeps checking whether it happened"
+        return f"{tool} is in doubt, and the run keeps checking whether it happened"
     return {
-        "approval": f"{waiting.tool} needs approval",
-        "in_doubt": f"{waiting.tool} is in doubt: it may or may not have happened",
+        "approval": f"{tool} needs approval",
+        "in_doubt": f"{tool} is in doubt: it may or may not have happened",
     }.get(waiting.reason, "A ceiling is reached")
 
 

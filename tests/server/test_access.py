@@ -119,7 +119,7 @@ def test_a_caller_chooses_no_tags_and_makes_up_no_event(of):
 
 def test_a_customers_approval_is_for_staff_who_do_not_take_the_thread_over(of):
     customer, staff = of("customer"), of("staff")
-    run = stopped(customer, start(customer, REFUND))
+    run = stopped(staff, start(customer, REFUND))
     path, body = (
         f"/api/runs/{run['run_id']}/answers",
         {"waiting": run["waiting"][0]["id"], "verdict": "approve"},
@@ -224,8 +224,10 @@ def test_a_childs_question_takes_the_same_answer_again_and_it_has_no_conversatio
         body = {"waiting": run["waiting"][0]["id"], "verdict": "result", "result": {"n": "é"}}
         for _ in range(2):
             assert ann.post(f"/api/runs/{run['run_id']}/answers", json=body).status_code == 200
-            child = stopped(ann, run["run_id"])["children"][0]["run_id"]
-        assert ann.get(f"/threads/{child}").status_code == 404
+            stopped(ann, run["run_id"])
+        (child,) = open_run(run["run_id"]).children
+        for path in ("threads", "runs", "api/runs"):
+            assert ann.get(f"/{path}/{child.id}").status_code == 404
 
 
 def test_a_start_that_is_sent_again_keeps_a_raised_ceiling(http):

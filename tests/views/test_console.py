@@ -10,7 +10,8 @@ import pypdfium2
 import pytest
 from playwright.sync_api import expect
 
-from agentrt import Agent, open_run, research, tool
+from agentrt import Agent, list_runs, open_run, research, tool
+from agentrt.server import Caller
 from agentrt.store.records import Batch
 from agentrt.testing import ScriptedModel, use
 from tests.cli.test_chat import Terminal
@@ -328,3 +329,19 @@ def test_axe_finds_nothing_serious_and_nothing_is_wider_than_a_phone(page, serve
         serious = [one for one in found if one["impact"] in ("serious", "critical")]
         assert [(one["id"], one["nodes"][0]["html"]) for one in serious] == [], path
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+
+
+def test_a_customer_follows_their_conversation_while_staff_answer(page, provider):
+    provider.script = served.script
+    with served.mounted(provider, identify=lambda request: Caller("ann", may_answer=False)) as url:
+        page.goto(f"{url}/ask")
+        page.get_by_label("Your question").fill(REFUND)
+        page.keyboard.press("Enter")
+        expect(page.locator(".card")).to_contain_text("Someone else has to answer this.")
+        list_runs()[0].approve(arguments={"amount": 5}, by="sam")
+        expect(page.locator(".reply")).to_contain_text("did refund 7 5")
+        expect(page.locator(".verdict")).to_contain_text("Approved. ")
+        page.get_by_role("link", name="Runs").click()
+        page.locator("#listed a").click()
+        expect(page.locator(".used")).to_have_text("refund done")
+        expect(page.get_by_role("link", name="Details")).to_have_count(0)

@@ -14,8 +14,8 @@ from agentrt.runtime.run import Run
 from agentrt.server.access import Caller
 from agentrt.server.agui.messages import name_of
 from agentrt.server.answering import answer, card_of
-from agentrt.views import waits
-from agentrt.views.cards import Card, open_cards
+from agentrt.views import transcript, waits
+from agentrt.views.cards import Card
 
 _TEXT, _FLAG = {"type": "string"}, {"type": "boolean"}
 _ABANDONED = "The user gave no answer."
@@ -32,15 +32,16 @@ class _Payload(BaseModel):
     retry: StrictBool = False
 
 
-def interrupts(run: Run) -> list[ag.Interrupt]:
-    asked = (card for card in open_cards(run) if card.waiting.needs_person)
-    return [_interrupt(run, card) for card in asked if card.waiting.reason != "budget"]
+def interrupts(caller: Caller, run: Run) -> list[ag.Interrupt]:
+    asked = (card for card in caller.audience.open_cards(run) if card.waiting.needs_person)
+    return [_interrupt(caller, run, card) for card in asked if card.waiting.reason != "budget"]
 
 
-def _interrupt(run: Run, card: Card) -> ag.Interrupt:
+def _interrupt(caller: Caller, run: Run, card: Card) -> ag.Interrupt:
     waiting, required = card.waiting, []
     # A sub-agent's or a child run's call is not in the stream, so nothing can refer to it.
     is_streamed = any(call.id == waiting.call and not call.task for call in run.open_calls)
+    is_streamed &= caller.audience.sees_calls(transcript.speaks(run))
     if waiting.reason == "in_doubt":
         reason, fields = "agentrt:in_doubt", {"answer": _TEXT, "retry": _FLAG, "reason": _TEXT}
     elif waiting.reason == "question":
@@ -74,11 +75,12 @@ def apply(caller: Caller, turns: list[Run], entry: ag.ResumeEntry) -> None:
         raise UsageError(f"This thread has no interrupt {entry.interrupt_id!r:.100}.")
     if entry.status == "cancelled":
         # It may have expired. A call in doubt stays open, since nobody has said what happened.
-        card = next((one for one in open_cards(run.refresh()) if one.id == waiting_id), None)
+        still_open = caller.audience.open_cards(run.refresh())
+        card = next((one for one in still_open if one.id == waiting_id), None)
         if card and card.waiting.reason != "in_doubt":
             answer(caller, run, waiting_id, "deny", _ABANDONED)
         return
-    waiting, said = card_of(run.refresh(), waiting_id).waiting, _payload(entry.payload)
+    waiting, said = card_of(caller, run.refresh(), waiting_id).waiting, _payload(entry.payload)
     if said.answer is not None and said.approved is not False:
         answer(caller, run, waiting_id, "result", result=said.answer)
     elif waiting.reason == "in_doubt" and (said.retry or said.reason):

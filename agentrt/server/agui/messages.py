@@ -40,7 +40,8 @@ def as_messages(run: Snapshot, events: list[Event]) -> Iterator[ag.Message]:
 
 
 def _outcome(result: Event) -> str:
-    return valid(result.text if result.status == "done" else f"{result.status}: {result.text}")
+    status = "" if result.status == "done" else result.status
+    return valid(": ".join(filter(None, (status, result.text))))
 
 
 class Translator:

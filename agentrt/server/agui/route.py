@@ -10,7 +10,6 @@ from ag_ui.encoder import EventEncoder
 from fastapi import APIRouter, Request, Response
 
 from agentrt.core.errors import AgentrtError, UsageError
-from agentrt.core.secrets import scrub
 from agentrt.core.text import valid
 from agentrt.history.events import Event
 from agentrt.runtime import following
@@ -18,8 +17,8 @@ from agentrt.runtime.run import Run
 from agentrt.server.access import Caller
 from agentrt.server.agui import interrupts, messages
 from agentrt.server.agui.requests import contents, parsed
-from agentrt.server.dependencies import TheCaller, TheService
-from agentrt.server.errors import status_of
+from agentrt.server.dependencies import TheCaller, TheService, for_every_caller
+from agentrt.server.errors import message_of, status_of
 from agentrt.server.service import Service
 from agentrt.server.streaming import EventStream
 from agentrt.threads import in_thread
@@ -30,6 +29,7 @@ router = APIRouter(include_in_schema=False)  # the protocol has a description of
 
 
 @router.post("/agui/{name}")
+@for_every_caller
 async def run_agent(
     name: str, request: Request, service: TheService, caller: TheCaller
 ) -> Response:
@@ -44,7 +44,8 @@ async def run_agent(
                 async for event in events:
                     yield encoder.encode(event).encode()
         except AgentrtError as error:
-            problem = ag.RunErrorEvent(message=valid(scrub(str(error))), code=str(status_of(error)))
+            message = valid(message_of(error, caller))
+            problem = ag.RunErrorEvent(message=message, code=str(status_of(error)))
             yield encoder.encode(problem).encode()
 
     return EventStream(encoded(), service, caller)
@@ -55,6 +56,7 @@ class _Exchange:
         self, service: Service, caller: Caller, agent: str, body: ag.RunAgentInput
     ) -> None:
         self._service, self._caller, self._agent, self._body = service, caller, agent, body
+        self._audience = caller.audience
         self.names: dict[str, Any] = {
             "thread_id": valid(body.thread_id),
             "run_id": valid(body.run_id),
@@ -104,7 +106,8 @@ class _Exchange:
         cursors = {}
         for run in self._turns:
             if run.id not in but:
-                self._told[run.id], cursors[run.id] = transcript.so_far(run)
+                told, cursors[run.id] = transcript.so_far(run)
+                self._told[run.id] = self._audience.events(run, told)
         return cursors
 
     async def _say(self) -> AsyncIterator[str]:
@@ -136,19 +139,22 @@ class _Exchange:
         translator = messages.Translator(run, speaks)
         while True:
             async with aclosing(aiter(run.stream(cursor))) as events:
-                async for event in events:
+                async for whole in events:
+                    cursor = whole.cursor
+                    if not (event := self._audience.event(run, whole, speaks)):
+                        continue
                     for one in translator.translate(event):
                         yield one
                     if event.type == "retract" and speaks:
                         yield self._snapshot()
                     told += [event] * transcript.is_kept(event, speaks)
-                    cursor = event.cursor
-            if self._caller.may_answer or not _is_asking(run):
+            if self._caller.may_answer or not self._is_asking(run):
                 break
-            await following.until(run, lambda _: not _is_asking(run))
+            await following.until(run, lambda _: not self._is_asking(run))
         for one in translator.close_all():
             yield one
-        if closing := transcript.closing(run, told):
+        closing = transcript.closing(run, told)
+        if closing := closing and self._audience.event(run, closing, speaks):
             told.append(closing)
             for one in translator.whole(closing):
                 yield one
@@ -156,7 +162,9 @@ class _Exchange:
     def _correct_arguments(self, runs: list[Run]) -> bool:
         """Note what these runs' calls ran with, and say whether the client was told otherwise."""
         told = {run.id: self._told.get(run.id, []) for run in runs}
-        corrected = {run.id: transcript.as_run(run, told[run.id]) for run in runs}
+        corrected = {
+            run.id: self._audience.events(run, transcript.as_run(run, told[run.id])) for run in runs
+        }
         self._told |= corrected
         return corrected != told
 
@@ -172,12 +180,12 @@ class _Exchange:
             return ag.RunFinishedEvent(**self.names, outcome=ag.RunFinishedSuccessOutcome())
         if run.status == "cancelled":
             return ag.RunFinishedEvent(**self.names, outcome=ag.RunFinishedCancelledOutcome())
-        if self._caller.may_answer and (asked := interrupts.interrupts(run)):
+        if self._caller.may_answer and (asked := interrupts.interrupts(self._caller, run)):
             outcome = ag.RunFinishedInterruptOutcome(interrupts=asked)
             return ag.RunFinishedEvent(**self.names, outcome=outcome)
-        wanted = " ".join(f"{waits.headline(one)}." for one in run.waiting[:1])
-        return ag.RunErrorEvent(message=valid(wanted or run.error or run.status), code=run.status)
+        wanted = " ".join(f"{waits.headline(self._audience.waiting(w))}." for w in run.waiting[:1])
+        message = wanted or self._audience.error(run) or run.status
+        return ag.RunErrorEvent(message=valid(message), code=run.status)
 
-
-def _is_asking(run: Run) -> bool:
-    return run.status == "waiting" and bool(interrupts.interrupts(run))
+    def _is_asking(self, run: Run) -> bool:
+        return run.status == "waiting" and bool(interrupts.interrupts(self._caller, run))
