@@ -180,7 +180,8 @@ class Scheduler:
             case Recall():
                 return self._journal.succeed(record, call, await turns.recall(self._journal))
             case Now():
-                return self._journal.succeed(record, call, time.time())
+                record.started = record.started or time.time()
+                return self._journal.succeed(record, call, record.started)
             case Draw():
                 return self._journal.succeed(record, call, secrets.token_hex(16))
         raise NotImplementedError(f"Nothing performs a call of the kind {call.kind}.")

@@ -37,6 +37,7 @@ class StepRunner:
                 if step.done:
                     return self._result(step, unasked)
                 ready, held = unasked.admit(held)
+                unasked.pass_on_times(ready)
                 self._scheduler.launch(ready)
                 if not (outcomes := await self._scheduler.outcomes()):
                     if not self._waits.parked:

@@ -4,6 +4,7 @@ Invariant: no new side effect starts while a recorded one has not been asked for
 """
 
 from agentrt.core.errors import ChangedCode, action
+from agentrt.core.lifecycle import Event
 from agentrt.core.text import one_line
 from agentrt.runtime.journal import Journal
 from agentrt.store.matching import Pending, Step
@@ -31,6 +32,32 @@ class Unasked:
         for record, call in calls:
             (ready if call.is_harmless and call.name not in names else held).append((record, call))
         return ready, held
+
+    def pass_on_times(self, calls: list[Pending]) -> None:
+        """Give each new call the time that its like had fixed at another place.
+
+        So a deadline does not start afresh when a deploy moves its line. The old record gives its
+        time up, and cannot pass it on twice.
+        """
+        for record, _ in calls if self._step.unasked else ():
+            like = (one for one in self._step.unasked.values() if self._gives_time(one, record))
+            if record.status == "new" and not record.started and (old := next(like, None)):
+                del self._step.unasked[old.id, old.digest]
+                record.started, record.due = old.started, old.due
+                event: Event = "withdraw" if old.finished else "release"
+                self._journal.transition(old, event, result=None, error=None, started=0.0, due=0.0)
+
+    def _gives_time(self, old: CallRecord, new: CallRecord) -> bool:
+        is_same = (old.digest, old.request) == (new.digest, new.request)
+        if old.kind != new.kind or old.kind not in ("now", "sleep", "receive", "ask"):
+            return False
+        if old.status == "waiting":  # a sleep may also stay in its place, with another length
+            is_same |= old.id == new.id and old.kind == "sleep"
+            return is_same and not self._journal.inbox.answer(old)
+        has_passed = old.reason == "timeout" or (
+            old.status == "done" and old.kind in ("now", "sleep")
+        )
+        return is_same and has_passed and bool(self._step.changed)
 
     def refuse_effects(self) -> None:
         for record in self._effects():

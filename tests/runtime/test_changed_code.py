@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import dataclass, make_dataclass, replace
 
 import pytest
@@ -132,3 +133,32 @@ def test_a_payment_under_a_key_is_not_made_again_for_another_amount():
     run = one_phase(paying).run("go").resolve(result="Yes.").resume()
     assert "no longer asks for call 1.1" in run.error
     assert paid == [1]
+
+
+@pytest.mark.parametrize("change", ["call", "task"])
+@pytest.mark.parametrize("limit", ["timeout", "asyncio", "race", "clock"])
+def test_a_deadline_keeps_its_time_when_a_deploy_moves_it(limit, change, skip_time):
+    async def offer(ctx):
+        match limit:
+            case "timeout":
+                return await ctx.receive(timeout=60)
+            case "asyncio":
+                return await asyncio.wait_for(ctx.receive(), 60)
+            case "race":
+                return (await ctx.first(ctx.receive(), ctx.receive("never", timeout=60)))[1]
+        began = await ctx.now()
+        said = await ctx.receive()
+        return "expired" if (await ctx.now() - began).total_seconds() > 60 else said
+
+    async def body(ctx):
+        if deployed == "call" or (deployed and limit == "clock"):
+            await ctx.call(shop.ponder, seconds=0)
+        try:
+            return await (asyncio.create_task(offer(ctx)) if deployed == "task" else offer(ctx))
+        except TimeoutError:
+            return "expired"
+
+    deployed = ""
+    run, deployed = one_phase(body).run("go"), change
+    skip_time(120)
+    assert run.send("sold").resume().output == "expired"
