@@ -21,7 +21,8 @@ PAGE, LONGEST_PAGE = 200, 5000
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 # Which rows may have each status. Only the owner's lock can tell some of them apart.
 STATUSES = {
-    "ready": "status = 'running' OR (status = 'waiting' AND wake_at > 0 AND wake_at <= {now})",
+    "ready": "status = 'running' OR (status = 'waiting' AND wake_at > 0 "
+    "AND (wake_at <= {now} OR wake_at <= updated))",
     "running": "status = 'running'",
     "waiting": "status = 'waiting'",
     "interrupted": "status IN ('running', 'interrupted')",

@@ -8,7 +8,8 @@ from agentrt.store.records import AnswerRecord, CallRecord, MessageRecord, RunRe
 
 _AWAKE = (
     "SELECT called_by, wake_at FROM run WHERE caller > 0 AND caller = ? "
-    "AND (status = 'cancelled' OR (status = 'waiting' AND wake_at > 0 AND wake_at <= ?))"
+    "AND (status = 'cancelled' OR (status = 'waiting' AND wake_at > 0 "
+    "AND (wake_at <= ? OR wake_at <= updated)))"
 )
 
 

@@ -18,16 +18,16 @@ from agentrt.runtime import logs
 from agentrt.runtime.watch import POLL_SECONDS
 from agentrt.runtime.worker import NotForThisWorker, Worker
 from agentrt.store.records import RunRecord
+from agentrt.store.schema import WAS_READY
 from agentrt.store.statements import select
 from agentrt.threads import in_thread, spawn
 
 OWNERS_SECONDS = 1  # between looks for runs whose owner has died
 FORGET_SECONDS = 3600  # that a run was passed over, since it may be long gone
 MOST_BUSY = 0.01  # the share of its time that looking in vain may take
-_DUE = (
-    "wake_at > 0 AND caller = 0 AND status = ? AND agent = ? AND wake_at <= ? "
-    "AND queue != 'temporal' ORDER BY wake_at LIMIT ?"
-)
+_FIRST = "AND agent = ? AND queue != 'temporal' ORDER BY wake_at LIMIT ?"
+_DUE = f"wake_at > 0 AND caller = 0 AND status = ? AND wake_at <= ? {_FIRST}"
+_AHEAD_OF_THE_CLOCK = f"{WAS_READY} AND wake_at > ? {_FIRST}"  # which has stepped back
 
 
 class LocalQueue:
@@ -112,17 +112,20 @@ class LocalQueue:
 
     def _ready(self, most: int) -> tuple[list[RunRecord], float]:
         began = time.thread_time()
-        return self._due("waiting", most + len(self._passed_over)), time.thread_time() - began
+        most, now = most + len(self._passed_over), time.time()
+        found = self._select(_DUE, ["waiting", now], most)
+        found += self._select(_AHEAD_OF_THE_CLOCK, [now], most)
+        return found, time.thread_time() - began
 
     def _without_owner(self, mine: set[int]) -> list[RunRecord]:
-        running = self._due("running", 2**62)
+        running = self._select(_DUE, ["running", 2.0**62], 2**62)
         return [run for run in running if run.key not in mine and not self._store.alive(run)]
 
-    def _due(self, status: str, most: int) -> list[RunRecord]:
+    def _select(self, where: str, values: list[Any], most: int) -> list[RunRecord]:
         found = [
             run
             for name in self._names
-            for run in select(self._store.query, RunRecord, _DUE, [status, name, time.time(), most])
+            for run in select(self._store.query, RunRecord, where, [*values, name, most])
             if self._passed_over.get(run.key) != (run.fence, run.signals)
         ]
         return sorted(found, key=attrgetter("wake_at"))

@@ -44,7 +44,8 @@ class BackgroundLoop:
     def run(self, work: Coroutine[Any, Any, T], cancel_message: str | None = None) -> T:
         """The first signal cancels the work and waits for it to save. A second gives up at once.
 
-        Then the signal has its usual effect: KeyboardInterrupt, or an exit.
+        Then the signal has its usual effect: KeyboardInterrupt, or an exit. Any other exception
+        that reaches this thread stops the work in the same way before it is raised.
         """
         if in_phase.get():
             work.close()
@@ -54,14 +55,19 @@ class BackgroundLoop:
         nested = is_background_loop()
         stuck_at = time.monotonic() + (0 if nested else STUCK_SECONDS)
         with _catching_signals(job.on_signal):
-            if not nested:
-                self._submit(job.start)
-            while not job.done.is_set():
-                if not (job.task or spare) and time.monotonic() >= stuck_at:
-                    (spare := BackgroundLoop())._submit(job.start)
-                job.done.wait(0.1)  # not for ever, or a signal to another thread would be missed
-        if spare:
-            spare._submit(lambda: asyncio.get_running_loop().stop())
+            try:
+                if not nested:
+                    self._submit(job.start)
+                while not job.done.is_set():
+                    if not (job.task or spare) and time.monotonic() >= stuck_at:
+                        (spare := BackgroundLoop())._submit(job.start)
+                    job.done.wait(0.1)  # or a signal to another thread would be missed
+            except BaseException:  # as from a signal handler of the program's own
+                job.abandon()
+                raise
+            finally:
+                if spare:
+                    spare._submit(lambda: asyncio.get_running_loop().stop())
         if job.signals:
             raise _usual_effect(job.signals[0])
         assert job.task
@@ -101,6 +107,15 @@ class _Job:
             self.task.add_done_callback(lambda _: self.done.set())
             if self.signals:
                 self.task.cancel(self._cancel_message)
+
+    def abandon(self) -> None:
+        """Stop the work and wait for it to save, unless a signal has asked for that already."""
+        if not self.signals:
+            self.on_signal(signal.SIGINT, None)
+            if self._taken.acquire(blocking=False):
+                self._work.close()
+            else:
+                self.done.wait()
 
     def on_signal(self, number: int, _: object) -> None:
         self.signals.append(number)

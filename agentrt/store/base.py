@@ -17,6 +17,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
@@ -85,6 +86,10 @@ class Store(ABC):
     @abstractmethod
     def locked(self, run: RunRecord) -> bool: ...
     @abstractmethod
+    def _errors(self) -> AbstractContextManager[None]:
+        """Turn the database's own errors into a `StoreError`."""
+
+    @abstractmethod
     def shrink(self) -> None:
         """Give the space of deleted rows back."""
 
@@ -99,9 +104,22 @@ class Store(ABC):
 
     def _write_group(self, jobs: Sequence[Job]) -> list[Any]:
         try:
-            return self.transact(partial(run_jobs, jobs))
+            return list(map(self._worded, self.transact(partial(run_jobs, jobs, self.passes))))
         except Exception as error:
             return [error] * len(jobs)
+
+    def _worded(self, result: Any) -> Any:
+        if isinstance(result, Exception):
+            try:
+                with self._errors():
+                    raise result
+            except Exception as error:
+                return error
+        return result
+
+    def passes(self, error: Exception) -> bool:
+        """Say whether a transaction that met this error should simply be tried again."""
+        return False
 
     # Reading
 

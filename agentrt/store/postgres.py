@@ -159,8 +159,11 @@ class PostgresStore(Store):
     def transact(self, work: Callable[[Connection], T]) -> T:
         """A group of writes locks its rows in no fixed order, so it may lose a deadlock."""
         with self._errors():
-            retrying = Retrying(**policy(lambda e: isinstance(e, DeadlockDetected), ATTEMPTS))
+            retrying = Retrying(**policy(self.passes, ATTEMPTS))
             return retrying(lambda: self._transact(work))
+
+    def passes(self, error: BaseException) -> bool:
+        return isinstance(error, DeadlockDetected)
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
         with self._db.guard:

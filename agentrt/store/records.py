@@ -95,7 +95,8 @@ class RunRecord(Spend):
         return self.status in ("done", "cancelled")
 
     def is_ready(self, now: float) -> bool:
-        return self.status == "waiting" and 0 < self.wake_at <= now
+        """A time that had come when the row was written has come, even if the clock steps back."""
+        return self.status == "waiting" and 0 < self.wake_at <= max(now, self.updated)
 
 
 # The fields of a copy of a run, which nobody owns and no worker takes up.

@@ -116,7 +116,11 @@ FORMAT_3 = (
     "AND status IN ('waiting', 'interrupted')",
 )
 
+# The runs that were ready when their rows were written. This too must be said word for word.
+WAS_READY = "status = 'waiting' AND wake_at > 0 AND wake_at <= updated AND caller = 0"
+
 FORMAT_4 = (
+    f"CREATE INDEX run_ready ON run (agent, wake_at) WHERE {WAS_READY}",
     *(
         f"ALTER TABLE call ADD COLUMN {name} TEXT NOT NULL DEFAULT ''"
         for name in ("shown", "effect", "orphaned")

@@ -84,9 +84,9 @@ def cancel(store: Store, run: RunRecord, *, force: bool = False) -> Future[None]
             else:
                 status, wake_at = "running" if one.status == "running" else "waiting", now
             db.execute(
-                "UPDATE run SET status = ?, wake_at = ?, cancelling = ?, signals = signals + 1 "
-                "WHERE key = ?",
-                [status, wake_at, one.cancelling or now, one.key],
+                "UPDATE run SET status = ?, wake_at = ?, updated = ?, cancelling = ?, "
+                "signals = signals + 1 WHERE key = ?",
+                [status, wake_at, max(wake_at, one.updated), one.cancelling or now, one.key],
             )
         wake_next(db, current.thread or current.id, current.turn)
         _wake(db, current)
@@ -108,8 +108,8 @@ def hand_over(store: Store, run: RunRecord, queue: Queue, settings: str) -> Futu
                 status = "running" if one.status == "running" else "waiting"
                 db.execute(
                     "UPDATE run SET signals = signals + 1, error = NULL, crashes = 0, status = ?, "
-                    "wake_at = ? WHERE key = ?",
-                    [status, time.time(), one.key],
+                    "wake_at = ?, updated = ? WHERE key = ?",
+                    [status, now := time.time(), max(now, one.updated), one.key],
                 )
 
     return store.write(job)
@@ -123,9 +123,9 @@ def _wake(db: Connection, run: RunRecord, *, ready: bool = True) -> None:
         if not ready:
             return
         db.execute(
-            "UPDATE run SET wake_at = ? WHERE key = ? AND status = 'waiting' "
+            "UPDATE run SET wake_at = ?, updated = ? WHERE key = ? AND status = 'waiting' "
             "AND (wake_at = 0 OR wake_at > ?)",
-            [now, key, now],
+            [now, now, key, now],
         )
         ((key,),) = through(db)("SELECT caller FROM run WHERE key = ?", [key])
 

@@ -173,9 +173,10 @@ def wake_next(db: Connection, thread: str, turn: int) -> None:
     """Once a run has stopped for good, the next one of its thread can begin."""
     db.execute(
         "UPDATE run SET signals = signals + 1, wake_at = CASE WHEN status = 'waiting' THEN ? ELSE "
-        "wake_at END WHERE key = (SELECT key FROM run WHERE thread != '' AND thread = ? "
-        "AND turn > ? AND status IN ('running', 'waiting') ORDER BY turn LIMIT 1)",
-        [time.time(), thread, turn],
+        "wake_at END, updated = ? WHERE key = (SELECT key FROM run WHERE thread != '' "
+        "AND thread = ? AND turn > ? AND status IN ('running', 'waiting') "
+        "ORDER BY turn LIMIT 1)",
+        [now := time.time(), now, thread, turn],
     )
 
 

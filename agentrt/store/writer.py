@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -10,8 +11,7 @@ from agentrt.core.errors import AgentrtError
 from agentrt.forks import reset_after_fork
 from agentrt.store.statements import Commit, Connection, apply
 
-# A job may refuse, by raising an `AgentrtError` before it writes anything. Any other error rolls
-# back its whole group.
+# A job may refuse, by raising an `AgentrtError` before it writes anything.
 Job = Commit | Callable[[Connection], Any]
 WriteGroup = Callable[[Sequence[Job]], list[Any]]  # gives each job's result, or else its exception
 IDLE_SECONDS = 1.0
@@ -62,13 +62,41 @@ def _write(write_group: WriteGroup, group: Sequence[tuple[Job, Future[Any]]]) ->
         future.set_exception(result) if isinstance(result, Exception) else future.set_result(result)
 
 
-def run_jobs(jobs: Sequence[Job], db: Connection) -> list[Any]:
-    results = iter(apply(db, [job for job in jobs if isinstance(job, Commit)]))
-    return [next(results) if isinstance(job, Commit) else _attempt(job, db) for job in jobs]
+def run_jobs(jobs: Sequence[Job], passes: Callable[[Exception], bool], db: Connection) -> list[Any]:
+    """Return each job's result, or else its error, which undoes no other job's rows.
+
+    An error that `passes` is no job's own fault. It is raised, and the whole group tried again.
+    """
+
+    def alone(job: Job) -> Any:
+        return _undoing(db, partial(_attempt, job, db), passes)
+
+    if len(jobs) == 1:
+        return [_attempt(jobs[0], db)]
+    commits = [job for job in jobs if isinstance(job, Commit)]
+    shared = _undoing(db, partial(apply, db, commits), passes) if commits else []
+    results = map(alone, commits) if isinstance(shared, Exception) else iter(shared)
+    return [next(results) if isinstance(job, Commit) else alone(job) for job in jobs]
 
 
-def _attempt(job: Callable[[Connection], Any], db: Connection) -> Any:
+def _undoing(db: Connection, work: Callable[[], Any], passes: Callable[[Exception], bool]) -> Any:
+    db.execute("SAVEPOINT job")
     try:
-        return job(db)
+        result = work()
+    except Exception as error:
+        if passes(error):
+            raise
+        try:
+            db.execute("ROLLBACK TO job")
+        except Exception:  # the whole transaction has gone
+            raise error from None
+        result = error
+    db.execute("RELEASE job")
+    return result
+
+
+def _attempt(job: Job, db: Connection) -> Any:
+    try:
+        return apply(db, [job])[0] if isinstance(job, Commit) else job(db)
     except AgentrtError as refusal:
         return refusal
