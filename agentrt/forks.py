@@ -24,6 +24,23 @@ def reset_after_fork(holder: _Resettable) -> None:
     _holders.add(holder)
 
 
+class Lock:
+    """A lock for a module's own data, which is free in a forked child whoever held it."""
+
+    def __init__(self) -> None:
+        self.reset()
+        reset_after_fork(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 @contextmanager
 def handling(numbers: Iterable[int]) -> Iterator[None]:
     """While agentrt handles these signals. A child that kept the handler could not be ended, and

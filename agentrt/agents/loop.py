@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from agentrt.agents import compaction
 from agentrt.agents.conversation import Conversation
 from agentrt.agents.observations import Observation, canonical, observe, read_more
+from agentrt.core.caching import cached_property
 from agentrt.core.context import SHORTER, Context
 from agentrt.core.errors import ContextOverflow, CutOff, OverBudget, UsageError
 from agentrt.core.messages import Excerpt, Message, Model, Request, ToolResult, Tuning

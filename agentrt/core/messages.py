@@ -11,9 +11,9 @@ import json
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
+from agentrt.core.caching import cached_property
 from agentrt.core.files import File
 from agentrt.core.secrets import mask
 

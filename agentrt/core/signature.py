@@ -4,12 +4,13 @@ import inspect
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
+from agentrt.core.caching import cached_property
 from agentrt.core.errors import UsageError
 from agentrt.core.structured import adapter
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypedDict, Unpack, cast, get_args, overload
 
@@ -15,6 +14,7 @@ from pydantic import PydanticUserError, ValidationError
 from typing_extensions import TypeVar
 
 from agentrt.core.awaiting import in_phase
+from agentrt.core.caching import cached_property
 from agentrt.core.errors import ToolError, UsageError
 from agentrt.core.messages import ToolSpec
 from agentrt.core.settings import Settings

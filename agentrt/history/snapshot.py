@@ -3,11 +3,12 @@
 import json
 import time
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from agentrt import private
+from agentrt.core.caching import cached_property
 from agentrt.core.errors import StoreError, UsageError, action
 from agentrt.core.secrets import masked, reveal, scrub
 from agentrt.core.settings import Settings

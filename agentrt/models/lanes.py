@@ -7,10 +7,11 @@ open. With hundreds of runs, that took a fifth of a turn's time, and most turns 
 import ssl
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import Any
 
 import httpx2
+
+from agentrt.core.caching import cached_property
 
 WIDTH = 16  # requests at a time for one client
 

@@ -5,10 +5,10 @@ one costs the run nothing.
 """
 
 import os
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from agentrt import forks
 from agentrt.core.messages import writing
 from agentrt.history.events import Draft
 from agentrt.store.records import CallRecord, RunRecord
@@ -16,7 +16,7 @@ from agentrt.store.records import CallRecord, RunRecord
 Wake = Callable[[bool], None]  # from any thread; true if there has been a commit
 _drafts: dict[str, dict[str, Draft]] = {}  # by the run's uid, and the call's id
 _readers: dict[str, tuple[Wake, ...]] = {}
-_guard = threading.Lock()
+_guard = forks.Lock()
 os.register_at_fork(after_in_child=_readers.clear)
 
 

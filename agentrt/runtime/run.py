@@ -6,10 +6,10 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self, cast
 
+from agentrt.core.caching import cached_property
 from agentrt.core.definition import Definition, R
 from agentrt.core.errors import NotOwner, UsageError, needs_extra
 from agentrt.core.settings import Settings

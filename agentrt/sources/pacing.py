@@ -1,10 +1,11 @@
 """Spaces out requests to one service, across all the tasks and runs of a process."""
 
 import asyncio
-import threading
 import time
 
-_lock = threading.Lock()
+from agentrt import forks
+
+_lock = forks.Lock()
 _next_turn: dict[str, float] = {}
 
 

@@ -134,3 +134,19 @@ def test_a_tool_never_sees_the_context_variables_of_whoever_started_its_run(capl
 
     assert contextvars.copy_context().run(request).output == "nobody 5"
     assert "'own_tenant' is set where a run starts" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_reads_a_run_while_a_thread_of_its_parent_is_reading_one(monkeypatch):
+    run = one_phase(lambda ctx: ctx.now()).run("go")
+    began, release, steps = threading.Event(), threading.Event(), run.store.steps
+    monkeypatch.setattr(run.store, "steps", lambda *_: (began.set(), release.wait(60)))
+    threading.Thread(target=lambda: run.steps).start()
+    began.wait(60)
+    run.store.steps = steps
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(20)
+        os._exit(len(open_run(run.id).steps))
+    release.set()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1

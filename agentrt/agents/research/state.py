@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Literal
 
 from agentrt.agents.research.draft import Claim, Draft
 from agentrt.agents.research.settings import ResearchSettings
+from agentrt.core.caching import cached_property
 from agentrt.core.settings import Settings
 from agentrt.core.values import as_declared, rebuild
 from agentrt.sources.memory import Lead

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from heapq import nlargest
 from typing import Any
 
@@ -14,6 +13,7 @@ from agentrt.agents.research.report.markup import as_text
 from agentrt.agents.research.report.sources import Sources, thinness
 from agentrt.agents.research.report.standing import standing
 from agentrt.agents.research.state import AgentState
+from agentrt.core.caching import cached_property
 from agentrt.core.text import one_line
 from agentrt.sources import locales
 from agentrt.sources.passages import Passage
