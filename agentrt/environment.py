@@ -1,12 +1,15 @@
 """The credentials in this process's environment, or in one that it gives to another."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from agentrt.core import secrets
 
+# As an object's key in a bucket is. Base64 has no dot, and a signed token no slash.
+_FILE_IN_FOLDER = re.compile(r"([\w.=@ -]+/)+[\w.=@ -]+\.[A-Za-z][A-Za-z0-9]{0,7}")
 _seen: tuple[dict[Any, Any], int] = {}, 0
 
 
@@ -30,13 +33,13 @@ def _learn_once(_version: int) -> None:
 
 def learn_variables(variables: Mapping[str, str]) -> None:
     # A key may start with a slash, and SSH_KEY may be only the path of one.
-    secrets.learn_from(variables, _is_path)
+    for name, value in secrets.found_in(variables, _is_path):
+        secrets.learn(name, value)
 
 
 def _is_path(value: str) -> bool:
-    return value.startswith(("~/", "./")) or (
-        value.startswith("/") and (os.path.exists(value) or _has_folder(value))
-    )
+    is_absolute = value.startswith("/") and (os.path.exists(value) or _has_folder(value))
+    return is_absolute or value.startswith(("~/", "./")) or bool(_FILE_IN_FOLDER.fullmatch(value))
 
 
 def _has_folder(path: str) -> bool:

@@ -17,7 +17,7 @@ from agentrt.core.files import File
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
 from agentrt.core.signature import hints
-from agentrt.core.tuning import tuning
+from agentrt.core.tuning import hold_credentials, tuning
 from agentrt.core.values import plain
 
 S = TypeVar("S")
@@ -75,6 +75,7 @@ class Definition(Generic[S, R]):
         self.max_steps, self.migrate, self.deps = max_steps, migrate, deps
         self.model, self.models = model, dict(models or {})
         self.tuning = tuning(temperature, extra_body, headers)
+        self._credentials = hold_credentials(self.tuning)
         self.phases = {name_of(phase): phase for phase in table}
         self.edges = {name_of(phase): [name_of(to) for to in table[phase]] for phase in table}
         self._check_table(len(table))

@@ -11,10 +11,12 @@ Text has three forms:
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
+from weakref import WeakValueDictionary
 
 from agentrt.core.errors import MissingSecret
 from agentrt.core.text import valid
@@ -37,41 +39,70 @@ _TO_ESCAPE = r"[\x00\ud800-\udfff]|\ufffd(?=\{)|\[(?=redacted:\$[\w.-]+#)"
 _SEALED = re.compile(r"\[redacted:\$([\w.-]+)#([0-9a-f]{8})\]|\ufffd\{([0-9a-f]{4})\}")
 
 
+MOST_IDLE = 16  # credentials that nothing holds any more, and that are still looked for
+
+
+class Credential:
+    """A known credential. It stays known for as long as anything refers to this object."""
+
+    def __init__(self, name: str, value: str) -> None:
+        name = re.sub(r"[^\w.-]", "", name, flags=re.ASCII).lstrip("-") or "credential"
+        self.names = dict.fromkeys(_spellings(value), name)
+
+
 class _Known:
-    """Each spelling of each credential, with the name of its variable. It never changes."""
+    """The credentials of this process. It needs no lock, since a stale `names` is made again."""
 
-    def __init__(self, names: dict[str, str]) -> None:
-        self.names = names
-        longest_first = sorted(names, key=len, reverse=True)
-        self.pattern = re.compile("|".join([*map(re.escape, longest_first), _TO_ESCAPE]))
+    def __init__(self) -> None:
+        self.held: WeakValueDictionary[str, Credential] = WeakValueDictionary()
+        self.lasting: dict[str, Credential] = {}
+        self.recent: deque[Credential] = deque(maxlen=MOST_IDLE)
+        self.version = object()
+        self._names: tuple[object, dict[str, str]] = self.version, {}
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Each spelling of each credential, with the name of its variable."""
+        if self._names[0] is not (version := self.version):
+            alive = filter(None, (reference() for reference in self.held.valuerefs()[::-1]))
+            self._names = version, {k: v for one in alive for k, v in one.names.items()}
+        return self._names[1]
 
 
-_known = _Known({})
-_learned: set[str] = set()
+_known = _Known()
+
+
+def hold(found: Iterable[tuple[str, str]]) -> list[Credential]:
+    """Know these names and values for as long as the result is kept, and a little longer."""
+    held = []
+    for name, value in found:
+        if not (credential := _known.held.get(value)):
+            if _wordlike(value) or MASK in value or MARKER.search(value):
+                continue
+            credential = _known.held.setdefault(value, Credential(name, value))
+            _known.recent.append(credential)
+            _known.version = object()
+        held.append(credential)
+    return held
 
 
 def learn(name: str, value: str) -> None:
     """Remember a credential for the life of the process."""
-    global _known
-    if value in _learned or _wordlike(value) or MASK in value or MARKER.search(value):
-        return
-    name = re.sub(r"[^\w.-]", "", name, flags=re.ASCII).lstrip("-") or "credential"
-    while value not in _known.names:  # another thread may be learning too
-        _known = _Known(dict.fromkeys(_spellings(value), name) | _known.names)
-    _learned.add(value)
+    for credential in hold([(name, value)]):
+        _known.lasting[value] = credential
 
 
-def learn_from(
+def found_in(
     settings: Mapping[str, str], is_file: Callable[[str], bool] = lambda value: False
-) -> None:
-    """Learn the credentials among environment variables, headers or options."""
+) -> Iterator[tuple[str, str]]:
+    """Yield the names and values of the credentials among variables, headers or options."""
     for name, value in settings.items():
         if _NAME.search(name) and not is_file(value):
-            learn(name, value.removeprefix("Bearer ").strip())
+            yield name, value.removeprefix("Bearer ").strip()
         if "://" in value:
             for found in _IN_SETTING.finditer(value):
-                learn(name, found[2] or found[4])
-                learn(name, unquote(found[2] or found[4]))
+                yield name, found[2] or found[4]
+                yield name, unquote(found[2] or found[4])
 
 
 def _wordlike(value: str) -> bool:
@@ -94,17 +125,18 @@ def _spellings(value: str) -> Iterator[str]:
 
 def seal(text: str, salt: str) -> str:
     """`salt` ties the markers to one run and its forks, so that an imported one expands nothing."""
-    known = _known
-    usual = text.isascii() and "\0" not in text and "[redacted:" not in text
-    if usual and not any(map(text.__contains__, known.names)):
+    names = _known.names
+    present = [spelling for spelling in names if spelling in text]
+    if not present and text.isascii() and "\0" not in text and "[redacted:" not in text:
         return text
 
     def marker(found: re.Match[str]) -> str:
-        if name := known.names.get(found[0]):
+        if name := names.get(found[0]):
             return f"[redacted:${name}#{_fingerprint(found[0], salt)}]"
         return f"\ufffd{{{ord(found[0]):04x}}}"
 
-    return known.pattern.sub(marker, text)
+    longest_first = map(re.escape, sorted(present, key=len, reverse=True))
+    return re.sub("|".join([*longest_first, _TO_ESCAPE]), marker, text)
 
 
 def is_sealed(text: str) -> bool:

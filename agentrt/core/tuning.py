@@ -37,14 +37,20 @@ def tuning(
         raise UsageError("The extra body must be a JSON object.") from None
     for name in fields.keys() & _OURS:
         raise UsageError(f"The extra body cannot set {name}, which agentrt sets itself.")
-    secrets.learn_from({name: value for name, value in fields.items() if isinstance(value, str)})
     for name, value in (headers or {}).items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise UsageError("A header is written NAME: VALUE, with no space in its name.")
         if not (isinstance(value, str) and re.fullmatch(r"[!-~]([ -~]*[!-~])?", value)):
             raise UsageError(f"The value of the header {name} must be one line of ASCII text.")
-        if is_credential(name):
-            secrets.learn(name, re.sub(r"^(Bearer|Basic) ", "", value))
-            for cookie in re.findall(r"=([^;]+)", value) if name.lower() == "cookie" else ():
-                secrets.learn(name, cookie)
     return Tuning(temperature, body, tuple((headers or {}).items()))
+
+
+def hold_credentials(tuned: Tuning) -> list[secrets.Credential]:
+    """Keep the credentials in its headers and its body known, for as long as the result is kept."""
+    fields = json.loads(tuned.extra_body or "{}").items()
+    found = list(secrets.found_in({name: text for name, text in fields if isinstance(text, str)}))
+    for name, value in tuned.headers:
+        if is_credential(name):
+            cookies = re.findall(r"=([^;]+)", value) if name.lower() == "cookie" else []
+            found += [(name, one) for one in (re.sub(r"^(Bearer|Basic) ", "", value), *cookies)]
+    return secrets.hold(found)

@@ -37,6 +37,7 @@ from agentrt.runtime.ledger import RunLedger
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.new_run import NewRun
 from agentrt.runtime.notifier import RETRY_SECONDS, Notifier
+from agentrt.runtime.options import hold_credentials_of
 from agentrt.runtime.recovery import Recovery
 from agentrt.runtime.scheduler import Performers, Scheduler
 from agentrt.runtime.step_runner import StepRunner
@@ -84,6 +85,7 @@ class Driver:
         self._scheduler = Scheduler(attempts, performers, settings.max_parallel, longest_sleep)
         self._steps = StepRunner(attempts, self._scheduler, self._waits)
         self.interrupt = self._scheduler.interrupt
+        self._credentials = hold_credentials_of(settings)
         self._cancelling_at_first = self.run.cancelling
         self.asleep = False  # whether it was left with a sleep to finish
 
@@ -129,6 +131,7 @@ class Driver:
             except Exception as error:
                 problem = scrub(describe(error))
                 logging.getLogger("agentrt").warning("Cleaning up failed: %s", problem)
+            self._credentials.clear()
 
     def _begin(self) -> None:
         before = self._claim.before

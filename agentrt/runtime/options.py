@@ -17,7 +17,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.messages import Model
 from agentrt.core.settings import Settings
 from agentrt.core.structured import adapter, problems
-from agentrt.core.tuning import is_credential, tuning
+from agentrt.core.tuning import hold_credentials, is_credential, tuning
 from agentrt.environment import learn_environment
 from agentrt.models.clients import OBJECT
 from agentrt.models.endpoints import is_openai
@@ -59,7 +59,7 @@ def configure(kind: type[Settings], options: Options, stored: str | None = None)
         given = _with_changes_of_model(before, given)
         given = _given_again(before, given) | given
     learn_environment()
-    secrets.learn_from({k: v for k in _secret(kind) if isinstance(v := given.get(k), str)})
+    _hold_texts(kind, given)  # before an error can quote one
     values = {name: checked(kind, name, value) for name, value in given.items()}
     if values.get("headers"):  # only the credentials have to be given again
         public = {key: text for key, text in before.headers.items() if not is_credential(key)}
@@ -73,9 +73,21 @@ def configure(kind: type[Settings], options: Options, stored: str | None = None)
         "needs_prices", before.needs_prices and "token_budget" not in given
     )
     settings = replace(before, **values)
-    tuning(settings.temperature, settings.extra_body, settings.headers)
+    hold_credentials_of(settings)
     implied = settings.implied(before, new=stored is None)
     return replace(settings, **implied | values) if implied else settings
+
+
+def hold_credentials_of(settings: Settings) -> list[secrets.Credential]:
+    """Keep a run's credentials known for as long as the result is kept. Each run may have its own,
+    so remembering them all would make every later run dearer."""
+    tuned = tuning(settings.temperature, settings.extra_body, settings.headers)
+    return hold_credentials(tuned) + _hold_texts(type(settings), vars(settings))
+
+
+def _hold_texts(kind: type[Settings], values: Options) -> list[secrets.Credential]:
+    texts = {name: text for name in _secret(kind) if isinstance(text := values.get(name), str)}
+    return secrets.hold(secrets.found_in(texts))
 
 
 def to_json(settings: Settings, earlier: str = "{}") -> str:

@@ -26,7 +26,14 @@ from agentrt.runtime import claims, logs
 from agentrt.runtime.claims import Claim, NoDeps, Policy
 from agentrt.runtime.driver import Driver
 from agentrt.runtime.notifier import Hook
-from agentrt.runtime.options import Options, configure, lacking, refuse_commands, to_json
+from agentrt.runtime.options import (
+    Options,
+    configure,
+    hold_credentials_of,
+    lacking,
+    refuse_commands,
+    to_json,
+)
 from agentrt.runtime.registry import Registry
 from agentrt.store.base import Store
 from agentrt.store.records import Batch, EventRecord, RunRecord
@@ -49,6 +56,7 @@ class Worker:
         self._deps = deps
         self.store, self.agents = store, agents
         self._options, self.own = options, configure(Settings, options)
+        self._credentials = hold_credentials_of(self.own)
         self.policy = Policy((), on_waiting, "temporal" if self.own.temporal else "local")
         self._unstored: dict[str, Options] = {}  # by uid, for runs that this process started
         self._drivers: set[Driver] = set()

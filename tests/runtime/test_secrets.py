@@ -42,8 +42,7 @@ def token(monkeypatch):
 
 def forget(monkeypatch):
     """As in a new process."""
-    monkeypatch.setattr(secrets, "_known", secrets._Known({}))
-    monkeypatch.setattr(secrets, "_learned", set())
+    monkeypatch.setattr(secrets, "_known", secrets._Known())
 
 
 @tool(idempotent=True)
@@ -269,3 +268,33 @@ def test_an_imported_run_replays_but_expands_no_marker(monkeypatch):
     del os.environ["SHOP_TOKEN"]
     assert_replays("r.json", user)
     assert open_run("r").replay(user) is None
+
+
+def test_a_runs_own_credential_is_known_while_it_runs_and_not_for_ever():
+    plain, own = one_phase(lambda ctx: ctx.now()), "made-up-header-77aa01"
+
+    @tool
+    def others() -> str:
+        for number in range(40):
+            plain.run("go", headers={"X-Request": f"request-{number:08}"})
+        return own
+
+    run = one_phase(lambda ctx: ctx.call(others)).run("go", headers={"X-Own": own})
+    assert (run.status, own.encode() in stored_bytes()) == ("done", False)
+    assert len(secrets._known.held) - len(secrets._known.lasting) <= secrets.MOST_IDLE
+
+
+@pytest.mark.parametrize(
+    ("value", "is_secret"),
+    [
+        ("reports/2024/q1.csv", False),
+        ("wJalrXUtnFEMI/K7MDENG/bPxRfiCY", True),
+        ("eyJh.eyJz.SflKxwRJ", True),
+    ],
+)
+def test_the_path_of_an_object_is_no_credential(value, is_secret, monkeypatch):
+    monkeypatch.setenv("REPORT_S3_KEY", value)
+    said = one_phase(lambda ctx: ctx.model(value)).run(
+        "go", model=ScriptedModel(lambda r: r.messages[0].text)
+    )
+    assert ("[redacted" in said.output) is is_secret

@@ -16,7 +16,7 @@ from agentrt.agents.loop import SETUP
 from agentrt.core.errors import UsageError
 from agentrt.core.secrets import mask
 from agentrt.core.tool import ToolContext
-from agentrt.core.tuning import tuning
+from agentrt.core.tuning import hold_credentials, tuning
 from agentrt.integrations.pydantic_ai import fallbacks, format_3, requests, tools
 from agentrt.integrations.pydantic_ai.messages import Transcript, masked
 from agentrt.runtime import deps
@@ -43,6 +43,7 @@ class AgentRun:
     deferred: list[tuple[str, Any]]  # see `format_3`
     transcript: Transcript = field(default_factory=Transcript)
     schemas: dict[str, Any] = field(default_factory=dict)  # of its tools' arguments
+    credentials: list[object] = field(default_factory=list)  # held, so that they stay known
 
     def identity(self, asked: Any) -> str:
         """Return what the phase has put into a request. What a function adds to the instructions,
@@ -107,7 +108,8 @@ class Backend(theirs.DurableOperationBackend[dict[str, Any]]):
         run = agent_run.get()
         shown = run.transcript.request(asked.messages, asked.model_request_parameters)
         for given in (settings, model.settings or {}):
-            tuning(extra_body=cast(Any, given.get("extra_body")))  # it must not undo the ceilings
+            checked = tuning(extra_body=cast(Any, given.get("extra_body")))  # for the ceilings
+            run.credentials += hold_credentials(checked)
         longest = settings.get("max_tokens") or (model.settings or {}).get("max_tokens")
         # The SDK's own retries would be outside the budget, so we make them in its place.
         retries = getattr(getattr(model, "client", None), "max_retries", None)
