@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import click
+from click.core import ParameterSource
 
 from agentrt.cli import options
 from agentrt.cli.output import INTERRUPTED, keeping_stdout, show, show_json, tell
@@ -95,6 +96,8 @@ def evaluate(
     given = options.given(
         chosen | {"agent": chosen["agent"] or os.environ.get("AGENTRT_AGENT") or "research"}
     )
+    source = click.get_current_context().get_parameter_source("total")
+    given["dollars_capped"] = source is not ParameterSource.DEFAULT
     machine, name = runtime.agents.get(given["agent"]), name or f"eval-{new_id()[:6]}"
     tell(f"Evaluation {name}: {len(loaded)} cases. If it is stopped, add --id {name} to continue.")
     try:

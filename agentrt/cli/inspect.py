@@ -127,6 +127,8 @@ def list_(
     limit: int, name: str | None, runs_dir: str | None, as_json: bool, **filters: Any
 ) -> None:
     """List runs, newest first."""
+    if filters["thread"] and has_runs(runs_dir):
+        filters["thread"] = options.thread_named(open_store(runs_dir), filters["thread"])
     found = matching(open_store(runs_dir), agent=name, **filters) if has_runs(runs_dir) else ()
     runs = list(islice(found, limit + 1))
     if as_json:

@@ -15,6 +15,7 @@ from agentrt.core.errors import UsageError
 from agentrt.core.settings import Option, Settings
 from agentrt.history.snapshot import Snapshot
 from agentrt.store import threads
+from agentrt.store.base import Store
 from agentrt.store.factory import open_store
 from agentrt.views.wording import flag
 
@@ -113,6 +114,11 @@ def tags(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 thread = click.option("--thread", metavar="NAME|RUN", help="Go on with this conversation.")
 
 
+def thread_named(store: Store, name: str) -> str:
+    """At the command line, "last" stands for the thread of the newest run."""
+    return store.find(name).id if name == "last" else name
+
+
 def with_thread(chosen: dict[str, Any], default_agent: str) -> dict[str, Any]:
     """The options that were given, and for a thread whatever else its last run had."""
     from agentrt.runtime.options import as_before
@@ -120,6 +126,8 @@ def with_thread(chosen: dict[str, Any], default_agent: str) -> dict[str, Any]:
 
     found = given(chosen)
     store = default.store(found.get("runs_dir")) if "thread" in found else None
+    if store:
+        found["thread"] = thread_named(store, found["thread"])
     if not (store and (record := threads.find(store, found["thread"])[1])):
         return given({"agent": os.environ.get("AGENTRT_AGENT") or default_agent}) | found
     last = Snapshot(store, record)

@@ -182,8 +182,10 @@ class Settings:
     agent: str = ""  # where the code is: a built-in name, FILE.py:NAME or MODULE:NAME
     directory: str = ""  # where the run was started
     tokens_capped: bool = False  # whether the user chose `token_budget`
+    dollars_capped: bool = False  # whether the user chose `budget`
     needs_prices: bool = False  # a server's caller chose it, who may not lift the dollar ceiling
     has_deps: bool = False
+    own_deps: bool = False  # it was given its own, so it never takes an agent's or a runtime's
     # What an imported file claimed. Only replay reads it, and replay does no I/O.
     imported: dict[str, Any] = field(default_factory=dict)
 

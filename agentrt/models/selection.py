@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from agentrt.core.budget import Price
@@ -77,21 +78,26 @@ class Models:
         return next(filter(None, map(self._settings.price.get, names)), None)
 
     def _require_price(self, model: str | Model) -> None:
-        """A budget cannot hold a hosted model whose price is unknown, and must not seem to."""
-        name = model if isinstance(model, str) else model.name
-        is_capped = self._settings.tokens_capped and not self._settings.needs_prices
+        """A budget cannot hold a model whose price is unknown, and must not seem to. Unless the
+        user has chosen a budget, a model that is not hosted is taken to be free."""
+        name, settings = model if isinstance(model, str) else model.name, self._settings
+        is_capped = settings.tokens_capped and not (
+            settings.needs_prices or settings.dollars_capped
+        )
         if is_capped or self._stated_rates(name, self._main_name or name):
             return
         if not isinstance(model, str):
-            unpriced = getattr(model, "hosted", False) and prices.price_of(model)(Usage()) is None
+            hosted, price = getattr(model, "hosted", False), prices.price_of(model)
         elif name in ("", NO_MODEL) or name.startswith(OBJECT):
             return
         else:
             url = endpoints.address(name, self._base_url(name))
-            unpriced = not endpoints.is_local(url) and prices.cost(name, Usage(), url) is None
-        if unpriced:
+            hosted, price = not endpoints.is_local(url), partial(prices.cost, name, url=url)
+        if (hosted or settings.dollars_capped) and price(Usage()) is None:
+            otherwise = (
+                "with 0,0 if it is free" if settings.dollars_capped else "or set `token_budget=`"
+            )
             raise UsageError(
                 f"The price of {name} is not known, so `budget=` could not hold. Give it in "
-                f"dollars for a million tokens, as `price='{name}=INPUT,OUTPUT'`, or set "
-                "`token_budget=`."
+                f"dollars for a million tokens, as `price='{name}=INPUT,OUTPUT'`, {otherwise}."
             )

@@ -79,6 +79,11 @@ async def _with_deps(
 ) -> Settings:
     if settings.deps is not None:
         deps = settings.deps
+    elif settings.own_deps:
+        raise NoDeps(
+            f"Run {run.id} was given its own deps=, which are never stored, so it takes no others. "
+            "Give them to resume again."
+        )
     else:
         deps = machine.deps if deps is None else deps
         if inspect.isroutine(deps) or inspect.isclass(deps) or isinstance(deps, partial):

@@ -9,12 +9,12 @@ from typing import Any
 
 from agentrt.core.definition import Definition
 from agentrt.core.errors import UsageError
-from agentrt.core.files import File
+from agentrt.core.files import File, replace_files
 from agentrt.core.secrets import clean, each_text, reveal, scrub, seal
 from agentrt.core.settings import Settings
 from agentrt.core.stored import checked_tags, untagged
 from agentrt.core.text import one_line
-from agentrt.core.values import plain
+from agentrt.core.values import Unstorable, plain
 from agentrt.history.snapshot import Snapshot
 from agentrt.runtime import registry
 from agentrt.store.checkpoints import Checkpoints
@@ -29,12 +29,31 @@ LONGEST_GOAL = 100_000  # characters
 def checked_goal(goal: str) -> str:
     if not goal.strip():
         raise UsageError("The goal is empty. Say what you want done.")
-    if len(goal) > LONGEST_GOAL:
+    _check_length(len(goal))
+    return goal
+
+
+def _check_typed(state: Any) -> None:
+    """Its length is that of its text and its numbers. Files have limits of their own."""
+    try:
+        parts = [replace_files(plain(state))]
+    except Unstorable as error:
+        raise UsageError(f"The goal cannot be stored: {error}.") from None
+    length = 0
+    for part in parts:
+        if isinstance(part, dict | list):
+            parts += part.values() if isinstance(part, dict) else part
+        elif part is not None:
+            length += len(str(part))
+    _check_length(length)
+
+
+def _check_length(length: int) -> None:
+    if length > LONGEST_GOAL:
         raise UsageError(
-            f"The goal has {len(goal):,} characters; the limit is {LONGEST_GOAL:,}. "
+            f"The goal has {length:,} characters; the limit is {LONGEST_GOAL:,}. "
             "Put long material in files, and give the agent their folder."
         )
-    return goal
 
 
 class NewRun:
@@ -59,6 +78,7 @@ class NewRun:
         if isinstance(goal, str):
             state, text = machine.begin(checked_goal(goal)), seal(goal, family)
         elif isinstance(goal, machine.state):
+            _check_typed(goal)
             state, text = goal, one_line(seal(machine.goal_of(goal), family), 2000)
         else:
             raise UsageError(f"The goal must be text or a {machine.state.__name__}.")

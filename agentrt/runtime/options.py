@@ -31,6 +31,7 @@ LAUNCH_OPTIONS = {
     "tags",
     "inherit_tags",
     "needs_prices",
+    "dollars_capped",
     "thread",
     "files",
 }  # every other one is a setting
@@ -66,6 +67,10 @@ def configure(kind: type[Settings], options: Options, stored: str | None = None)
         values["headers"] = public | values["headers"]
     values["agent"] = options.get("agent") or before.agent
     values["has_deps"] = before.has_deps or "deps" in given
+    values["own_deps"] = before.own_deps or "deps" in given
+    values["dollars_capped"] = before.dollars_capped or options.get(
+        "dollars_capped", "budget" in given
+    )
     values["tokens_capped"] = (
         before.tokens_capped or "token_budget" in given or before.token_budget != kind.token_budget
     )
@@ -141,6 +146,8 @@ def as_before(machine: Definition[Any], earlier: str, options: Options) -> dict[
             stored.pop(name, None)
     if stored.get("token_budget") == Settings.token_budget:
         del stored["token_budget"]  # or it would count as the user's choice
+    if stored.get("budget") == Settings.budget and not stored.get("dollars_capped"):
+        del stored["budget"]
     kept = {name: stored[name] for name in (stored.keys() & known.keys()) - newer.keys()}
     for name in (name for name, value in kept.items() if secrets.MASK in str(value)):
         raise UsageError(f"`{name}=` was not stored, as it held a credential. Give it again.")

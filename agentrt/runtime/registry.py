@@ -15,6 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeGuard
@@ -91,7 +92,12 @@ def built_in_settings() -> list[type[Settings]]:
 def absolute(spec: str) -> str:
     """The spec in a form that means the same from any folder."""
     where, _, name = spec.rpartition(":")
-    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else spec
+    return f"{Path(where).expanduser().resolve()}:{name}" if _is_file(where) else spec
+
+
+def _is_file(where: str) -> bool:
+    """A command in bin/ has no suffix, but no module's name has a slash."""
+    return where.endswith(".py") or "/" in where
 
 
 def load(spec: str, directory: str = "") -> Definition[Any]:
@@ -101,8 +107,7 @@ def load(spec: str, directory: str = "") -> Definition[Any]:
             f"`agent=` takes {', '.join(BUILT_IN)}, FILE.py:NAME or MODULE:NAME, not '{spec}'."
         )
     with _loading(where, f"{where} could not be imported"):
-        is_file = where.endswith(".py")
-        module = _import_file(Path(where)) if is_file else _import(where, spec, directory)
+        module = _import_file(Path(where)) if _is_file(where) else _import(where, spec, directory)
     machine = getattr(module, name, None)
     if _is_factory(machine):
         with _loading(where, f"{name}() failed"):
@@ -211,7 +216,9 @@ def _import_file(path: Path) -> ModuleType:
         raise UsageError(f"{path} does not exist. If the code has moved, name it with `agent=`.")
     name = f"agentrt_user_{sha256(os.fsencode(path)).hexdigest()[:12]}"
     if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
+        spec = importlib.util.spec_from_file_location(
+            name, path, loader=SourceFileLoader(name, str(path))
+        )
         assert spec and spec.loader
         sys.path.append(str(path.parent))
         module = sys.modules[name] = importlib.util.module_from_spec(spec)

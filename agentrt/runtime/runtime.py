@@ -191,10 +191,14 @@ class Runtime:
         return Run(self, store, store.find(run))
 
     def list_runs(
-        self, limit: int = 50, *, runs_dir: str | Path | None = None, **filters: Unpack[Filters]
+        self,
+        limit: int | None = None,
+        *,
+        runs_dir: str | Path | None = None,
+        **filters: Unpack[Filters],
     ) -> list[Run]:
-        """The newest runs first, by any of the `Filters`."""
-        if limit < 0:
+        """List the runs that fit the `Filters`, the newest first: all of them, or `limit`."""
+        if limit is not None and limit < 0:
             raise UsageError(f"A limit cannot be {limit}.")
         if not has_runs(runs_dir or self._runs_dir):
             return []

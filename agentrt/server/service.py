@@ -92,10 +92,8 @@ class Service:
 
     def thread(self, caller: Caller, chosen: str) -> tuple[str, Run | None]:
         """A thread's stored name and its latest run. It may be named by a run of the caller's."""
-        if chosen == "last" and caller.staff:
-            raise UsageError("'last' could be another run by the time that a request arrives.")
         name, latest = threads.find(self.store, caller.thread_name(chosen))
-        if not (latest or caller.staff or chosen == "last"):
+        if not (latest or caller.staff):
             run = self.find(caller, chosen)
             with suppress(UsageError):  # which would tell of another's run
                 other, its_latest = threads.find(self.store, run.id if run else chosen)

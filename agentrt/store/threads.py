@@ -20,9 +20,9 @@ def find(store: Store, name: str | None) -> tuple[str, RunRecord | None]:
         return "", None
     if not checked_label("A thread's name", name):
         raise UsageError("A thread's name cannot be empty.")
-    if name != "last" and has_name(store.query, name):
+    if has_name(store.query, name):
         return name, next(_backwards(store.query, name, 2**62), None)
-    if not (run := store.find(name) if name == "last" else store.get(name)):
+    if not (run := store.get(name)):
         return name, None
     if run.caller:
         raise UsageError(f"Run {name} is a child run, which has no thread.")

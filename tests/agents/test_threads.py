@@ -43,7 +43,8 @@ def test_a_thread_goes_on_by_its_name_or_by_any_of_its_runs(database):
     agent = reciter()
     first = agent.run("a", tags={"user": "ann"})
     assert agent.run("b", thread=first.id).output == "a / b"
-    assert agent.run("c", thread="last").output == "a / b / c"
+    assert agent.run("c", thread=open_run("last").id).output == "a / b / c"
+    assert [agent.run(goal, thread="last").output for goal in "de"] == ["d", "d / e"]
     last = agent.run("d", thread=first.id)
     assert (last.output, last.thread, last.tags) == ("a / b / c / d", first.id, {"user": "ann"})
     assert [agent.run(goal, thread="other").output for goal in "xy"] == ["x", "x / y"]
@@ -175,7 +176,10 @@ def test_any_machine_can_be_followed_up_and_documents_keep_a_thread_off_the_web(
     async def ask(ctx):
         return [run.goal for run in await ctx.earlier()][1:]
 
-    assert one_phase(ask).run("?", thread="last").output == ["And Vesk?", "Say it again."]
+    assert one_phase(ask).run("?", thread=open_run("last").id).output == [
+        "And Vesk?",
+        "Say it again.",
+    ]
 
 
 def test_a_message_reaches_a_working_agent_at_its_next_turn(database):

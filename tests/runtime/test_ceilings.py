@@ -1,6 +1,8 @@
 import pytest
 
 from agentrt import Agent, research
+from agentrt.core.errors import UsageError
+from agentrt.models import Message, Reply, Usage
 from agentrt.testing import use
 from tests.support import library, shop
 from tests.support.machines import one_phase
@@ -110,3 +112,21 @@ def test_a_server_that_reports_no_usage_leaves_the_reservation_standing():
             return Reply(Message("assistant", "Hi."))
 
     assert fan_out(1).run("go", model=Mute()).usage["reserved_tokens"] > 16_000
+
+
+class Wrapper:
+    name = "wrapper"
+
+    async def complete(self, request):
+        return Reply(Message("assistant", "Hello."), usage=Usage(100_000, 1000))
+
+
+@pytest.mark.parametrize("more", [{}, {"token_budget": 10**6}])
+def test_a_budget_that_the_user_chose_is_refused_if_it_could_not_hold(more):
+    agent = Agent(model=Wrapper())
+    assert agent.run("Hi.", **more).status == "done"
+    with pytest.raises(UsageError, match="price of wrapper is not known"):
+        agent.run("Hi.", budget=5, **more)
+    assert agent.run("Hi.", budget=5, price=(0, 0)).status == "done"
+    asking = one_phase(lambda ctx: ctx.model("Hi.", model=Wrapper()))
+    assert "price of wrapper" in asking.run("go", budget=1).error

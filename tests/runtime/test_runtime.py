@@ -3,16 +3,28 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 
-from agentrt import Agent, Runtime, assistant, open_run, research, tool
+from agentrt import (
+    Agent,
+    Runtime,
+    ToolContext,
+    assistant,
+    list_runs,
+    open_run,
+    research,
+    tool,
+    workflow,
+)
 from agentrt.core.errors import UsageError
 from agentrt.models import clients
 from agentrt.runtime import sync
-from agentrt.testing import use
+from agentrt.testing import ScriptedModel, use
 from agentrt.threads import stop_signals
 from tests.support.machines import one_phase
 from tests.support.processes import cli, cli_json, until
@@ -232,3 +244,52 @@ def test_a_bad_variable_is_named(monkeypatch):
     monkeypatch.setenv("AGENTRT_BUDGET", "plenty")
     with pytest.raises(UsageError, match=r"^AGENTRT_BUDGET: "):
         Agent().run("Hi")
+
+
+def test_all_runs_are_listed_unless_a_limit_is_given():
+    machine = one_phase(lambda ctx: ctx.now())
+    for _ in range(51):
+        machine.run("go")
+    assert (len(list_runs()), len(list_runs(2))) == (51, 2)
+
+
+def test_a_typed_goal_has_the_limits_of_text():
+    @workflow
+    async def count(words: list[str], ctx) -> int:
+        return len(words)
+
+    assert count.run(["word"] * 25_000).output == 25_000
+    with pytest.raises(UsageError, match="100,004 characters"):
+        count.run(["word"] * 25_001)
+
+
+def test_a_script_with_no_suffix_resumes_its_own_run():
+    Path("shop").write_text(
+        "from agentrt import open_run, workflow\n"
+        "@workflow\n"
+        "async def ask(goal, ctx): return await ctx.ask('Well?', proposal='Yes.')\n"
+        "if __name__ == '__main__': print(open_run(ask.run('go').id).approve().resume().output)"
+    )
+    assert subprocess.check_output([sys.executable, "shop"], text=True) == "Yes.\n"
+
+
+@pytest.mark.parametrize("holder", ["agent", "runtime"])
+def test_a_run_that_was_given_deps_never_takes_default_ones(holder):
+    @tool(approval=True)
+    def whose(context: ToolContext[str]) -> str:
+        return context.deps
+
+    deps = {holder: "the house"}
+    agent = Agent(
+        [whose],
+        name="a",
+        deps=deps.get("agent"),
+        model=ScriptedModel(
+            lambda request: r[0].text if (r := request.messages[-1].results) else use(whose)
+        ),
+    )
+    runtime = Runtime([agent], deps=deps.get("runtime"))
+    run = runtime.run(agent, "go", deps="Ann").approve()
+    with pytest.raises(UsageError, match="was given its own deps="):
+        runtime.resume(run.id)
+    assert runtime.resume(run.id, deps="Ann").output == "Ann"

@@ -116,7 +116,6 @@ def test_a_ceiling_can_be_raised_but_not_past_the_servers(http):
         {"files": ["ledger"]},
         {"runs_dir": "other"},
         {"id": "../x"},
-        {"thread": "last"},
     ],
     ids=str,
 )
