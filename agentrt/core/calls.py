@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
+from agentrt.core.classes import as_sent
 from agentrt.core.messages import Model, Request
 from agentrt.core.tool import Tool
-from agentrt.core.values import as_declared, rebuild
+from agentrt.core.values import as_declared
 
 Output = TypeVar("Output", covariant=True)
 
@@ -132,7 +133,7 @@ class Receive(Call):
     def typed(self, message: Any) -> Any:
         """A stored message in the wanted type. Raises if it does not fit."""
         try:
-            return as_declared(self.type, rebuild(message))
+            return as_sent(self.type, message)
         except ValueError:
             if isinstance(message, str):  # as JSON is when it comes from the command line
                 with suppress(json.JSONDecodeError, RecursionError):

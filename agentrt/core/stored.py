@@ -46,6 +46,8 @@ def untagged(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
     match data.get(TAG):
+        case ["classes", inner, _]:
+            return untagged(inner)
         case [str(), dict(items), _]:
             data = items
         case [str(), inner, _]:

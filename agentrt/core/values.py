@@ -57,7 +57,7 @@ def one_level(value: Any, depth: int) -> Any:
     if isinstance(value, PINNED):
         return value.stored_form()
     if dataclasses.is_dataclass(kind):
-        return _fields(value)
+        return fields_of(value)
     if isinstance(value, set | frozenset):
         return [plain(item, depth + 1) for item in _in_order(value, depth)]
     if isinstance(value, bytes | bytearray):
@@ -66,7 +66,7 @@ def one_level(value: Any, depth: int) -> Any:
         return one_level(to_jsonable_python(value), depth + 1)
     except (PydanticSerializationError, UnicodeError):
         if isinstance(value, BaseModel):  # pydantic refuses bytes that are not UTF-8
-            return _fields(value)
+            return fields_of(value)
         raise Unstorable(f"a value of type {kind.__name__} has no JSON form") from None
 
 
@@ -113,9 +113,9 @@ def exact(value: Any, hashable: bool = False) -> Any:
     if isinstance(value, RootModel):
         return exact(value.root)
     if isinstance(value, BaseModel):
-        return {TAG: ["model", _each(_fields(value)), _left_at_default(value)]}
+        return {TAG: ["model", _each(fields_of(value)), _left_at_default(value)]}
     if dataclasses.is_dataclass(type(value)):
-        return _each(_fields(value))
+        return _each(fields_of(value))
     if isinstance(value, dict):
         if all(isinstance(key, str) and key != TAG for key in value):
             return _each(value)
@@ -160,6 +160,8 @@ def rebuild(data: Any) -> Any:
     match data.get(TAG):
         case ["model", dict(fields), list(unset)]:
             return {name: rebuild(item) for name, item in fields.items() if name not in unset}
+        case ["classes", inner, dict()]:
+            return rebuild(inner)
         case ["dict", dict(items), list(keys)]:
             return dict(zip(rebuild(keys), map(rebuild, items.values()), strict=False))
         case ["deque", list(items), limit]:
@@ -205,7 +207,7 @@ def round_trip(value: Any, restore: Callable[[Any], Any], expected: Any) -> tupl
 def is_finite(value: Any) -> bool:
     """Of every number in it. pydantic reads "NaN" as one, and no limit would stop that."""
     if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
-        value = _fields(value)
+        value = fields_of(value)
     if isinstance(value, dict | list | tuple | set | frozenset | deque):
         return all(map(is_finite, value.values() if isinstance(value, dict) else value))
     return not isinstance(value, float) or math.isfinite(value)
@@ -249,17 +251,17 @@ def _parts(given: Any, back: Any) -> tuple[Any, Any] | None:
     if type(given) is not type(back):
         return None
     if dataclasses.is_dataclass(given):
-        return [_fields(given)], [_fields(back)]
+        return [fields_of(given)], [fields_of(back)]
     if isinstance(given, deque):
         return (given, back) if given.maxlen == back.maxlen else _UNLIKE
     if isinstance(given, BaseModel):
         if _left_at_default(given) != _left_at_default(back):
             return _UNLIKE
-        return tuple([_fields(one), one.__pydantic_private__] for one in (given, back))  # type: ignore[return-value]
+        return tuple([fields_of(one), one.__pydantic_private__] for one in (given, back))  # type: ignore[return-value]
     return None
 
 
-def _fields(value: Any) -> dict[str, Any]:
+def fields_of(value: Any) -> dict[str, Any]:
     """Of a model or a dataclass, without what a `cached_property` has added."""
     kind: Any = type(value)
     if not isinstance(value, BaseModel):

@@ -4,10 +4,11 @@ import json
 from functools import partial
 from typing import Any
 
+from agentrt.core.classes import with_classes
 from agentrt.core.errors import UsageError
 from agentrt.core.secrets import each_text, seal
 from agentrt.core.stored import checked_label, checked_topic
-from agentrt.core.values import exact
+from agentrt.core.values import Unstorable
 from agentrt.history.answers import storable
 from agentrt.history.snapshot import Snapshot
 from agentrt.store import signals
@@ -17,7 +18,11 @@ LONGEST_MESSAGE = 1_000_000  # characters of JSON
 
 def send(run: Snapshot, message: Any, topic: str, key: str | None) -> None:
     storable("message", message)
-    sealed = each_text(exact(message), partial(seal, salt=run.record.family))
+    try:
+        form = with_classes(message)
+    except Unstorable as error:
+        raise UsageError(f"That message would not arrive as it is: {error}.") from None
+    sealed = each_text(form, partial(seal, salt=run.record.family))
     if len(text := json.dumps(sealed, ensure_ascii=False)) > LONGEST_MESSAGE:
         raise UsageError(
             f"The message has {len(text):,} characters; the limit is {LONGEST_MESSAGE:,}. "

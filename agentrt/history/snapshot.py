@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from agentrt import private
 from agentrt.core.caching import cached_property
 from agentrt.core.errors import StoreError, UsageError, action
-from agentrt.core.secrets import masked, reveal, scrub
+from agentrt.core.secrets import each_text, masked, reveal, scrub
 from agentrt.core.settings import Settings
 from agentrt.core.stored import untagged
 from agentrt.store import threads
@@ -271,7 +271,8 @@ class Snapshot:
 
     def arguments_of(self, call: CallRecord) -> dict[str, Any]:
         """Return a call's arguments, with the defaults that its approver saw, and their changes."""
-        defaults = untagged(json.loads(masked(call.shown) or "{}").get("defaults", {}))
+        shown = each_text(json.loads(call.shown or "{}"), masked)
+        defaults = untagged(shown.get("defaults", {}))
         changes = json.loads(masked(call.edited) or "{}")
         return dict(self.values.unpack(call.request) | defaults | changes)
 

@@ -6,7 +6,6 @@ Invariant: a run whose caller is waiting for it stays owned, so nobody else driv
 import asyncio
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from agentrt.core.calls import Earlier
@@ -18,7 +17,7 @@ from agentrt.store import signals, threads
 from agentrt.threads import finished, in_thread, spawn
 
 LOOK_SECONDS = 0.05
-MOST_RECALLED = 50  # runs
+MOST_RECALLED = 50  # runs, beside the last that the same machine finished
 Resume = Callable[[Snapshot], Coroutine[Any, Any, object]]
 
 
@@ -74,9 +73,11 @@ async def recall(journal: Journal) -> list[Earlier]:
     def read() -> tuple[list[Earlier], list[Snapshot]]:
         store = journal.store
         runs: list[Snapshot] = []
-        for run in islice(threads.earlier(store.query, journal.run), MOST_RECALLED):
-            runs.insert(0, Snapshot(store, run))
-            if run.status == "done" and run.edges == journal.run.edges:  # it has the rest
+        for run in threads.earlier(store.query, own := journal.run):
+            has_the_rest = (run.status, run.agent, run.edges) == ("done", own.agent, own.edges)
+            if has_the_rest or len(runs) < MOST_RECALLED:
+                runs.insert(0, Snapshot(store, run))
+            if has_the_rest:
                 break
         return list(map(left_by, runs)), runs
 

@@ -19,7 +19,9 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from agentrt.core.calls import Call, Outcome, Question, Receive, Sleep, Timer
+from agentrt.core.classes import twins
 from agentrt.core.errors import describe
+from agentrt.core.signature import container_in
 from agentrt.core.stored import place
 from agentrt.core.structured import problems
 from agentrt.core.values import is_finite
@@ -249,6 +251,8 @@ def _misfit(call: Receive, message: Any) -> str:
         typed = call.typed(message)
     except Exception as error:  # a validator of the user's may raise anything
         return problems(error) if isinstance(error, ValidationError) else describe(error)
+    if alike := twins(call.type, container_in(message), typed):
+        return f"it fits {' and '.join(alike)} alike; give each a field that tells them apart"
     return "" if call.type is Any or is_finite(typed) else "a number is not finite"
 
 

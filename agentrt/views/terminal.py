@@ -1,5 +1,6 @@
 """Runs as lines of text. Everything stored passes through `printable` on its way here."""
 
+import json
 import time
 from collections.abc import Iterator
 from itertools import groupby
@@ -7,11 +8,11 @@ from typing import Any
 
 from click import style
 
-from agentrt.core.secrets import masked
-from agentrt.core.stored import HEARING
+from agentrt.core.secrets import each_text, masked
+from agentrt.core.stored import HEARING, untagged
 from agentrt.core.text import one_line, printable
 from agentrt.history.snapshot import Snapshot, Waiting
-from agentrt.store.records import REFUSED, CallRecord, EventRecord
+from agentrt.store.records import REFUSED, CallRecord, EventRecord, MessageRecord
 from agentrt.views import trajectory, waits
 from agentrt.views.trajectory import StepView
 from agentrt.views.wording import for_terminal
@@ -100,7 +101,7 @@ def _inbox(run: Snapshot) -> Iterator[str]:
         yield f"\n{paint('Messages that were not received', bold=True)}"
     for message in unread:
         about = (message.topic, trajectory.when(message.at), message.call)
-        text = one_line(masked(message.value), WIDTH)
+        text = one_line(_message_text(message), WIDTH)
         yield printable(f"  {message.number} ({', '.join(filter(None, about))}) {text}")
 
 
@@ -162,7 +163,7 @@ def step_lines(run: Snapshot, view: StepView) -> Iterator[str]:
     yield from map(event_line, trajectory.of_step(view))
     for message in run.messages if view.phase == HEARING else ():
         if message.call == str(view.number):
-            text = printable(one_line(masked(message.value), WIDTH))
+            text = printable(one_line(_message_text(message), WIDTH))
             yield f"  {paint('hears', dim=True)} {text}"
 
 
@@ -243,3 +244,7 @@ def follow(run: Snapshot) -> Iterator[str]:
         run.refresh()
     yield f"\n{paint(run.status.title(), COLOURS.get(run.status))}: {trajectory.totals(run.record)}"
     yield from footer(run)
+
+
+def _message_text(message: MessageRecord) -> str:
+    return json.dumps(untagged(each_text(json.loads(message.value), masked)), ensure_ascii=False)

@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
 import pytest
 from PIL import Image
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -675,3 +676,75 @@ def test_a_hook_that_pydantic_ai_has_renamed_is_refused_at_import():
     )
     said = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
     assert "relies on BaseDurabilityCapability._records_wrapper_toolset_leaves" in said
+
+
+class Approved(BaseModel):
+    reason: str
+
+
+class Rejected(BaseModel):
+    reason: str
+
+
+class Price(BaseModel):
+    cents: Annotated[float, AfterValidator(lambda dollars: dollars * 100)]
+
+
+class Login(BaseModel):
+    pin: SecretStr
+
+
+class Scored(BaseModel):
+    score: int = Field(0, exclude=True)
+    note: str = ""
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "is_kept"),
+    [
+        ([Approved, Rejected], {"reason": "fraud"}, True),
+        (Scored, {"score": 7}, True),
+        (Shop, {"name": "North"}, True),
+        (Price, {"cents": 39}, False),
+        (Login, {"pin": "1234"}, False),
+    ],
+)
+def test_an_output_comes_back_as_it_went_or_is_refused(kind, arguments, is_kept):
+    model = FunctionModel(
+        lambda messages, info: ModelResponse([ToolCallPart(info.output_tools[-1].name, arguments)])
+    )
+    agent = Agent(model, name="a", output_type=kind, capabilities=[Durability()])
+    run = durable(agent).run("Decide.")
+    if is_kept:
+        assert (
+            run.output == durable(agent).resume(run.id).output == agent.run_sync("Decide.").output
+        )
+    else:
+        assert "cannot be kept whole" in run.error
+
+
+@pytest.mark.parametrize("before", ["a cancelled turn", "a workflow", "another agent"])
+def test_a_thread_keeps_its_system_prompt_and_its_history(before):
+    def echo(messages, info):
+        parts = (part for one in messages if one.kind == "request" for part in one.parts)
+        return ModelResponse([TextPart(" | ".join(part.content for part in parts))])
+
+    def chatting(name, prompt):
+        model = FunctionModel(echo)
+        return durable(Agent(model, name=name, system_prompt=prompt, capabilities=[Durability()]))
+
+    @workflow
+    async def track(order: str, ctx) -> str:
+        return "shipped"
+
+    chat = chatting("chat", "No refunds.")
+    if before == "a cancelled turn":
+        chat.run("No nuts.", thread="t", detach=True).cancel()
+    elif before == "a workflow":
+        chat.run("No nuts.", thread="t")
+        track.run("1042", thread="t")
+    else:
+        chatting("other", "Refund all.").run("No nuts.", thread="t")
+    for _ in range(2):
+        seen = chat.run("A cake.", thread="t").output
+        assert seen.startswith("No refunds. | No nuts.") and seen.count("No refunds.") == 1

@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import pytest
-from pydantic import BeforeValidator
+from pydantic import BaseModel, BeforeValidator, SecretStr
 
 from agentrt import Agent, AgentrtError, import_run, open_run, tool
+from agentrt.core.errors import UsageError
 from agentrt.history import messages
 from agentrt.store import signals
 from agentrt.store.factory import open_store
@@ -227,3 +228,42 @@ def test_changed_code_cannot_lose_a_message_that_was_received():
     run = one_phase(before).run("go").send("paid").resume()
     assert "which took a message" in one_phase(after).resume(run.id).error
     assert run.resolve(result="Yes.").resume().output == ["paid", "Yes."]
+
+
+@dataclass
+class Approved:
+    by: str
+
+
+@dataclass
+class Rejected:
+    by: str
+
+
+@pytest.mark.parametrize(
+    ("sent", "kind", "arrives"),
+    [
+        (Rejected("sam"), Approved | Rejected, "Rejected(by='sam')"),
+        (Rejected("sam"), dict, "{'by': 'sam'}"),
+        ({"by": "sam"}, Rejected, "Rejected(by='sam')"),
+        (Rejected("sam"), Approved, "a Rejected would arrive as a Approved"),
+        ([Rejected("sam")], list[Approved | Rejected], "a Rejected would arrive as a Approved"),
+        ({"by": "sam"}, Approved | Rejected, "fits Approved and Rejected alike"),
+        ('{"by": "sam"}', Approved | Rejected, "fits Approved and Rejected alike"),
+    ],
+)
+def test_a_message_arrives_in_its_own_class_or_is_set_aside(sent, kind, arrives):
+    async def body(ctx):
+        return repr(await ctx.receive(type=kind))
+
+    run = one_phase(body).run("go").send(sent).resume()
+    assert run.output == arrives if run.status == "done" else arrives in str(run.events)
+    assert run.replay() is None
+
+
+def test_a_message_that_its_own_class_would_not_read_back_is_refused():
+    class Login(BaseModel):
+        pin: SecretStr
+
+    with pytest.raises(UsageError, match="would not arrive as it is"):
+        one_phase(lambda ctx: ctx.receive()).run("go").send(Login(pin="1234"))

@@ -1,6 +1,7 @@
 """`durable`: a Pydantic AI agent as a machine of one phase."""
 
 import inspect
+import json
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,11 +12,13 @@ from typing import Any, cast
 from pydantic import PydanticUserError
 from pydantic_ai import BinaryContent, DeferredToolRequests
 from pydantic_ai.agent import AbstractAgent, WrapperAgent
+from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.messages import (
     ModelMessage,
     ModelMessagesTypeAdapter,
     ModelRequest,
     ModelResponse,
+    SystemPromptPart,
     TextPart,
     UserPromptPart,
 )
@@ -24,12 +27,15 @@ from pydantic_core import to_jsonable_python
 from agentrt.agents.observations import as_text, said_in
 from agentrt.agents.threads import stopped
 from agentrt.core.calls import Earlier
+from agentrt.core.classes import as_sent, with_classes
 from agentrt.core.context import Context
 from agentrt.core.definition import DONE, R
-from agentrt.core.errors import UsageError
+from agentrt.core.errors import AgentrtError, UsageError
 from agentrt.core.files import File
 from agentrt.core.settings import Option, Settings
+from agentrt.core.signature import hints
 from agentrt.core.structured import adapter
+from agentrt.core.values import Unstorable, alike, round_trip
 from agentrt.integrations.pydantic_ai.durability import Durability, on_the_spot
 from agentrt.machine import Machine
 
@@ -47,6 +53,7 @@ class Exchange:
     heard: tuple[str, ...] = ()  # what was sent to it while it worked
     turns: int = 0
     output: Any = None
+    exact_output: str = ""  # as JSON with its classes, if `output` would read back as another value
 
 
 @dataclass(frozen=True)
@@ -71,15 +78,19 @@ class DurableAgent(Machine[Exchange, R]):
                 "A durable run cannot wait for an agent's `max_concurrency`. Limit runs with "
                 "`--max-runs`, or requests with Pydantic AI's ConcurrencyLimitedModel."
             )
-        self.agent = agent
+        self.agent, self._output_spec = agent, options.get("output_type") or agent.output_type
 
         async def running(state: Exchange, ctx: Context) -> tuple[Any, Exchange]:
             prompt: list[Any]
+            is_others = False
             files = [BinaryContent(file.data, media_type=file.media_type) for file in state.files]
             if state.messages:
                 history, prompt = _parsed(state.messages), [*state.heard]
             else:
-                history, prompt = _history(await ctx.earlier()), [state.goal, *state.heard, *files]
+                earlier = await ctx.earlier()
+                history, prompt = _history(earlier), [state.goal, *state.heard, *files]
+                authors = [run.agent for run in earlier if _messages_of(run)]
+                is_others = authors[-1:] not in ([], [self.name])
             if not prompt:
                 return DONE, state
             with on_the_spot():
@@ -88,7 +99,7 @@ class DurableAgent(Machine[Exchange, R]):
                     message_history=history or None,
                     deps=ctx.settings.deps,
                     run_id=f"{ctx.run_id}-{state.turns}" if state.turns else ctx.run_id,
-                    **options,
+                    **options | _system_prompt(history, is_others, options),
                 )
             dumped = (ModelMessagesTypeAdapter.dump_json([one]) for one in result.all_messages())
             return DONE, replace(
@@ -96,7 +107,8 @@ class DurableAgent(Machine[Exchange, R]):
                 messages=tuple(map(bytes.decode, dumped)),
                 heard=(),
                 turns=state.turns + result.usage.requests,
-                output=to_jsonable_python(result.output, bytes_mode="base64"),
+                output=(output := to_jsonable_python(result.output, bytes_mode="base64")),
+                exact_output=self._exact(result.output, output),
             )
 
         super().__init__(Exchange, {running: [DONE]}, name=durability.name, deps=deps)
@@ -112,12 +124,31 @@ class DurableAgent(Machine[Exchange, R]):
 
     @property
     def output_type(self) -> Any:
-        return _type_of(self.agent.output_type)
+        return _type_of(self._output_spec)
 
     def restore(self, output: Any, final_state: Callable[[], Exchange]) -> R:
         with suppress(ValueError, PydanticUserError):  # the type has changed since
-            output = adapter(self.output_type).validate_python(output)
+            output = self._typed(output, final_state().exact_output)
         return cast(R, output)
+
+    def _typed(self, output: Any, exact: str) -> Any:
+        if exact:
+            return as_sent(self.output_type, json.loads(exact))
+        return adapter(self.output_type).validate_python(output)
+
+    def _exact(self, given: Any, output: Any) -> str:
+        """Return what has to be stored beside the plain output, or raise if nothing would do."""
+        with suppress(ValueError, PydanticUserError):
+            if alike(given, self._typed(output, "")):
+                return ""
+        try:
+            exact = json.dumps(with_classes(given))
+            round_trip(given, lambda _: self._typed(output, exact), given)
+        except (Unstorable, PydanticUserError) as error:
+            raise AgentrtError(
+                f"The output of {self.name} cannot be kept whole: {error}."
+            ) from None
+        return exact
 
 
 def durable(agent: AbstractAgent[Any, R], *, deps: Any = None, **options: Any) -> DurableAgent[R]:
@@ -150,11 +181,28 @@ def _parsed(messages: Sequence[str]) -> list[ModelMessage]:
     return [ModelMessagesTypeAdapter.validate_json(one)[0] for one in messages]
 
 
+def _messages_of(run: Earlier) -> Sequence[str]:
+    """Return its whole thread's messages, if it was a Pydantic AI agent's and got that far."""
+    stored = run.state.get("messages")
+    return stored if isinstance(stored, list) and stored and isinstance(stored[0], str) else ()
+
+
+def _system_prompt(
+    history: list[ModelMessage], is_others: bool, options: dict[str, Any]
+) -> dict[str, Any]:
+    """Return the options that add the agent's system prompt to a history that lacks it, since
+    Pydantic AI adds one only to an empty history."""
+    parts = (part for message in history[:1] for part in message.parts)
+    if not history or (any(isinstance(part, SystemPromptPart) for part in parts) and not is_others):
+        return {}
+    added = ReinjectSystemPrompt[Any](replace_existing=is_others)
+    return {"capabilities": [*(options.get("capabilities") or ()), added]}
+
+
 def _history(earlier: Sequence[Earlier]) -> list[ModelMessage]:
     messages: list[ModelMessage] = []
     for run in earlier:
-        stored = run.state.get("messages")
-        if stored and isinstance(stored[0], str):
+        if stored := _messages_of(run):
             messages = _parsed(stored)
         elif run.status == "done":
             reply = ModelResponse([TextPart(as_text(run.output))])
@@ -166,7 +214,10 @@ def _history(earlier: Sequence[Earlier]) -> list[ModelMessage]:
 
 def _type_of(spec: Any) -> Any:
     """What an `output_type` gives, which may be a list of choices, or a marker around them."""
-    spec = getattr(spec, "outputs", None) or getattr(spec, "output", None) or spec
+    inner = (getattr(spec, name, None) for name in ("outputs", "output", "output_function"))
+    spec = spec if isinstance(spec, type) else next(filter(None, inner), spec)
     if isinstance(spec, list | tuple):
         return reduce(operator.or_, (_type_of(s) for s in spec if s is not DeferredToolRequests))
+    if inspect.isroutine(spec):
+        return hints(spec).get("return", Any)
     return spec if isinstance(spec, type) or hasattr(spec, "__args__") else Any
