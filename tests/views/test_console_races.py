@@ -184,6 +184,7 @@ def test_a_rejected_edit_brings_the_form_back_each_time_for_everyone(page, other
             approve_as(page, "500")
         expect(page.locator("form[aria-busy]")).to_have_count(0)
         expect(page.locator(".aside")).to_contain_text("asked again")
+        expect(page.locator(".card pre")).to_contain_text("over the limit of the policy")
         expect(page.get_by_label("amount")).to_have_value("500")
         expect(page.locator(".verdict")).to_have_count(0)
     assert shop.ledger() == []

@@ -78,7 +78,8 @@ class DurableAgent(Machine[Exchange, R]):
                 "A durable run cannot wait for an agent's `max_concurrency`. Limit runs with "
                 "`--max-runs`, or requests with Pydantic AI's ConcurrencyLimitedModel."
             )
-        self.agent, self._output_spec = agent, options.get("output_type") or agent.output_type
+        chosen: Any = options.get("output_type")
+        self.agent, self._output_type = agent, _type_of(chosen or agent.output_type)
 
         async def running(state: Exchange, ctx: Context) -> tuple[Any, Exchange]:
             prompt: list[Any]
@@ -124,7 +125,7 @@ class DurableAgent(Machine[Exchange, R]):
 
     @property
     def output_type(self) -> Any:
-        return _type_of(self._output_spec)
+        return self._output_type
 
     def restore(self, output: Any, final_state: Callable[[], Exchange]) -> R:
         with suppress(ValueError, PydanticUserError):  # the type has changed since
