@@ -5,6 +5,7 @@ is a `Job`, during which the whole loop stands still.
 """
 
 import asyncio
+import decimal
 import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable
@@ -228,4 +229,6 @@ class PhaseLoop(asyncio.AbstractEventLoop):
 def outside(context: Context | None) -> Context:
     """A copy of these context variables, or the current ones, for work on the real loop."""
     (copy := copy_context() if context is None else context.copy()).run(in_phase.set, None)
+    # A tool that changed the phase's own would change what it computes, but not at a resume.
+    copy.run(decimal.setcontext, copy.run(decimal.getcontext).copy())
     return copy

@@ -17,8 +17,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from enum import Enum, auto
-from functools import cache, partial
-from types import BuiltinFunctionType, FrameType, ModuleType
+from functools import cache
+from types import FrameType, ModuleType
 from typing import Any, TypeVar
 
 from agentrt.core.internals import require
@@ -88,7 +88,8 @@ class Monitor:
         """`report` is told of each refusal, and `on_unawaited` of each dropped coroutine."""
         _install()
         self._report, self._on_unawaited = report, on_unawaited
-        self._own: dict[int, object] = {}  # the locks, queues and generators that the step made
+        self._own: dict[int, object] = {}  # the locks, generators and databases that the step made
+        self._validating: FrameType | None = None  # pydantic's, whose result is to be looked at
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function under watch, at the current level."""
@@ -104,12 +105,8 @@ class Monitor:
         """Call a function that the phase gave to a thread. Even a framework's is the user's."""
         if level.get() is Level.FRAMEWORK:
             level.set(Level.LENIENT)
-        parts: list[Any] = [function]
-        for part in parts:  # C that is called from C is never seen by a profiler
-            if isinstance(part, partial):
-                parts += [part.func, *part.args]
-            elif isinstance(part, BuiltinFunctionType) and level.get() is not Level.OFF:
-                self._on_builtin(None, part)
+        if level.get() is not Level.OFF:
+            self._on_unseen(function)
         return self.call(function)
 
     def profile(self, frame: FrameType, event: str, argument: Any) -> None:
@@ -119,21 +116,27 @@ class Monitor:
                     self._on_builtin(frame, argument)
             elif event == "call" and (look := _inspector(frame.f_globals.get("__name__"))):
                 look(self, frame)
+            elif frame is self._validating and event == "return":
+                self._validating = None
+                made = frame.f_locals.get("self") if argument is None else argument
+                for factory in purity.default_factories(made):
+                    self._on_unseen(factory)
         except Refusal:
             _profile_again(frame, self)
             raise
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open":
+        if event == "sqlite3.connect/handle":  # so it was allowed to connect
+            self._own[id(arguments[0])] = arguments[0]
+        elif (event, *arguments[:1]) == ("sqlite3.connect", ":memory:"):
+            return
+        elif event != "open":
             self._found(purity.named(event))
         elif arguments[2] & _WRITING and arguments[0] != os.devnull:
             self._found(purity.FILE)
 
     def _found(self, impurity: Impurity) -> None:
-        if stack.is_bystander():
-            return
-        may_be_a_librarys = impurity.only_reads or impurity is purity.SHARED
-        if may_be_a_librarys and purity.is_trusted(stack.frames()):
+        if stack.is_bystander() or purity.is_excused(impurity, stack.frames()):
             return
         if not impurity.only_reads:
             self._report(impurity)
@@ -141,6 +144,10 @@ class Monitor:
         # The code goes on, since a client that reads the clock is best named by what it does next.
         if level.get() is Level.STRICT:
             self._report(impurity)
+
+    def _on_unseen(self, function: object) -> None:
+        for builtin in purity.builtins_in(function):
+            self._on_builtin(None, builtin)
 
     def _on_builtin(self, frame: FrameType | None, function: Any) -> None:
         owner, name = function.__self__, function.__name__
@@ -152,6 +159,8 @@ class Monitor:
             if name in ("seed", "setstate") and is_seeded and owner is not _SHARED_GENERATOR:
                 self._own[id(owner)] = owner
             is_safe = id(owner) in self._own
+        elif impurity is purity.DATABASE:
+            is_safe = id(getattr(owner, "connection", owner)) in self._own
         elif impurity is purity.CLOCK:
             is_safe = name in purity.TAKES_A_TIME and _count(frame) >= purity.TAKES_A_TIME[name]
         else:
@@ -171,6 +180,12 @@ class Monitor:
         if frame.f_code.co_name in purity.DATABASE_METHODS:
             self._found(purity.DATABASE)
 
+    def _in_pydantic(self, frame: FrameType) -> None:
+        name = frame.f_code.co_name
+        makes_model = name == "__init__" and stack.module_of(frame) == "pydantic.main"
+        if not self._validating and (makes_model or "validate" in name):
+            self._validating = frame
+
     def _in_tasks(self, frame: FrameType) -> None:
         if frame.f_code is asyncio.as_completed.__code__:
             ordering.order_as_completed()
@@ -186,6 +201,8 @@ def _inspector(module: object) -> Callable[[Monitor, FrameType], None] | None:
     match module:
         case "asyncio.locks" | "asyncio.queues":
             return Monitor._in_primitive
+        case "pydantic.main" | "pydantic.type_adapter":
+            return Monitor._in_pydantic
         case "asyncio.tasks":
             return Monitor._in_tasks
         case "warnings" | "_py_warnings":

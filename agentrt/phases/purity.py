@@ -6,10 +6,12 @@ refused, and the table at the end only chooses the words for that.
 
 import re
 import sys
-from collections.abc import Iterable
-from functools import cache, lru_cache
-from types import FrameType, ModuleType
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache, partial
+from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from agentrt.phases.stack import module_of
 
@@ -28,9 +30,14 @@ class Impurity(NamedTuple):
 
 _USE_A_TOOL = "Move that into a @tool, and write: await ctx.call(the_tool, ...)."
 _OR_UNRECORDED = "If it only feeds a log or a metric, put it under: with agentrt.unrecorded():"
-CLOCK = Impurity("read the clock", f"Write: await ctx.now(). {_OR_UNRECORDED}", True)
+_NOT_BY_DEFAULT = "If a field's default does it, give the field its value."
+CLOCK = Impurity(
+    "read the clock", f"Write: await ctx.now(). {_NOT_BY_DEFAULT} {_OR_UNRECORDED}", True
+)
 RANDOM = Impurity(
-    "drew a random value", "Write: await ctx.uuid(), or rng = await ctx.random().", True
+    "drew a random value",
+    f"Write: await ctx.uuid(), or rng = await ctx.random(). {_NOT_BY_DEFAULT}",
+    True,
 )
 NETWORK = Impurity("used the network", f"{_USE_A_TOOL} For a model, write: await ctx.model(...).")
 PROGRAM = Impurity("started a program", _USE_A_TOOL)
@@ -62,11 +69,12 @@ _PURE_FUNCTIONS = {
     "io": r"(?!write|truncate).*",
     "posix": r"_path_\w+|fspath|[lf]?stat|access|listdir|scandir|readlink|getcwdb?|open|close"
     r"|p?read(into)?|lseek|isatty|get_terminal_size|cpu_count|strerror|get_blocking|uname|sysconf"
-    r"|is_\w+|inode|getxattr|listxattr|__\w+__",
+    r"|is_\w+|sched_getaffinity|inode|getxattr|listxattr|__\w+__",
     "thread": r"(?!start_).*",
     "socket": r"inet_\w+|[hn]to[hn][ls]|getdefaulttimeout|close",
     "ssl": r"(?!write$|read$|do_handshake$|RAND_).*",
     "random": r"getstate",
+    "sqlite3": r"connect|keys|complete_statement",
 }
 # These read the clock unless they are given so many arguments.
 TAKES_A_TIME = {"gmtime": 1, "localtime": 1, "ctime": 1, "asctime": 1, "strftime": 2}
@@ -77,8 +85,15 @@ SAFE_EVENTS = re.compile(
 )
 # Libraries whose own clocks and jitter do not reach what a phase asks for.
 _TRUSTED = re.compile(
-    r"(pydantic_ai|pydantic_graph|anyio|tenacity|backoff|stamina|opentelemetry|logfire|structlog"
-    r"|loguru|rich|tqdm|dateutil\.parser|_pytest|coverage)\b"
+    r"(pydantic_ai|pydantic_graph|anyio|tenacity|backoff|stamina|dateutil\.parser"
+    r"|pandas\.core\.common|_pytest)\b"
+)
+# Nor do the times that these make up on the way: for a workbook that is being read, and for the
+# defaults of a tool's parameters, which are no part of a call's identity.
+_TRUSTED_CALLERS = ("openpyxl.reader.excel", "agentrt.core.signature")
+# Libraries that only show what a program does, with files and threads of their own.
+_DISPLAYS = re.compile(
+    r"(rich|tqdm|structlog|loguru|opentelemetry|logfire|sentry_sdk|prometheus_client|coverage)\b"
 )
 # These act for whoever called them.
 _GO_BETWEENS = sys.stdlib_module_names | {"agentrt", "pydantic", "pydantic_core", "None"}
@@ -129,13 +144,38 @@ def is_database_driver(module: str) -> bool:
     return "paramstyle" in getattr(package, "__dict__", ())
 
 
-def is_trusted(frames: Iterable[FrameType]) -> bool:
-    """Say whether the innermost of these frames acts for a library that may read the clock."""
+def is_excused(impurity: Impurity, frames: Iterable[FrameType]) -> bool:
+    """Say whether the innermost of these frames acts for a library that may do this."""
     modules = list(map(module_of, frames))
-    # What a default of a tool's parameter makes up is no part of the call's identity.
-    return "agentrt.core.signature" in modules or bool(
-        next((_TRUSTED.match(module) for module in modules if not _acts_for_caller(module)), False)
-    )
+    actor = next((module for module in modules if not _acts_for_caller(module)), "")
+    if impurity.only_reads or impurity is SHARED:
+        is_on_the_way = any(module in _TRUSTED_CALLERS for module in modules)
+        return is_on_the_way or bool(_TRUSTED.match(actor) or _DISPLAYS.match(actor))
+    return bool(_DISPLAYS.match(actor))
+
+
+def builtins_in(function: object) -> Iterator[BuiltinFunctionType]:
+    """Yield the functions in C that calling this calls directly, which no profiler sees."""
+    if isinstance(function, BuiltinFunctionType):
+        yield function
+    elif isinstance(function, partial):
+        for part in (function.func, *function.args):
+            yield from builtins_in(part)
+
+
+def default_factories(value: object) -> Iterator[object]:
+    """Yield those that pydantic has used to fill the fields of a value, at any depth."""
+    if isinstance(value, BaseModel):
+        given = value.model_fields_set
+        for name, field in type(value).__pydantic_fields__.items():
+            if name in given:
+                yield from default_factories(vars(value).get(name))
+            elif field.default_factory:
+                yield field.default_factory
+    elif type(value) in (list, tuple, dict):
+        for item in value.values() if isinstance(value, dict) else value:  # type: ignore[attr-defined]
+            if type(item) not in (str, int, float):
+                yield from default_factories(item)
 
 
 @cache

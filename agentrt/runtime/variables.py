@@ -3,13 +3,14 @@
 They cannot be stored, so a tool that saw one at first would miss it after a wake-up.
 """
 
+import decimal
 import logging
 from contextvars import Context, copy_context
 from functools import cache
 from uuid import UUID
 
 # The beginnings of the names of those that do pass, since they are no data of the run's: the
-# signal to stop, traces and logs, and the decimal module's precision.
+# signal to stop, and the context of traces and logs.
 PASSED = {
     "agentrt.",
     "current_context",
@@ -28,6 +29,7 @@ def run_context() -> Context:
             context.run(variable.set, value)
         elif type(value) in (str, int, UUID) and variable.name != "current_async_library_cvar":
             _warn_once(variable.name)
+    context.run(decimal.setcontext, decimal.getcontext().copy())  # programs set it as they start
     return context
 
 

@@ -46,7 +46,7 @@ def test_deps_reach_tools_instructions_and_rules_and_are_never_stored(database):
         ["Ann's refunds 20 for 1"],
     )
     run.approve().export("run.json")
-    with pytest.raises(AgentrtError, match="support needs deps="):
+    with pytest.raises(AgentrtError, match="was given its own deps="):
         agent.resume(run.id)
     assert (run.refresh().status, len(shop.ledger())) == ("ready", 1)
     assert run.resume().status == "done"

@@ -30,15 +30,18 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from time import time as imported_time
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
+import openpyxl
 import psycopg
 import pytest
+import rich.progress
 import tenacity
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from agentrt import Runtime, ToolError, open_run, tool, unrecorded, workflow
 from agentrt.testing import crash_everywhere
@@ -47,6 +50,10 @@ from tests.support import shop
 
 class Ticket(BaseModel):
     id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+
+class Dated(BaseModel):
+    at: datetime = Field(default_factory=partial(datetime.now, None))
 
 
 @dataclass
@@ -75,6 +82,7 @@ def warm():
     db.close()
 
 
+DATES = TypeAdapter(list[Dated])
 IMPURE = {
     "time": (lambda w: time.time(), "read the clock"),
     "imported time": (lambda w: imported_time(), "read the clock"),
@@ -83,6 +91,8 @@ IMPURE = {
     "now": (lambda w: datetime.now(), "read the clock"),
     "today": (lambda w: date.today(), "read the clock"),
     "a dataclass's default": (lambda w: Stamped(), "read the clock"),
+    "a model's time": (lambda w: Dated(), "read the clock"),
+    "a nested time": (lambda w: DATES.validate_python([{}]), "read the clock"),
     "uuid": (lambda w: uuid.uuid4(), "drew a random value"),
     "a model's default": (lambda w: Ticket(), "drew a random value"),
     "choice": (lambda w: random.choice("ab"), "drew a random value"),
@@ -186,6 +196,10 @@ def computing():
         random.Random("seed").sample(range(99), 3),
         [path.read_text() for path in Path().glob("*.txt") if path.is_file()],
         made_at_import.NAME,
+        sqlite3.connect(":memory:").cursor().execute("SELECT 1 + 1").fetchone()[0],
+        Dated(at=when).at.hour,
+        openpyxl.load_workbook("a.xlsx").sheetnames,
+        list(rich.progress.track(range(2))),
     ]
 
 
@@ -193,6 +207,7 @@ def computing():
 @pytest.mark.parametrize("in_thread", [False, True])
 def test_computing_reading_printing_logging_and_importing_go_on(in_thread, monkeypatch):
     Path("a.txt").write_text("Read.")
+    openpyxl.Workbook().save("a.xlsx")
     Path("made_at_import.py").write_text("import time\nSINCE, NAME = time.time(), 'made'\n")
     monkeypatch.syspath_prepend(".")
     monkeypatch.delitem(sys.modules, "made_at_import", raising=False)

@@ -99,5 +99,6 @@ def test_many_requests_at_once_all_carry_the_key(provider, monkeypatch, model):
         together.wait()
 
     provider.script, provider.fault = ["Yes."], all_at_once
-    run = batch(40).run("go", model=model, max_parallel=40, budget=100, **provider.options)
+    options = {"max_parallel": 40, "budget": 100, "price": (1, 1), **provider.options}
+    run = batch(40).run("go", model=model, **options)
     assert (run.output, len(provider.keys)) == (["Yes."] * 40, 1)

@@ -18,7 +18,7 @@ machine = one_phase(lambda ctx: ctx.sleep(0))
 
 
 def test_each_observer_is_told_in_its_own_callers_context():
-    caller, heard = ContextVar("caller"), set()
+    caller, heard = ContextVar("agentrt.caller"), set()
 
     class Listener(Observer):
         def committed(self, run, batch):

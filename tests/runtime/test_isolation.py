@@ -150,3 +150,13 @@ def test_a_forked_child_reads_a_run_while_a_thread_of_its_parent_is_reading_one(
         os._exit(len(open_run(run.id).steps))
     release.set()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+
+
+def test_a_tool_cannot_change_the_precision_of_its_phase():
+    coarse = tool(lambda: setattr(decimal.getcontext(), "prec", 3), name="coarse")
+
+    async def body(ctx):
+        await ctx.call(coarse)
+        return decimal.getcontext().prec
+
+    assert one_phase(body).run("go").output == decimal.getcontext().prec == 28

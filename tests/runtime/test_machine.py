@@ -142,7 +142,7 @@ def test_failures_and_denials_can_be_caught():
         return caught
 
     assert one_phase(body).run("go").deny(reason="No.").resume().output == [
-        "broken failed: KeyError: 'x'",
+        "broken failed: KeyError: 'x'\nIt may have taken effect before it failed.",
         "refund was denied: No.",
     ]
 

@@ -220,7 +220,7 @@ def test_a_damaged_file_is_refused_with_nothing_imported(exported, monkeypatch):
         "[" * 100_000,
         good[: len(good) // 2],
         good.replace("47 metres", "74 metres"),
-        good.replace('"version": 3', '"version": 4'),
+        good.replace('"version": 4', '"version": 5'),
     ):
         Path("r.json").write_text(text)
         assert refused()

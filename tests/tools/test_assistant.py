@@ -234,7 +234,8 @@ def write(docs, path, content):
 def test_an_approval_does_not_cover_edits_made_since(docs):
     run = write(docs, "ferries.txt", "None today.")
     (docs / "ferries.txt").write_text("My own edit.")
-    assert "has changed since it was approved" in run.resume().output
+    assert "has changed since it was approved" in run.resume().waiting[0].detail
+    assert "-My own edit." in run.waiting[0].detail
     assert (docs / "ferries.txt").read_text() == "My own edit."
 
 
