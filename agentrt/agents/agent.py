@@ -28,6 +28,7 @@ from agentrt.core.settings import Settings
 from agentrt.core.structured import shape
 from agentrt.core.text import addresses_in
 from agentrt.core.tool import Tool, tool
+from agentrt.core.values import as_declared, plain
 from agentrt.machine import Machine
 from agentrt.tools.mcp import Mcp, McpTools
 
@@ -164,7 +165,15 @@ class Agent(Machine[Conversation, Output]):
         """Parsed again from the model's own words, since not every type reads what it writes."""
         if self._base.output is not str:
             with suppress(ValueError):  # the type has changed since
-                output = shape(self._base.output).parse(final_state().messages[-1].text)
+                parsed = shape(self._base.output).parse(final_state().messages[-1].text)
+                with suppress(ValueError):  # a default may have made up another value this time
+                    if (
+                        plain(parsed)
+                        != output
+                        == plain(kept := as_declared(self.output_type, output))
+                    ):
+                        return cast(Output, kept)
+                output = parsed
         return cast(Output, output)
 
     def is_like(self, origin: Origin) -> bool:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import sys
 from collections.abc import Awaitable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -31,6 +32,7 @@ from agentrt.core.calls import (
     ToolCall,
 )
 from agentrt.core.errors import (
+    CallError,
     ChildError,
     ContextOverflow,
     CutOff,
@@ -194,7 +196,15 @@ class Context:
         except ToolError as error:
             return Outcome(error=str(error))
         asked = tool.asked(arguments, validated)
-        call = ToolCall(tool, validated, asked, self.delegation, task=self.label, by_model=by_model)
+        call = ToolCall(
+            tool,
+            validated,
+            asked,
+            self.delegation,
+            in_handler=isinstance(sys.exception(), CallError | TimeoutError),
+            task=self.label,
+            by_model=by_model,
+        )
         outcome = await self._make(call)
         if outcome.error is not None:
             return outcome

@@ -8,16 +8,16 @@ from decimal import Decimal
 from hashlib import sha256
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel, Secret, SecretBytes, SecretStr
 
 from agentrt.core.calls import ToolCall
 from agentrt.core.tool import Tool
-from agentrt.core.values import Unstorable, one_level, plain
+from agentrt.core.values import Unstorable, fields_of, one_level, plain
 
 
 def meaning(tool: Tool[..., Any], given: Any, validated: dict[str, Any]) -> Any:
     """Return a call's arguments as plain data, with its defaults and without made-up values."""
-    return plain(tool.defaults | tool.asked(given, _normalised(validated)))
+    return plain(tool.defaults | tool.asked(given, _normalised(as_given(validated))))
 
 
 def fingerprints(call: ToolCall) -> set[str]:
@@ -41,14 +41,30 @@ def _with_whole_numbers(data: Any) -> Any:
     return int(data) if isinstance(data, float) and data.is_integer() else data
 
 
-def _normalised(value: Any) -> Any:
-    """Write 5.50 as 5.5, which a Decimal's text tells apart."""
-    if isinstance(value, Decimal) and value.is_finite() and -100 < value.adjusted() < 100:
-        return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{value:f}")
-    if isinstance(value, list | tuple):
-        return list(map(_normalised, value))
-    if isinstance(value, dict):
-        return {key: _normalised(item) for key, item in value.items()}
+def as_given(value: Any) -> Any:
+    """Return a value with its models as dicts of what they really hold, under the names by which
+    a caller gives it. A model's own dump may round a field, or leave one out."""
+    if isinstance(value, RootModel):
+        return as_given(value.root)
     if isinstance(value, BaseModel):
-        return _normalised(value.model_dump(by_alias=True))
-    return _normalised(one_level(value, 0)) if is_dataclass(value) else value
+        fields = type(value).model_fields
+        aliases = {name: one.serialization_alias for name, one in fields.items()}
+        return {aliases.get(name) or name: as_given(one) for name, one in fields_of(value).items()}
+    if isinstance(value, list | tuple):
+        return list(map(as_given, value))
+    if isinstance(value, dict):
+        return {key: as_given(item) for key, item in value.items()}
+    return as_given(one_level(value, 0)) if is_dataclass(type(value)) else value
+
+
+def _normalised(data: Any) -> Any:
+    """Write 5.50 as 5.5, which a Decimal's text tells apart, and tell secrets apart by a hash."""
+    if isinstance(data, Decimal) and data.is_finite() and -100 < data.adjusted() < 100:
+        return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{data:f}")
+    if isinstance(data, Secret | SecretStr | SecretBytes):
+        return sha256(repr(data.get_secret_value()).encode()).hexdigest()
+    if isinstance(data, list):
+        return list(map(_normalised, data))
+    return (
+        {key: _normalised(item) for key, item in data.items()} if isinstance(data, dict) else data
+    )

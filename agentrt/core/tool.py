@@ -184,9 +184,9 @@ class Tool(Generic[P, R]):
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return all the arguments that it would run with."""
-        properties = (self.schema or {}).get("properties", {}).items()
-        stated = {k: v["default"] for k, v in properties if isinstance(v, dict) and "default" in v}
-        return stated | self.defaults | self.completed(arguments)
+        if self.schema is not None:
+            return dict(_with_schema_defaults(self.schema, arguments, self.schema))
+        return self.defaults | self.completed(arguments)
 
     def from_text(self, text: str) -> Any:
         """A result that a person typed. Raises `ValidationError` if it does not fit."""
@@ -243,6 +243,24 @@ def _without(names: Collection[str], data: Any, given: Any) -> Any:
         for key, item in data.items()
         if key in given or key not in names or not item
     }
+
+
+def _with_schema_defaults(schema: Any, value: Any, root: dict[str, Any]) -> Any:
+    """Fill in the defaults that a JSON schema states, at any depth."""
+    if not (isinstance(schema, dict) and isinstance(value, dict | list)):
+        return value
+    if reference := schema.get("$ref"):
+        schema = root.get("$defs", {}).get(reference.rpartition("/")[2], {})
+    choices = [one for one in schema.get("anyOf", ()) if one != {"type": "null"}]
+    if len(choices) == 1:
+        return _with_schema_defaults(choices[0], value, root)
+    if isinstance(value, list):
+        return [_with_schema_defaults(schema.get("items"), item, root) for item in value]
+    properties = schema.get("properties", {})
+    stated = {
+        k: v["default"] for k, v in properties.items() if isinstance(v, dict) and "default" in v
+    }
+    return stated | {k: _with_schema_defaults(properties.get(k), v, root) for k, v in value.items()}
 
 
 def _number(text: str) -> float | Decimal:

@@ -272,7 +272,7 @@ class Snapshot:
     def arguments_of(self, call: CallRecord) -> dict[str, Any]:
         """Return a call's arguments, with the defaults that its approver saw, and their changes."""
         shown = each_text(json.loads(call.shown or "{}"), masked)
-        defaults = untagged(shown.get("defaults", {}))
+        defaults = shown.get("defaults", {})
         changes = json.loads(masked(call.edited) or "{}")
         return dict(self.values.unpack(call.request) | defaults | changes)
 

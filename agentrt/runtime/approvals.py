@@ -11,11 +11,11 @@ from hashlib import sha256
 from typing import Any
 
 from agentrt.core.calls import ToolCall
+from agentrt.core.effects import as_given
 from agentrt.core.errors import Outage, ToolError, action, describe
 from agentrt.core.secrets import each_text, scrub
-from agentrt.core.stored import untagged
 from agentrt.core.text import clip
-from agentrt.core.values import Unstorable, exact, plain, rebuild
+from agentrt.core.values import Unstorable, plain
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import Journal
 from agentrt.runtime.stops import NotRun, Wait
@@ -51,7 +51,7 @@ class Approvals:
         if record.reason == "approval" and record.shown:
             return Wait("approval")  # what a person is reading must not change
         defaults, preview = _defaults_of(call), None
-        listing = _listing(plain(call.payload) | untagged(defaults))
+        listing = _listing(plain(call.payload) | defaults)
         try:
             text = await self._preview(record, _with(call, defaults))
             preview = _hash(text)
@@ -118,30 +118,54 @@ class Approvals:
 
 
 def _defaults_of(call: ToolCall) -> dict[str, Any]:
-    """Return the arguments that the call's request leaves out, wholly or in part, in exact form."""
+    """Return the arguments that the call's request leaves out, wholly or in part, as plain data."""
     stated, found = plain(call.payload), {}
     for name, value in call.tool.with_defaults(call.arguments).items():
         with suppress(Unstorable):  # such as a sentinel, which says nothing to a person either
-            if (name, plain(value)) not in stated.items():
-                found[name] = exact(value)
+            if (name, data := plain(as_given(value))) not in stated.items():
+                found[name] = data
     return found
 
 
 def _with(call: ToolCall, defaults: dict[str, Any]) -> ToolCall:
     """Return the call with these defaults, wherever today's code would give it others."""
-    today = _defaults_of(call)
-    is_made_up = call.tool.signature.made_up if call.tool.schema is None else ()
-    changes = {k: v for k, v in defaults.items() if (k, v) not in today.items() or k in is_made_up}
-    return _changed(call, rebuild(changes)) if changes else call
+    if not defaults:
+        return call
+    whole = call.tool.with_defaults(call.arguments)
+    today = {name: as_given(whole[name]) for name in defaults.keys() & whole.keys()}
+    changes = {
+        name: _restored(today.get(name), shown)
+        for name, shown in defaults.items()
+        if name not in today or plain(today[name]) != shown
+    }
+    # What a factory has just made up is passed on too, or it would make up another.
+    kept = {name: whole[name] for name in today if call.tool.schema is None}
+    frozen = replace(call, arguments=call.arguments | kept, asked=plain(call.payload))
+    frozen = _changed(frozen, changes) if changes else frozen
+    for name in changes:
+        if plain(as_given(call.tool.with_defaults(frozen.arguments)[name])) != defaults[name]:
+            raise Stale(f"Its {name} would no longer be what was shown.")
+    return frozen
+
+
+def _restored(today: Any, shown: Any) -> Any:
+    """Put back only the parts that differ, since what was shown of a secret is not its value."""
+    if isinstance(today, dict) and isinstance(shown, dict):
+        return {key: _restored(today.get(key), item) for key, item in shown.items()}
+    if isinstance(today, list) and isinstance(shown, list) and len(today) == len(shown):
+        return list(map(_restored, today, shown))
+    return today if plain(today) == shown else shown
 
 
 def _changed(call: ToolCall, changes: dict[str, Any]) -> ToolCall:
+    asked = plain(call.payload)
     try:
-        validated = call.tool.validate(call.arguments | changes)
+        stated = {name: one for name, one in call.arguments.items() if name in asked}
+        validated = call.tool.validate(stated | changes)
     except ToolError as error:  # by a rule that its schema does not state
         raise Stale(str(error)) from None
     arguments = call.arguments | {name: validated[name] for name in changes}
-    return replace(call, arguments=arguments, asked=plain(call.payload))
+    return replace(call, arguments=arguments, asked=asked)
 
 
 def _hash(text: str) -> str:

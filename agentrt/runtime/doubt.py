@@ -35,17 +35,16 @@ _STATUS = ("status", "status_code", "http_status", "code")
 def proves_no_effect(error: BaseException) -> bool:
     """Say whether an error is the tool's own word that it did nothing, or was never sent.
 
-    A `ToolError` that only rewords a library's error knows no more than that error does.
+    A `ToolError` that only rewords another error knows no more than that error does.
     """
     if not isinstance(error, ToolError):
-        return _was_never_sent(error)
+        # Any other error behind it may have come from an earlier request, which was sent.
+        behind = (
+            isinstance(one, OSError) or _names(one) & (_UNSENT | _WRAPPERS) for one in causes(error)
+        )
+        return _was_never_sent(error) and all(behind)
     reworded = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    return (
-        reworded is None
-        or type(reworded).__module__.startswith(("builtins", "pydantic", "agentrt"))
-        or 400 <= _status_of(reworded) < 500
-        or _was_never_sent(reworded)
-    )
+    return reworded is None or 400 <= _status_of(reworded) < 500 or proves_no_effect(reworded)
 
 
 def is_lost_reply(error: BaseException) -> bool:

@@ -4,8 +4,8 @@ An effect is taken to have happened unless it is known not to have. A call that 
 such an effect goes to a person, with three exceptions:
 - Its tool has `repeats=True`.
 - Code asks for it, and that code knows of the earlier one. It does not if the earlier one is still
-  under way, or failed, or is an *orphan*: one that was followed by a failure, as in a loop that
-  retries, or that was made by a child run which failed.
+  under way, or failed, or is an *orphan*: one that was followed by a failure or a missed
+  deadline, as in a loop that retries, or that was made by a child run which failed.
 - A sub-agent that failed is given the same task, and asks for its orphans in order. It then gets
   their recorded results.
 
@@ -36,11 +36,11 @@ class Entry:
     run: str  # its run's id
     record: CallRecord
     is_open: bool = False  # its outcome has yet to reach the phase
-    in_failed_child: bool = False
+    is_abandoned: bool = False  # an orphan by a failure in another step or run than its own
 
     @property
     def is_orphan(self) -> bool:
-        return bool(self.record.orphaned) or self.in_failed_child
+        return bool(self.record.orphaned) or self.is_abandoned
 
     @property
     def may_have_failed_after_acting(self) -> bool:
@@ -72,9 +72,12 @@ class Ledger:
         self._entries: dict[tuple[Path, str], Entry] = {}  # by path and digest
         self._alike: dict[str, dict[Entry, None]] = defaultdict(dict)  # by fingerprint
         self._suspects: dict[str, dict[Entry, None]] = defaultdict(dict)  # those not known to code
-        self._below: dict[Path, list[Entry]] = defaultdict(list)  # by the call of a child run
+        self._below: dict[Path, list[Entry]] = defaultdict(list)  # by a step, or a child's call
         self._tasks: dict[str, dict[Entry, None]] = defaultdict(dict)  # sub-agents' orphans
         self._echoes: dict[Path, Path] = {}  # from an orphan to the call that got its result
+
+    def __bool__(self) -> bool:
+        return bool(self._entries)
 
     def load(
         self, runs: Iterable[tuple[int, int, str, str]], calls: Iterable[tuple[int, CallRecord]]
@@ -94,7 +97,8 @@ class Ledger:
         path = path_of(above, record.id)
         if not (entry := self._entries.get((path, record.digest))):
             entry = self._entries[path, record.digest] = Entry(path, run, record)
-            for ancestor in above:
+            runs = [(), *above]
+            for ancestor in (*above, *(path[: len(one) + 2] for one in runs)):
                 self._below[ancestor].append(entry)
         entry.record = record
         for key in _keys(record):
@@ -106,10 +110,7 @@ class Ledger:
         record = entry.record
         if record.kind == "run":
             if record.finished and (record.status != "done" or record.orphaned):
-                for inner in self._below.get(entry.path, ()):
-                    inner.in_failed_child = True
-                    if inner.record.kind == "tool":
-                        self.update(inner)
+                self.abandon(self._below.get(entry.path, ()))
             return
         if record.reason == ECHOED:
             self._echoes[_sibling(entry, record.note)] = entry.path
@@ -120,6 +121,17 @@ class Ledger:
                 self._suspects[key][entry] = None
             self._alike[key][entry] = None
 
+    def abandon(self, entries: Iterable[Entry]) -> None:
+        """Make orphans of calls whose own rows cannot say so."""
+        for entry in entries:
+            if entry.record.kind == "tool":
+                entry.is_abandoned = True
+                self.update(entry)
+
+    def of_step(self, above: list[Path], step: int) -> list[Entry]:
+        """Return the calls of one step of a run, with those of the children that it ran."""
+        return self._below.get((*(above[-1] if above else ()), 0, step), [])
+
     def judge(self, new: Entry, call: ToolCall, *, cleaning_up: bool) -> Repeat | None:
         """Return the earlier effect that a call repeats, unless the call may simply be made."""
         if call.tool.repeats is True:
@@ -127,7 +139,7 @@ class Ledger:
         if call.by_model and (orphan := self._echoed_by(new, call.delegation)):
             self._echoes[orphan.path] = new.path
             return Repeat(orphan, is_echo=True)
-        for key in _keys(new.record):
+        for key in (*_keys(new.record), new.record.digest):
             if call.by_model:
                 found = next(_others(reversed(self._alike[key]), new), None)
             else:
@@ -184,16 +196,28 @@ class RunLedger:
         self._above: list[Path] = []
         if caller:
             self._above = [*caller[0]._above, path_of(caller[0]._above, caller[1].id)]
+        self._abandoned_until = 0  # the first step whose calls no later failure has followed
         self.begin_step()
 
     def load(self) -> None:
         """Read what earlier owners recorded. A child's has been read with its parent's."""
+        store, run = self._journal.store, self._journal.run
         if not self._above:
-            self._ledger.load(*self._journal.store.effects(self._journal.run))
+            self._ledger.load(*store.effects(run))
+        if run.step > 1 and self._ledger:
+            self._abandon_steps_before(store.last_failed_step(run))
+
+    def _abandon_steps_before(self, step: int) -> None:
+        if step > self._abandoned_until:
+            with self._ledger.lock:
+                for earlier in range(self._abandoned_until, step):
+                    self._ledger.abandon(self._ledger.of_step(self._above, earlier))
+            self._abandoned_until = step
 
     def begin_step(self) -> None:
-        self._entries: dict[str, Entry] = {}  # these three are of the open step, by call id
+        self._entries: dict[str, Entry] = {}  # these are of the open step, by call id
         self._since_failure: list[Entry] = []
+        self._since_deadline: list[Entry] = []
         self._repeats: dict[str, Repeat | None] = {}
 
     def repeat_of(self, record: CallRecord) -> Repeat | None:
@@ -208,6 +232,8 @@ class RunLedger:
             if record.id not in self._entries:
                 self._entries[record.id], entry.is_open = entry, True
                 self._since_failure.append(entry)
+                if not (isinstance(call, ToolCall) and call.in_handler):
+                    self._since_deadline.append(entry)
                 if isinstance(call, ToolCall) and not record.finished:
                     repeat = self._ledger.judge(entry, call, cleaning_up=cleaning_up)
                     self._repeats[record.id] = repeat
@@ -219,9 +245,19 @@ class RunLedger:
             with self._ledger.lock:
                 self._ledger.update(entry)
         if record.status != "done" and record.kind in ("tool", "model", "run"):
-            earlier, self._since_failure = self._since_failure, []
-            for one in earlier:
-                self.orphan(one.record.id)
+            self._abandon_steps_before(record.step)
+            self._orphan_all(self._since_failure)
+        elif record.status in ("failed", "denied"):
+            self.missed_deadline()
+
+    def missed_deadline(self) -> None:
+        """Take note of a wait that has ended badly. What an `except` does about that, such as
+        sending a reminder, is meant each time."""
+        self._orphan_all(self._since_deadline)
+
+    def _orphan_all(self, entries: list[Entry]) -> None:
+        while entries:
+            self.orphan(entries.pop().record.id)
 
     def orphan(self, call_id: str, task: str = NO_TASK) -> None:
         """Record that whoever asked for a call may not know that it was made."""
@@ -252,7 +288,7 @@ def _precedes(one: Path, other: Path) -> bool:
 
 def _keys(record: CallRecord) -> list[str]:
     """The digest is all that a call has if it was stored before format 4."""
-    return [*record.effect.split(), record.digest] if record.kind == "tool" else []
+    return (record.effect.split() or [record.digest]) if record.kind == "tool" else []
 
 
 def _others(entries: Iterable[Entry], new: Entry) -> Iterator[Entry]:

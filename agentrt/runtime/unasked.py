@@ -51,8 +51,8 @@ class Unasked:
         is_same = (old.digest, old.request) == (new.digest, new.request)
         if old.kind != new.kind or old.kind not in ("now", "sleep", "receive", "ask"):
             return False
-        if old.status == "waiting":  # a sleep may also stay in its place, with another length
-            is_same |= old.id == new.id and old.kind == "sleep"
+        if old.due and not old.finished:  # a question may also stay in its place, reworded
+            is_same |= old.id == new.id and old.kind == "ask"
             return is_same and not self._journal.inbox.answer(old)
         has_passed = old.reason == "timeout" or (
             old.status == "done" and old.kind in ("now", "sleep")

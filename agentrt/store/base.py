@@ -190,6 +190,14 @@ class Store(ABC):
         runs = self.query(f"{_TREE} SELECT * FROM tree ORDER BY key", [run.key]) if calls else []
         return runs, calls
 
+    def last_failed_step(self, run: RunRecord) -> int:
+        """Return the last finished step in which a call failed or was cancelled, or 0."""
+        sql = (
+            "SELECT max(step) FROM call WHERE run = ? AND step <= ? AND kind IN "
+            "('tool', 'model', 'run') AND status IN ('failed', 'denied', 'cancelled')"
+        )
+        return int(self.query(sql, [run.key, run.step])[0][0] or 0)
+
     def answers(self, run: RunRecord, step: int | None = None) -> list[AnswerRecord]:
         calls = ("0", ":") if step is None else (f"{step}.", f"{step}/")
         where = "run = ? AND call > ? AND call < ? ORDER BY at"

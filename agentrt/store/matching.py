@@ -82,6 +82,7 @@ class Witness(Protocol):
     def asked(self, record: CallRecord, call: Call, *, cleaning_up: bool) -> None: ...
     def delivered(self, record: CallRecord) -> None: ...
     def orphan(self, call_id: str, task: str = ...) -> None: ...
+    def missed_deadline(self) -> None: ...
 
 
 class Step(Stepper):
@@ -100,7 +101,7 @@ class Step(Stepper):
         """`since` is when the step before it ended."""
         watched = Level.FRAMEWORK if machine.is_built_in else Level.STRICT
         super().__init__(number, phase, ctx.is_of_same_run, watched)
-        self.settings = ctx.settings
+        self.settings, self.is_users_code = ctx.settings, not machine.is_built_in
         self._codec, self._run_record, self._witness = codec, run, witness
         self.asked: dict[str, CallRecord] = {}
         self.unasked = {(call.id, call.digest): call for call in recorded}
@@ -108,6 +109,7 @@ class Step(Stepper):
         self.changed: set[str] = set()  # ids at which the code now asks for something else
         self._ended: list[tuple[int, int, CallRecord, Call | Outcome]] = []  # a heap
         self._ties, self._began = count(), 0.0
+        self._expired = ""  # the last timeout that the witness has been told of
         self.clock = since  # then the end of each call that is delivered, so the same in a replay
 
     def add(self, outcome: Outcome) -> None:
@@ -178,6 +180,9 @@ class Step(Stepper):
                 self._witness.orphan(record.id)
                 text = f"{record.name} had started when it was cancelled, and has succeeded."
                 self.notes.append(Note("notice", text, record.id))
+        if self._witness and self.calls.expired != self._expired:
+            self._expired = self.calls.expired
+            self._witness.missed_deadline()
         while self._witness and self.orphans:
             self._witness.orphan((one := self.orphans.pop(0)).call, one.task)
 

@@ -210,3 +210,11 @@ def test_a_change_that_a_tool_made_to_deps_is_not_lost_in_silence(in_child):
     assert "add changed deps.items, and these deps lack" in run.resume(deps=Cart([])).error
     assert run.resume(deps=Cart(["piano"])).output == "paid"
     assert b"piano" not in stored_bytes()
+
+
+def test_an_agents_output_keeps_the_value_that_a_default_made_up():
+    class Ticket(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+
+    run = Agent(output=Ticket, model=ScriptedModel(["{}"])).run("go")
+    assert str(run.output.id) == run.to_dict()["output"]["id"]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
 from PIL import Image
@@ -748,3 +749,38 @@ def test_a_thread_keeps_its_system_prompt_and_its_history(before):
     for _ in range(2):
         seen = chat.run("A cake.", thread="t").output
         assert seen.startswith("No refunds. | No nuts.") and seen.count("No refunds.") == 1
+
+
+def test_a_default_inside_an_argument_is_shown_and_frozen_too():
+    def version(default):
+        class Payment(BaseModel):
+            amount: int = default
+
+        model = scripted(("pay", {"to": "a", "payments": [{}]}))
+        agent = Agent(model, name="a", capabilities=[Durability()])
+
+        @agent.tool_plain(requires_approval=True)
+        def pay(to: str, payments: list[Payment]) -> str:
+            return shop.act("", f"pay {payments[0].amount}")
+
+        return durable(agent)
+
+    run = version(5).run("Pay.")
+    assert run.waiting[0].arguments["payments"] == [{"amount": 5}]
+    assert (version(500).resume(run.approve().id).status, shop.ledger()) == ("done", ["pay 5"])
+
+
+def test_an_output_that_makes_a_value_up_is_kept_alone_and_refused_in_a_workflow():
+    class Ticket(BaseModel):
+        id: UUID = Field(default_factory=uuid4)
+
+    model = scripted(("final_result", {}))
+    agent = Agent(model, name="a", output_type=Ticket, capabilities=[Durability()])
+
+    @workflow
+    async def filing(goal, ctx):
+        return str((await agent.run(goal)).output.id)
+
+    run = durable(agent).run("File it.")
+    assert str(run.output.id) == run.to_dict()["output"]["id"]
+    assert "makes a value up" in filing.run("File it.").error

@@ -162,3 +162,13 @@ def test_a_deadline_keeps_its_time_when_a_deploy_moves_it(limit, change, skip_ti
     run, deployed = one_phase(body).run("go"), change
     skip_time(120)
     assert run.send("sold").resume().output == "expired"
+
+
+def test_a_deadline_keeps_its_time_when_its_question_is_reworded(skip_time):
+    def asking(question):
+        return one_phase(lambda ctx: ctx.ask(question, timeout=60))
+
+    run = asking("Shpi it?").run("go")
+    until = run.waiting[0].until
+    skip_time(30)
+    assert asking("Ship it?").resume(run.id).waiting[0].until == until

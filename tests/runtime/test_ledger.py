@@ -11,6 +11,7 @@ from dataclasses import replace
 import httpx2
 import pytest
 import requests
+from pydantic import BaseModel, Field, SecretStr
 
 from agentrt import DONE, Agent, ChildError, Machine, ToolContext, ToolError, tool, workflow
 from agentrt.core.errors import AgentrtError
@@ -103,12 +104,13 @@ UNKNOWN = {
     "json": lambda: json.loads("<html>"),
     "program": lambda: subprocess.run(["false"], check=True),
     "reworded": raising(ToolError("It failed."), Unheard()),
+    "reworded lookup": raising(ToolError("It failed."), KeyError("id")),
+    "refused in a finally": raising(ConnectionRefusedError(), Unheard()),
     "second host": after_a_refused_connection,
 }
 KNOWN = {
     "own word": raising(ToolError("No such payee.")),
     "own word on any error": raising(ToolError("No such payee."), None),
-    "own word on a lookup": raising(ToolError("No such payee."), KeyError()),
     "urllib": lambda: urllib.request.urlopen(f"http://127.0.0.1:{free_port()}"),
     "requests": lambda: requests.post(f"http://127.0.0.1:{free_port()}"),
     "httpx": lambda: httpx2.post(f"http://127.0.0.1:{free_port()}"),
@@ -160,7 +162,7 @@ def test_the_ledger_is_read_again_by_a_later_process(database):
 
 
 async def quietly(call):
-    with suppress(ToolError, ChildError):
+    with suppress(ToolError, ChildError, TimeoutError):
         await call
 
 
@@ -169,7 +171,9 @@ def bounce() -> None:
     raise ToolError("Not now.")
 
 
-@pytest.mark.parametrize("how", ["in turn", "gathered", "child", "failed child", "hedged"])
+@pytest.mark.parametrize(
+    "how", ["in turn", "gathered", "child", "failed child", "hedged", "deadline", "timeout"]
+)
 def test_a_loop_that_retries_a_block_does_not_repeat_the_part_that_succeeded(how):
     release = threading.Event()
     slow = tool(lambda to: (shop.act("", "slow"), release.wait(0.5))[0], name="slow")
@@ -186,6 +190,12 @@ def test_a_loop_that_retries_a_block_does_not_repeat_the_part_that_succeeded(how
                 await ctx.call(bounce)
             case "failed child":
                 await ctx.run(one_phase(lambda ctx: block(ctx, "in turn")), "go")
+            case "deadline":
+                await ctx.call(shop.email, to="a")
+                await ctx.receive("confirmed", timeout=0)
+            case "timeout":
+                await ctx.call(shop.email, to="a")
+                await asyncio.wait_for(asyncio.sleep(60), 0.01)
             case "hedged":
                 await asyncio.wait([asyncio.create_task(ctx.call(slow, to="a"))], timeout=0.05)
 
@@ -202,9 +212,12 @@ def test_a_loop_that_retries_a_block_does_not_repeat_the_part_that_succeeded(how
 def test_code_that_has_seen_a_result_may_mean_the_same_call_again():
     async def reminding(ctx):
         await ctx.gather(ctx.call(shop.email, to="a") for _ in range(2))
-        with suppress(TimeoutError):
-            await ctx.receive(timeout=0)
         await ctx.call(shop.email, to="a")
+        for _ in range(2):
+            try:
+                await ctx.receive(timeout=0)
+            except TimeoutError:
+                await ctx.call(shop.email, to="reminder")
         for last in (False, True):
             with suppress(ToolError):
                 try:
@@ -213,7 +226,7 @@ def test_code_that_has_seen_a_result_may_mean_the_same_call_again():
                     await ctx.call(shop.email, to="idle")
 
     assert one_phase(reminding).run("go").status == "done"
-    assert shop.ledger() == ["email a"] * 3 + ["email idle"] * 2
+    assert shop.ledger() == ["email a"] * 3 + ["email reminder"] * 2 + ["email idle"] * 2
 
 
 def test_one_approval_lets_a_regular_call_go_on_as_before():
@@ -296,3 +309,46 @@ def test_a_deploy_never_gives_a_charge_another_key(keyed, change, key):
     with suppress(AgentrtError):
         run.resume()
     assert ("no longer asks for call 1.1" in run.error, len(bank)) == (True, 1)
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_retry_through_the_table_of_phases_does_not_repeat_what_succeeded(resumed, database):
+    async def mailing(state, ctx):
+        if resumed and state.output:
+            await ctx.receive()
+        await ctx.call(shop.email, to="a")
+        return shipping, state
+
+    async def shipping(state, ctx):
+        await quietly(ctx.call(bounce))
+        return mailing, replace(state, output="again")
+
+    run = Machine(Box, {mailing: [shipping], shipping: [mailing]}).run("go")
+    if resumed:
+        run.send("now").resume()
+    assert ("This repeats call 1.1" in run.waiting[0].detail, shop.ledger()) == (True, ["email a"])
+
+
+class Transfer(BaseModel):
+    account: str = Field("", exclude=True)
+    pin: SecretStr = SecretStr("")
+
+
+@pytest.mark.parametrize("field", ["account", "pin"])
+def test_calls_that_differ_only_in_what_a_dump_hides_are_two_calls(field):
+    @tool
+    def send(transfer: Transfer) -> str:
+        return shop.act("", transfer.account + transfer.pin.get_secret_value())
+
+    turns = (use(send, transfer={field: name}) for name in ("ann", "bo"))
+    assert Agent([send], model=shop.scripted(*turns)).run("go").output == "did ann | did bo"
+
+
+def test_an_approver_sees_what_a_dump_hides():
+    @tool(approval=True)
+    def send(transfer: Transfer) -> str:
+        return f"{transfer.account} {transfer.pin.get_secret_value()}"
+
+    run = one_phase(lambda ctx: ctx.call(send, transfer={"account": "bo", "pin": "12"})).run("go")
+    assert run.waiting[0].arguments["transfer"]["account"] == "bo"
+    assert run.approve().resume().output == "bo 12"

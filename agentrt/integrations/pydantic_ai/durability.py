@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, ModelRetry, RunContext
@@ -32,6 +33,7 @@ from agentrt.core.awaiting import in_phase
 from agentrt.core.calls import Gather, Question
 from agentrt.core.errors import UsageError
 from agentrt.core.internals import require
+from agentrt.core.values import alike
 from agentrt.integrations.pydantic_ai import backend, fallbacks, format_3, tools
 from agentrt.integrations.pydantic_ai.backend import AgentRun, Backend
 from agentrt.integrations.pydantic_ai.requests import shown_live
@@ -145,6 +147,24 @@ class Durability(BaseDurabilityCapability[Any]):
         runs_in_phase = watched(Level.STRICT) if tool_def.durable is False else nullcontext()
         with _set(backend.current_call, call), runs_in_phase:
             return await super().wrap_tool_execute(ctx, call=call, tool_def=tool_def, **others)
+
+    async def wrap_output_validate(
+        self, ctx: RunContext[Any], *, output: Any, **others: Any
+    ) -> Any:
+        """In a workflow each resume validates the output again, and has to get the same."""
+        validate = partial(super().wrap_output_validate, ctx, output=output, **others)
+        result = await validate()
+        if (
+            self.in_durable_context
+            and _step().is_users_code
+            and not alike(result, await validate())
+        ):
+            raise UsageError(
+                f"The output of {self.name} would differ at a resume, since a default or a "
+                "validator of its type makes a value up. Take that field out of the type, and use "
+                "ctx.uuid() or ctx.now()."
+            )
+        return result
 
     async def wrap_output_process(
         self, ctx: RunContext[Any], *, output_context: OutputContext, **others: Any
