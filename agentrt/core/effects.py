@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from dataclasses import is_dataclass
 from decimal import Decimal
 from hashlib import sha256
@@ -14,6 +13,10 @@ from agentrt.core.calls import ToolCall
 from agentrt.core.tool import Tool
 from agentrt.core.values import Unstorable, fields_of, one_level, plain
 
+_encode = json.JSONEncoder(sort_keys=True).encode
+
+_SCALARS = (str, int, float, bool)
+
 
 def meaning(tool: Tool[..., Any], given: Any, validated: dict[str, Any]) -> Any:
     """Return a call's arguments as plain data, with its defaults and without made-up values."""
@@ -22,14 +25,15 @@ def meaning(tool: Tool[..., Any], given: Any, validated: dict[str, Any]) -> Any:
 
 def fingerprints(call: ToolCall) -> set[str]:
     """Return a hash for each spelling of a call. Calls that share one ask for the same effect."""
-    spellings = [*call.spellings, call.payload]
-    with suppress(Unstorable):  # a default may be any object
-        spellings[-1] = meaning(call.tool, call.payload, call.arguments)
-    return {_fingerprint(call.name, plain(one)) for one in spellings}
+    try:
+        own = meaning(call.tool, call.payload, call.arguments)
+    except Unstorable:  # a default may be any object
+        own = plain(call.payload)
+    return {_fingerprint(call.name, one) for one in (own, *map(plain, call.spellings))}
 
 
 def _fingerprint(name: str, arguments: Any) -> str:
-    text = json.dumps([name, _with_whole_numbers(arguments)], sort_keys=True)
+    text = _encode([name, _with_whole_numbers(arguments)])
     return sha256(text.encode()).hexdigest()[:16]
 
 
@@ -44,6 +48,8 @@ def _with_whole_numbers(data: Any) -> Any:
 def as_given(value: Any) -> Any:
     """Return a value with its models as dicts of what they really hold, under the names by which
     a caller gives it. A model's own dump may round a field, or leave one out."""
+    if type(value) in _SCALARS:
+        return value
     if isinstance(value, RootModel):
         return as_given(value.root)
     if isinstance(value, BaseModel):
@@ -59,6 +65,8 @@ def as_given(value: Any) -> Any:
 
 def _normalised(data: Any) -> Any:
     """Write 5.50 as 5.5, which a Decimal's text tells apart, and tell secrets apart by a hash."""
+    if type(data) in _SCALARS:
+        return data
     if isinstance(data, Decimal) and data.is_finite() and -100 < data.adjusted() < 100:
         return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", f"{data:f}")
     if isinstance(data, Secret | SecretStr | SecretBytes):

@@ -19,8 +19,8 @@ WORK_IN_EXITS = {"asyncio", "anyio"}
 
 def is_cleaning_up(frames: Iterable[FrameType]) -> bool:
     return any(
-        (frame.f_code.co_name == "__aexit__" or _in_finally(frame.f_code, frame.f_lasti))
-        and _package_of(frame) not in WORK_IN_EXITS
+        _package_of(frame) not in WORK_IN_EXITS
+        and ((code := frame.f_code).co_name == "__aexit__" or _in_finally(code, frame.f_lasti))
         for frame in frames
     )
 

@@ -153,7 +153,8 @@ class Step(Stepper):
             for call_id, call in asked:
                 record = self.asked[call_id] = self._match(call_id, call)
                 if self._witness and (record.effect or not call.is_harmless):
-                    self._witness.asked(record, call, cleaning_up=self.calls.is_clean_up(call_id))
+                    cleaning_up = not call.by_model and self.calls.is_clean_up(call_id)
+                    self._witness.asked(record, call, cleaning_up=cleaning_up)
                 if record.finished:
                     self._queue(record, call)
                 else:

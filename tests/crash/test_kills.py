@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from agentrt import open_run, private, research, tool
+from agentrt import open_run, private, research, tool, unrecorded
 from agentrt.core.errors import NotOwner, StoreError
 from agentrt.history.observer import Observer
 from agentrt.store.factory import open_store
@@ -292,8 +292,9 @@ def test_no_side_effect_starts_after_ctrl_c():
     sent = []
 
     async def interrupted(ctx):
-        os.kill(os.getpid(), signal.SIGINT)
-        until(stop_signals.get)
+        with unrecorded():
+            os.kill(os.getpid(), signal.SIGINT)
+            until(stop_signals.get)
         return await ctx.call(tool(lambda: sent.append(1), name="send"))
 
     with pytest.raises(KeyboardInterrupt):

@@ -19,6 +19,7 @@ from agentrt import (
     open_run,
     research,
     tool,
+    unrecorded,
     workflow,
 )
 from agentrt.core.errors import UsageError
@@ -214,8 +215,9 @@ def test_ctrl_c_stops_a_run_that_blocks_a_running_loop():
     paid = []
 
     async def payments(ctx):
-        os.kill(os.getpid(), signal.SIGINT)
-        until(stop_signals.get)
+        with unrecorded():
+            os.kill(os.getpid(), signal.SIGINT)
+            until(stop_signals.get)
         await ctx.call(tool(lambda: paid.append(1), name="pay"))
 
     async def main():

@@ -48,6 +48,13 @@ T = TypeVar("T")
 _THREADS = Daemons()  # a phase's loop runs their work on the spot, and a tool's on a thread
 WORK_IN_EXITS.update(["pydantic_ai", "pydantic_graph"])  # its tools run as a stream is closed
 variables.PASSED.add("_override_")  # or a test's `agent.override(model=...)` would be ignored
+# The capabilities that every agent has, or that we add. Any other may run the user's code.
+_WITHOUT_CALLBACKS = (
+    "Durability",
+    "ToolSearch",
+    "PendingMessageDrainCapability",
+    "ReinjectSystemPrompt",
+)
 
 
 class Durability(BaseDurabilityCapability[Any]):
@@ -266,7 +273,7 @@ def _runs_users_coroutines(ctx: RunContext[Any]) -> bool:
     prompts = [runner.function for runner in agent._system_prompt_functions]
     instructions = [one.instruction for one in agent._instructions]
     return any(map(inspect.iscoroutinefunction, (*prompts, *instructions))) or any(
-        not (isinstance(one, Durability) or one.is_bundled_default()) for one in hooks
+        type(one).__name__ not in _WITHOUT_CALLBACKS for one in hooks
     )
 
 

@@ -86,9 +86,7 @@ async def approval(call: ToolCallPart, schema: Any) -> tuple[ToolApproved | Tool
     async def approved(**given: Any) -> Any:
         """The defaults are recorded, so that the tool gets those that its approver saw."""
         whole = tool.with_defaults(given)
-        return {
-            k: v for k, v in whole.items() if k not in arguments and v is not None
-        } or "Approved."
+        return {k: v for k, v in whole.items() if v != arguments.get(k)} or "Approved."
 
     tool: Tool[..., Any] = Tool(
         approved,
