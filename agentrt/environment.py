@@ -10,6 +10,7 @@ from agentrt.core import secrets
 
 # As an object's key in a bucket is. Base64 has no dot, and a signed token no slash.
 _FILE_IN_FOLDER = re.compile(r"([\w.=@ -]+/)+[\w.=@ -]+\.[A-Za-z][A-Za-z0-9]{0,7}")
+_OBJECT_KEY = re.compile(r"(?i)(?!.*(api|secret|access|private|sign|crypt|auth)).*key")
 _seen: tuple[dict[Any, Any], int] = {}, 0
 
 
@@ -37,9 +38,10 @@ def learn_variables(variables: Mapping[str, str]) -> None:
         secrets.learn(name, value)
 
 
-def _is_path(value: str) -> bool:
+def _is_path(name: str, value: str) -> bool:
     is_absolute = value.startswith("/") and (os.path.exists(value) or _has_folder(value))
-    return is_absolute or value.startswith(("~/", "./")) or bool(_FILE_IN_FOLDER.fullmatch(value))
+    is_object = bool(_OBJECT_KEY.fullmatch(name) and _FILE_IN_FOLDER.fullmatch(value))
+    return is_absolute or value.startswith(("~/", "./")) or is_object
 
 
 def _has_folder(path: str) -> bool:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NoReturn, TypeVar, cast
 
-from agentrt.core.errors import AgentrtError
+from agentrt.core.errors import AgentrtError, CallError
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 STARTED_IN_A_PHASE = "A phase cannot start a run like that. Write: await ctx.run(agent, goal)"
@@ -18,8 +18,12 @@ STARTED_IN_A_PHASE = "A phase cannot start a run like that. Write: await ctx.run
 class Watch:
     """One step's calls that are not awaited yet, and those that never will be."""
 
-    def __init__(self, is_context: Callable[[object], bool]) -> None:
-        self._is_context = is_context
+    def __init__(
+        self, is_context: Callable[[object], bool], on_failure: Callable[[], None]
+    ) -> None:
+        """`on_failure` is called as a tool's or a model's error is raised in the phase. Some, such
+        as bad arguments or an unusable reply, are no outcome of any call."""
+        self._is_context, self.on_failure = is_context, on_failure
         self.open: dict[int, str] = {}
         self.used: set[int] = set()  # as if they were results, since the last check
         self.forgotten: list[str] = []
@@ -53,7 +57,12 @@ class _Awaitable(Coroutine[Any, Any, Any]):
             raise AgentrtError(f"{self._name} can be awaited only in the phase that made it.")
         self._watch.open.pop(id(self), None)
         self._watch.used.discard(id(self))
-        return self._coroutine.__await__()
+        try:
+            return (yield from self._coroutine.__await__())
+        except CallError as error:
+            if self._name in ("ctx.call", "ctx.model") and not isinstance(error, TimeoutError):
+                self._watch.on_failure()
+            raise
 
     def close(self) -> None:
         self._watch.open.pop(id(self), None)

@@ -88,7 +88,7 @@ class ToolCall(Call):
     asked: dict[str, Any] | None = None  # the arguments, without defaults that were made up
     delegation: str = ""  # as in `Context`
     spellings: tuple[Any, ...] = ()  # other arguments that ask for the same effect
-    in_handler: bool = False  # it is asked for in an `except`, as the answer to a call's failure
+    after_timeout: bool = False  # it is asked for in an `except TimeoutError`
     approved: bool = False  # a person has just approved it through a framework's own approval
 
     @property

@@ -32,7 +32,6 @@ from agentrt.core.calls import (
     ToolCall,
 )
 from agentrt.core.errors import (
-    CallError,
     ChildError,
     ContextOverflow,
     CutOff,
@@ -201,7 +200,7 @@ class Context:
             validated,
             asked,
             self.delegation,
-            in_handler=isinstance(sys.exception(), CallError | TimeoutError),
+            after_timeout=isinstance(sys.exception(), TimeoutError),
             task=self.label,
             by_model=by_model,
         )

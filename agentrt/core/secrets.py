@@ -93,11 +93,11 @@ def learn(name: str, value: str) -> None:
 
 
 def found_in(
-    settings: Mapping[str, str], is_file: Callable[[str], bool] = lambda value: False
+    settings: Mapping[str, str], is_file: Callable[[str, str], bool] = lambda name, value: False
 ) -> Iterator[tuple[str, str]]:
     """Yield the names and values of the credentials among variables, headers or options."""
     for name, value in settings.items():
-        if _NAME.search(name) and not is_file(value):
+        if _NAME.search(name) and not is_file(name, value):
             yield name, value.removeprefix("Bearer ").strip()
         if "://" in value:
             for found in _IN_SETTING.finditer(value):

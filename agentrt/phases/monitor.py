@@ -89,7 +89,7 @@ class Monitor:
         _install()
         self._report, self._on_unawaited = report, on_unawaited
         self._own: dict[int, object] = {}  # the locks, generators and databases that the step made
-        self._validating: FrameType | None = None  # pydantic's, whose result is to be looked at
+        self._returning: FrameType | None = None  # a library's, whose result is to be looked at
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Call a function under watch, at the current level."""
@@ -116,11 +116,9 @@ class Monitor:
                     self._on_builtin(frame, argument)
             elif event == "call" and (look := _inspector(frame.f_globals.get("__name__"))):
                 look(self, frame)
-            elif frame is self._validating and event == "return":
-                self._validating = None
-                made = frame.f_locals.get("self") if argument is None else argument
-                for factory in purity.default_factories(made):
-                    self._on_unseen(factory)
+            elif frame is self._returning and event == "return":
+                self._returning = None
+                self._on_return(frame, argument)
         except Refusal:
             _profile_again(frame, self)
             raise
@@ -183,8 +181,20 @@ class Monitor:
     def _in_pydantic(self, frame: FrameType) -> None:
         name = frame.f_code.co_name
         makes_model = name == "__init__" and stack.module_of(frame) == "pydantic.main"
-        if not self._validating and (makes_model or "validate" in name):
-            self._validating = frame
+        if not self._returning and (makes_model or "validate" in name):
+            self._returning = frame
+
+    def _in_tenacity(self, frame: FrameType) -> None:
+        if "seconds_since_start" in frame.f_code.co_names:
+            self._returning = frame
+
+    def _on_return(self, frame: FrameType, result: object) -> None:
+        if stack.module_of(frame) != "tenacity.stop":
+            made = frame.f_locals.get("self") if result is None else result
+            for factory in purity.default_factories(made):
+                self._on_unseen(factory)
+        elif result and level.get() is Level.STRICT:  # a replay takes no time, and would go on
+            self._report(purity.TIMED_RETRY)
 
     def _in_tasks(self, frame: FrameType) -> None:
         if frame.f_code is asyncio.as_completed.__code__:
@@ -203,6 +213,8 @@ def _inspector(module: object) -> Callable[[Monitor, FrameType], None] | None:
             return Monitor._in_primitive
         case "pydantic.main" | "pydantic.type_adapter":
             return Monitor._in_pydantic
+        case "tenacity.stop":
+            return Monitor._in_tenacity
         case "asyncio.tasks":
             return Monitor._in_tasks
         case "warnings" | "_py_warnings":

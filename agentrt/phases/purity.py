@@ -51,6 +51,11 @@ SHARED = Impurity(
     "used a lock or a queue that was made outside it",
     "Make that inside the phase, or use it inside a @tool to share it between runs.",
 )
+TIMED_RETRY = Impurity(
+    "stopped retrying by the clock",
+    "Stop after a number of attempts, or put the loop under asyncio.timeout.",
+    True,
+)
 PROCESS = Impurity("read the state of its process", f"{_USE_A_TOOL} {_OR_UNRECORDED}", True)
 
 # The standard library's modules in C that only compute.
@@ -79,7 +84,7 @@ _PURE_FUNCTIONS = {
 # These read the clock unless they are given so many arguments.
 TAKES_A_TIME = {"gmtime": 1, "localtime": 1, "ctime": 1, "asctime": 1, "strftime": 2}
 SAFE_EVENTS = re.compile(
-    r"import|exec|compile|(builtins|sys|object|code|function|marshal|pickle|array|gc|glob|pdb)\..*"
+    r"import|exec|compile|builtins\.(id|breakpoint)|(sys|object|code|function|marshal|pickle|array|gc|glob|pdb)\..*"
     r"|cpython\..*|os\.(listdir|scandir|f?walk|[gl]\w+xattr)|pathlib\.Path\.(r?glob|walk)"
     r"|time\.sleep|(open_code|setopencodehook)"
 )
@@ -99,6 +104,7 @@ _DISPLAYS = re.compile(
 _GO_BETWEENS = sys.stdlib_module_names | {"agentrt", "pydantic", "pydantic_core", "None"}
 DATABASE_METHODS = {"connect", "execute", "executemany", "callproc", "copy", "stream", "commit"}
 _WORDS = {
+    r"builtins\.input": Impurity("read from the terminal", "Write: await ctx.ask(question)."),
     r"time|datetime": CLOCK,
     r"random|uuid|posix\.(u|get)random|ssl\.RAND": RANDOM,
     r"posix\.(get|times)|resource|pwd|grp|socket\.gethostname": PROCESS,

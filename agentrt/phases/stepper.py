@@ -42,7 +42,7 @@ class Stepper:
         watched: Level = Level.STRICT,
     ) -> None:
         self.loop = PhaseLoop(self)  # type: ignore[abstract]
-        self._watch = Watch(is_context)
+        self._watch = Watch(is_context, self._on_failure)
         self.monitor, self._level = Monitor(self._report, self._watch.dropped), watched
         self._root = Branch(str(step), phase, phase.__await__())
         self._live: dict[Branch, None] = {}
@@ -57,6 +57,7 @@ class Stepper:
         self.notes: list[Note] = []
         self.overtaken: list[str] = []  # calls that ran to their end after a cancel
         self.orphans: list[Orphaned] = []
+        self.failures: list[str] = []  # the places at which a call's error was raised
         self.progress: tuple[int, int] | None = None  # of the large gather that last moved
         self.done = False
 
@@ -179,6 +180,10 @@ class Stepper:
             self.loop.run(first, on_idle, may_pause)
         finally:
             self._watch.running = False
+
+    def _on_failure(self) -> None:
+        branch = self._current()
+        self.failures.append(f"{branch.path}.{branch.position}")
 
     def _begin(self) -> None:
         (context := copy_context()).run(in_phase.set, self._watch)

@@ -26,6 +26,7 @@ from agentrt.core.values import Unstorable
 from agentrt.models.selection import Models
 from agentrt.runtime import claims, deps, logs, turns, variables, watch
 from agentrt.runtime.attempts import Attempts
+from agentrt.runtime.bookkeeper import Bookkeeper
 from agentrt.runtime.ceilings import Ceilings
 from agentrt.runtime.children import Children, JustCancelled
 from agentrt.runtime.claims import Claim
@@ -33,7 +34,6 @@ from agentrt.runtime.failures import explain, stop_for
 from agentrt.runtime.in_flight import InFlight
 from agentrt.runtime.invoker import Invoker
 from agentrt.runtime.journal import LONGEST_ERROR, Journal
-from agentrt.runtime.ledger import RunLedger
 from agentrt.runtime.model_calls import ModelCalls
 from agentrt.runtime.new_run import NewRun
 from agentrt.runtime.notifier import RETRY_SECONDS, Notifier
@@ -64,7 +64,9 @@ class Driver:
         above = caller and (caller[0].journal, caller[1])
         self.journal: Journal = Journal(store, self.run, policy.observers, self._in_flight, above)
         journal = self.journal
-        self._ledger: RunLedger = RunLedger(journal, caller and (caller[0]._ledger, caller[1]))
+        self._bookkeeper: Bookkeeper = Bookkeeper(
+            journal, caller and (caller[0]._bookkeeper, caller[1])
+        )
         ceilings: Ceilings = caller[0]._attempts.ceilings if caller else Ceilings(journal, settings)
         self._attempts: Attempts = Attempts(journal, self._in_flight, ceilings)
         attempts = self._attempts
@@ -77,7 +79,7 @@ class Driver:
         recovery = Recovery(journal, self._invoker, claim.before)
         performers = Performers(
             ModelCalls(attempts, Models(claims.clients, claim.machine, settings), settings),
-            ToolCalls(attempts, self._invoker, self._ledger, recovery),
+            ToolCalls(attempts, self._invoker, self._bookkeeper, recovery),
             self._children,
             self._waits,
         )
@@ -203,7 +205,7 @@ class Driver:
                     journal.codec,
                     run,
                     journal.checkpointed,
-                    self._ledger,
+                    self._bookkeeper,
                 )
                 recorded = []
                 following, state = machine.leave(run.phase, await self._steps.run(step))
@@ -249,7 +251,7 @@ class Driver:
     async def _load(self) -> tuple[dict[str, Any], list[CallRecord]]:
         def read() -> tuple[dict[str, Any], list[CallRecord]]:
             deps.require_changes(self._claim.settings.deps, self.journal)
-            self._ledger.load()
+            self._bookkeeper.load()
             state, calls = self.journal.load()
             self._children.correct_charges(calls)
             return state, calls
@@ -259,7 +261,7 @@ class Driver:
     def _close_step(self, notes: list[Note], following: str, started: float, state: str) -> None:
         for note in notes:
             self.journal.note(note.kind, note.text, note.call)
-        self._ledger.begin_step()
+        self._bookkeeper.begin_step()
         self.journal.checkpoint(
             StepRecord(
                 step=self.run.step + 1,

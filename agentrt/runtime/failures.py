@@ -93,7 +93,7 @@ def _reopen(
 
 def _had_no_effect(record: CallRecord) -> bool:
     """A child run keeps its own journal, so asking for it again repeats nothing."""
-    return not record.is_unsafe_to_retry or record.reason == "not_run" or not record.attempts
+    return not record.is_unsafe_to_retry or record.had_no_effect
 
 
 def _withdraw(journal: Journal, record: CallRecord) -> None:

@@ -23,14 +23,14 @@ from agentrt.core.values import Unstorable, as_declared, plain, rebuild
 from agentrt.retries import ATTEMPTS, transient
 from agentrt.runtime.approvals import Approvals, Stale
 from agentrt.runtime.attempts import Attempts
+from agentrt.runtime.bookkeeper import Bookkeeper
 from agentrt.runtime.doubt import is_lost_reply, proves_no_effect
 from agentrt.runtime.failures import traceback_of
 from agentrt.runtime.invoker import Invoker
-from agentrt.runtime.ledger import RunLedger
 from agentrt.runtime.recovery import Recovery
 from agentrt.runtime.stops import NotRun, Wait
 from agentrt.store.matching import idempotency_of
-from agentrt.store.records import ECHOED, HARMLESS, KEYED, AnswerRecord, CallRecord
+from agentrt.store.records import ECHOED, KEYED, AnswerRecord, CallRecord
 
 LARGEST_RESULT = 100_000_000  # characters
 MAY_HAVE_ACTED = "It may have taken effect before it failed."
@@ -50,13 +50,13 @@ def _transient_or_failed(error: BaseException) -> bool:
 
 class ToolCalls:
     def __init__(
-        self, attempts: Attempts, invoker: Invoker, ledger: RunLedger, recovery: Recovery
+        self, attempts: Attempts, invoker: Invoker, bookkeeper: Bookkeeper, recovery: Recovery
     ) -> None:
         self._attempts, self._journal, self._invoker = attempts, attempts.journal, invoker
         self._approvals = Approvals(self._journal, invoker)
         # One approved call could make another's preview untrue between its check and its effect.
         self._previewed = asyncio.Lock()
-        self._ledger, self._recovery = ledger, recovery
+        self._bookkeeper, self._recovery = bookkeeper, recovery
 
     async def perform(self, record: CallRecord, call: ToolCall) -> Outcome:
         answer = self._journal.inbox.answer(record)
@@ -77,7 +77,7 @@ class ToolCalls:
         """Raise `Wait` if the call needs a person's approval. If it only repeats what a sub-agent
         did before it failed, give that outcome."""
         journal = self._journal
-        repeat = None if record.attempts else self._ledger.repeat_of(record)
+        repeat = None if record.attempts else self._bookkeeper.repeat_of(record)
         if repeat and repeat.is_echo and record.status == "new":
             journal.note(
                 "notice", f"Not run: it repeats {repeat.described(journal.run)}.", record.id
@@ -95,7 +95,7 @@ class ToolCalls:
 
     async def _ask(self, record: CallRecord, call: ToolCall) -> Wait:
         why = ""
-        if repeat := self._ledger.repeat_of(record):
+        if repeat := self._bookkeeper.repeat_of(record):
             hint = "" if call.tool.approval else " To allow that unasked, give it repeats=True."
             why = f"This repeats {repeat.described(self._journal.run)}.{hint}"
         return await self._approvals.request(record, call, why)
@@ -108,7 +108,7 @@ class ToolCalls:
             shown = approvals.as_shown(record, asked)
             call = approvals.as_edited(record, shown, answer)
             if record.effect:
-                self._ledger.asked(record, call)
+                self._bookkeeper.asked(record, call)
             if outcome := await self._settle_doubt(record, call):
                 return outcome
             _refuse_markers(call)
@@ -126,7 +126,9 @@ class ToolCalls:
 
     async def _run(self, record: CallRecord, call: ToolCall) -> Outcome:
         doubts: list[bool] = []  # for each failed attempt, whether it may have acted
-        attempt, retries = partial(self._attempt, record, call, doubts), call.tool.retries
+        # If an earlier owner's attempt may have read its key, no later one can show it harmless.
+        attempt = partial(self._attempt, record, call, doubts, record.idempotent)
+        retries = call.tool.retries
         policy = (_transient_or_failed, retries + 1) if retries else (transient, ATTEMPTS)
         try:
             value = await self._attempts.retrying(record, attempt, *policy)
@@ -136,7 +138,9 @@ class ToolCalls:
             return self._journal.fail(record, call, str(failure), "no_effect")
         return self._record(record, call, value)
 
-    async def _attempt(self, record: CallRecord, call: ToolCall, doubts: list[bool]) -> Any:
+    async def _attempt(
+        self, record: CallRecord, call: ToolCall, doubts: list[bool], found_as: int
+    ) -> Any:
         tool = call.tool
         # After a crash nobody knows whether a tool had read its key, so its intent says it had.
         record.idempotent = idempotency_of(call)
@@ -146,7 +150,7 @@ class ToolCalls:
         half_done = record.idempotent == KEYED and record.status == "started"
         await self._attempts.begin(record, even_unwanted=half_done)
         try:
-            return await self._invoke(record, call)
+            return await self._invoke(record, call, found_as)
         except Outage:
             self._journal.transition(record, "release")
             raise
@@ -164,7 +168,7 @@ class ToolCalls:
             doubts.append(is_lost or not proves_no_effect(error))
             raise _Failed(said) from None
 
-    async def _invoke(self, record: CallRecord, call: ToolCall) -> Any:
+    async def _invoke(self, record: CallRecord, call: ToolCall, found_as: int) -> Any:
         """Run the tool. One that seemed harmless enters the ledger when it reads its key, and is
         stopped there if it is a repeat."""
         if record.effect or not call.tool.may_read_key:
@@ -174,9 +178,9 @@ class ToolCalls:
         def on_key() -> None:
             nonlocal is_repeat
             if not (record.effect or is_over):
-                self._ledger.asked(record, call)
+                self._bookkeeper.asked(record, call)
                 is_approved = call.approved or self._journal.inbox.answer(record)
-                is_repeat = bool(self._ledger.repeat_of(record) and not is_approved)
+                is_repeat = bool(self._bookkeeper.repeat_of(record) and not is_approved)
             if is_repeat or not record.effect:  # or its thread has outlived the call
                 raise _KeyWithheld
 
@@ -185,7 +189,7 @@ class ToolCalls:
         finally:
             is_over = True
             if not record.effect:
-                self._journal.amend(record, idempotent=HARMLESS)
+                self._journal.amend(record, idempotent=found_as)
             if is_repeat:
                 self._journal.transition(record, "release", attempts=record.attempts - 1)
                 raise await self._ask(record, call)

@@ -52,6 +52,10 @@ _TREE = (
     "FROM run WHERE key = ? UNION ALL SELECT run.key, run.caller, run.called_by, run.id "
     "FROM tree JOIN run ON run.caller > 0 AND run.caller = tree.key) "
 )
+_RUNS = (
+    f"{_TREE} SELECT *, (SELECT max(step) FROM event WHERE run = tree.key AND kind = 'setback') "
+    "FROM tree ORDER BY key"
+)
 _OF_EFFECT = "step id digest kind name idempotent status reason attempts effect orphaned".split()
 _EFFECTS = (
     f"{_TREE} SELECT call.run, CASE WHEN reason = '{ECHOED}' THEN note ELSE '' END, "
@@ -176,7 +180,8 @@ class Store(ABC):
     def effects(self, run: RunRecord) -> tuple[list[Any], list[tuple[int, CallRecord]]]:
         """Read the side effects of a run and of all below it, with only what a ledger needs.
 
-        It gives each run's key, caller, `called_by` and id, and each call with its run's key.
+        It gives each run's key, caller, `called_by`, id and last step with a setback, and each
+        call with its run's key.
         """
         calls = [
             (
@@ -187,16 +192,8 @@ class Store(ABC):
             )
             for key, note, result, *rest in self.query(_EFFECTS, [run.key])
         ]
-        runs = self.query(f"{_TREE} SELECT * FROM tree ORDER BY key", [run.key]) if calls else []
+        runs = self.query(_RUNS, [run.key]) if calls else []
         return runs, calls
-
-    def last_failed_step(self, run: RunRecord) -> int:
-        """Return the last finished step in which a call failed or was cancelled, or 0."""
-        sql = (
-            "SELECT max(step) FROM call WHERE run = ? AND step <= ? AND kind IN "
-            "('tool', 'model', 'run') AND status IN ('failed', 'denied', 'cancelled')"
-        )
-        return int(self.query(sql, [run.key, run.step])[0][0] or 0)
 
     def answers(self, run: RunRecord, step: int | None = None) -> list[AnswerRecord]:
         calls = ("0", ":") if step is None else (f"{step}.", f"{step}/")

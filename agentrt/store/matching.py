@@ -82,6 +82,7 @@ class Witness(Protocol):
     def asked(self, record: CallRecord, call: Call, *, cleaning_up: bool) -> None: ...
     def delivered(self, record: CallRecord) -> None: ...
     def orphan(self, call_id: str, task: str = ...) -> None: ...
+    def failed(self, place: str) -> None: ...
     def missed_deadline(self) -> None: ...
 
 
@@ -184,6 +185,8 @@ class Step(Stepper):
         if self._witness and self.calls.expired != self._expired:
             self._expired = self.calls.expired
             self._witness.missed_deadline()
+        while self._witness and self.failures:
+            self._witness.failed(self.failures.pop(0))
         while self._witness and self.orphans:
             self._witness.orphan((one := self.orphans.pop(0)).call, one.task)
 

@@ -35,7 +35,11 @@ Event = Literal[
     "traceback",
     "notified",
     "deps",
+    "setback",
 ]
+# These are for the runtime itself: hashes of what a tool changed in the deps, a failure that came
+# after the side effects of earlier steps, and raised.
+UNSHOWN = ("deps", "setback", "raised")
 # Who is to drive a run: the process that starts or resumes it, or a worker of this kind.
 Queue = Literal["", "local", "temporal"]
 

@@ -10,7 +10,7 @@ import click
 
 from agentrt.core.text import one_line, printable
 from agentrt.history.observer import Observer
-from agentrt.store.records import Batch, CallRecord, RunRecord
+from agentrt.store.records import UNSHOWN, Batch, CallRecord, RunRecord
 from agentrt.views import trajectory
 from agentrt.views.terminal import event_line, paint
 
@@ -45,7 +45,7 @@ class Lines(Observer):
                 until = trajectory.when(call.settles)
                 self.say(f"  {call.name} may yet take effect, so recover is asked until {until}")
         for event in batch.events:
-            if event.kind not in ("stopped", "traceback", "raised", "deps"):
+            if event.kind not in ("stopped", "traceback", *UNSHOWN):
                 self.say(event_line(event))
         self._announce(run)
 

@@ -13,7 +13,7 @@ from agentrt.core.secrets import masked
 from agentrt.core.stored import untagged
 from agentrt.core.text import count, one_line
 from agentrt.history.snapshot import Snapshot
-from agentrt.store.records import CallRecord, EventRecord, RunRecord, Spend
+from agentrt.store.records import UNSHOWN, CallRecord, EventRecord, RunRecord, Spend
 from agentrt.views.cards import verdict
 from agentrt.views.wording import for_terminal
 
@@ -58,7 +58,7 @@ def events(run: Snapshot) -> list[EventRecord]:
     return [
         shown.get(id(event)) or replace(event, text=for_terminal(event.text))
         for event in run.events
-        if event.kind not in ("raised", "deps")
+        if event.kind not in UNSHOWN
     ]
 
 

@@ -99,6 +99,7 @@ IMPURE = {
     "unseeded": (lambda w: random.Random().random(), "drew a random value"),
     "shared generator": (lambda w: w.dice.random(), "drew a random value"),
     "token": (lambda w: secrets.token_hex(), "drew a random value"),
+    "input": (lambda w: input(), "read from the terminal"),
     "pid": (lambda w: os.getpid(), "read the state of its process"),
     "truncate": (lambda w: Path("kept").write_text(""), "wrote to a file"),
     "open file": (lambda w: w.log.write("x\n"), "wrote to a file"),
@@ -331,3 +332,16 @@ changed = [k for a, b in zip(before, look()) for k in b if k not in a or a[k] is
 assert set(changed) <= {"_filters_version", "__warningregistry__", "__annotations__"}, changed
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_retry_that_the_clock_ends_is_refused_before_its_fallback():
+    @workflow
+    async def impatient(goal, ctx):
+        retry = tenacity.retry(stop=tenacity.stop_after_delay(0), retry_error_callback=id)
+        retry(lambda: 1 / 0)()
+        await ctx.call(shop.email, to="never")
+
+    assert ("stopped retrying by the clock" in impatient.run("go").error, shop.ledger()) == (
+        True,
+        [],
+    )

@@ -13,8 +13,8 @@ import pytest
 import requests
 from pydantic import BaseModel, Field, SecretStr
 
-from agentrt import DONE, Agent, ChildError, Machine, ToolContext, ToolError, tool, workflow
-from agentrt.core.errors import AgentrtError
+from agentrt import DONE, Agent, Machine, ToolContext, ToolError, tool, workflow
+from agentrt.core.errors import AgentrtError, CallError
 from agentrt.testing import ScriptedModel, crash_everywhere, use
 from tests.support import shop
 from tests.support.machines import Box, one_phase
@@ -162,7 +162,7 @@ def test_the_ledger_is_read_again_by_a_later_process(database):
 
 
 async def quietly(call):
-    with suppress(ToolError, ChildError, TimeoutError):
+    with suppress(CallError, TimeoutError):
         await call
 
 
@@ -172,7 +172,21 @@ def bounce() -> None:
 
 
 @pytest.mark.parametrize(
-    "how", ["in turn", "gathered", "child", "failed child", "hedged", "deadline", "timeout"]
+    "how",
+    [
+        "in turn",
+        "gathered",
+        "child",
+        "failed child",
+        "hedged",
+        "deadline",
+        "race",
+        "late branch",
+        "bad reply",
+        "bad arguments",
+        "in a handler",
+        "timeout",
+    ],
 )
 def test_a_loop_that_retries_a_block_does_not_repeat_the_part_that_succeeded(how):
     release = threading.Event()
@@ -196,6 +210,25 @@ def test_a_loop_that_retries_a_block_does_not_repeat_the_part_that_succeeded(how
             case "timeout":
                 await ctx.call(shop.email, to="a")
                 await asyncio.wait_for(asyncio.sleep(60), 0.01)
+            case "race":
+                await ctx.call(shop.email, to="a")
+                await ctx.first(ctx.receive("confirmed"), ctx.sleep(0))
+            case "late branch":
+                await ctx.gather(ctx.call(bounce), block(ctx, "slowly"))
+            case "slowly":
+                await ctx.sleep(0.1)
+                await ctx.call(shop.email, to="a")
+            case "bad reply":
+                await ctx.call(shop.email, to="a")
+                await ctx.model("A number?", output=int, model=ScriptedModel(["No."]))
+            case "bad arguments":
+                await ctx.call(shop.email, to="a")
+                await ctx.call(shop.email)
+            case "in a handler":
+                try:
+                    raise ToolError("The first way failed.")
+                except ToolError:
+                    await block(ctx, "deadline")
             case "hedged":
                 await asyncio.wait([asyncio.create_task(ctx.call(slow, to="a"))], timeout=0.05)
 
@@ -218,6 +251,9 @@ def test_code_that_has_seen_a_result_may_mean_the_same_call_again():
                 await ctx.receive(timeout=0)
             except TimeoutError:
                 await ctx.call(shop.email, to="reminder")
+        for _ in range(2):
+            await ctx.first(ctx.receive(), ctx.sleep(0))
+            await ctx.call(shop.email, to="nudge")
         for last in (False, True):
             with suppress(ToolError):
                 try:
@@ -226,7 +262,10 @@ def test_code_that_has_seen_a_result_may_mean_the_same_call_again():
                     await ctx.call(shop.email, to="idle")
 
     assert one_phase(reminding).run("go").status == "done"
-    assert shop.ledger() == ["email a"] * 3 + ["email reminder"] * 2 + ["email idle"] * 2
+    assert (
+        shop.ledger()
+        == ["email a"] * 3 + ["email reminder"] * 2 + ["email nudge"] * 2 + ["email idle"] * 2
+    )
 
 
 def test_one_approval_lets_a_regular_call_go_on_as_before():
@@ -352,3 +391,49 @@ def test_an_approver_sees_what_a_dump_hides():
     run = one_phase(lambda ctx: ctx.call(send, transfer={"account": "bo", "pin": "12"})).run("go")
     assert run.waiting[0].arguments["transfer"]["account"] == "bo"
     assert run.approve().resume().output == "bo 12"
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_resume_changes_no_answer_about_a_child_that_has_finished(resumed):
+    async def mailing(state, ctx):
+        await ctx.call(shop.email, to="a")
+        return shipping, state
+
+    async def shipping(state, ctx):
+        await quietly(ctx.call(bounce))
+        return DONE, state
+
+    async def body(ctx):
+        await ctx.run(Machine(Box, {mailing: [shipping], shipping: [DONE]}), "go")
+        await (ctx.receive() if resumed else ctx.now())
+        await ctx.call(shop.email, to="a")
+
+    run = one_phase(body).run("go").send("now").resume()
+    assert ([one.reason for one in run.waiting], shop.ledger()) == (["approval"], ["email a"])
+
+
+def test_an_attempt_that_was_lost_may_have_read_its_key():
+    bank, refusals = {}, [None, ToolError("The bank is down.")]
+
+    @tool(idempotent=True)
+    def charge(context: ToolContext) -> str:
+        if refusal := refusals and refusals.pop(0):
+            raise refusal
+        return bank.setdefault(context.idempotency_key, "Charged.")
+
+    async def body(ctx):
+        try:
+            await ctx.call(charge)
+        except ToolError:
+            await ctx.receive()
+            await ctx.call(charge)
+        await ctx.receive()
+
+    run = one_phase(body).run("go")
+    # Put the row back as a kill just after the charge would have left it.
+    lost = "UPDATE call SET status = 'started', effect = '', result = NULL WHERE id = '1.1'"
+    run.store.write(
+        lambda db: (db.execute(lost), db.execute("DELETE FROM call WHERE id = '1.2'"))
+    ).result()
+    assert "may have acted" in run.resume().send("now").resume().waiting[0].detail
+    assert len(bank) == 1

@@ -285,15 +285,16 @@ def test_a_runs_own_credential_is_known_while_it_runs_and_not_for_ever():
 
 
 @pytest.mark.parametrize(
-    ("value", "is_secret"),
+    ("name", "value", "is_secret"),
     [
-        ("reports/2024/q1.csv", False),
-        ("wJalrXUtnFEMI/K7MDENG/bPxRfiCY", True),
-        ("eyJh.eyJz.SflKxwRJ", True),
+        ("REPORT_S3_KEY", "reports/2024/q1.csv", False),
+        ("DB_PASSWORD", "Kq7/xT2=pL9@vB4.mZ8wR1", True),
+        ("OWN_KEY", "wJalrXUtnFEMI/K7MDENG/bPxRfiCY", True),
+        ("OWN_KEY", "eyJh.eyJz.SflKxwRJ", True),
     ],
 )
-def test_the_path_of_an_object_is_no_credential(value, is_secret, monkeypatch):
-    monkeypatch.setenv("REPORT_S3_KEY", value)
+def test_the_path_of_an_object_is_no_credential(name, value, is_secret, monkeypatch):
+    monkeypatch.setenv(name, value)
     said = one_phase(lambda ctx: ctx.model(value)).run(
         "go", model=ScriptedModel(lambda r: r.messages[0].text)
     )
