@@ -57,12 +57,7 @@ class _Awaitable(Coroutine[Any, Any, Any]):
             raise AgentrtError(f"{self._name} can be awaited only in the phase that made it.")
         self._watch.open.pop(id(self), None)
         self._watch.used.discard(id(self))
-        try:
-            return (yield from self._coroutine.__await__())
-        except CallError as error:
-            if self._name in ("ctx.call", "ctx.model") and not isinstance(error, TimeoutError):
-                self._watch.on_failure()
-            raise
+        return self._coroutine.__await__()
 
     def close(self) -> None:
         self._watch.open.pop(id(self), None)
@@ -100,6 +95,21 @@ class _Awaitable(Coroutine[Any, Any, Any]):
         raise StopIteration
 
     throw = send
+
+
+def reports_failure(method: F) -> F:
+    """Have an error of a tool or a model reported to the step, as it is raised in the phase."""
+
+    @wraps(method)
+    async def reporting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await method(*args, **kwargs)
+        except CallError as error:
+            if not isinstance(error, TimeoutError) and (watch := in_phase.get()):
+                watch.on_failure()
+            raise
+
+    return cast(F, reporting)
 
 
 def must_be_awaited(method: F) -> F:

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any, TypeVar, cast, overload
 from uuid import UUID
 
-from agentrt.core.awaiting import must_be_awaited
+from agentrt.core.awaiting import must_be_awaited, reports_failure
 from agentrt.core.budget import LONGEST_REPLY
 from agentrt.core.calls import (
     Call,
@@ -82,6 +82,7 @@ class Context:
     @overload
     async def model(self, prompt: str | Sequence[Message], **options: Any) -> str: ...
     @must_be_awaited
+    @reports_failure
     async def model(
         self, prompt: str | Sequence[Message], *, output: Any = str, **options: Any
     ) -> Any:
@@ -162,6 +163,7 @@ class Context:
     @overload
     async def call(self, tool: Tool[..., T], /, **arguments: Any) -> T: ...
     @must_be_awaited
+    @reports_failure
     async def call(self, tool: Tool[..., Any], /, **arguments: Any) -> Any:
         """Run a tool. Raises `ToolError` if it fails, `Denied` if a person refuses it, and
         `TimeoutError` if nobody approves it in time."""

@@ -126,7 +126,7 @@ class PhaseLoop(asyncio.AbstractEventLoop):
                 asyncio._enter_task(outer, task)
 
     def _finish_jobs(self) -> None:
-        """Those that waited for them go first, as if the work had been done on the spot."""
+        """Wake the tasks that wait for jobs before any other, as if no time had passed."""
         jobs, self.jobs, waiting = self.jobs, [], len(self._ready)
         for job in jobs:
             if job.finish and not job.future.done():

@@ -79,17 +79,12 @@ class ToolCalls:
         journal = self._journal
         repeat = None if record.attempts else self._bookkeeper.repeat_of(record)
         if repeat and repeat.is_echo and record.status == "new":
-            journal.note(
-                "notice", f"Not run: it repeats {repeat.described(journal.run)}.", record.id
-            )
+            earlier = repeat.described(journal.run)
+            journal.note("notice", f"Not run: it repeats {earlier}.", record.id)
             record.note, result = repeat.entry.record.id, repeat.entry.record.result
             return journal.succeed(record, call, journal.codec.unpack(result), ECHOED)
-        is_repeat = repeat and not call.approved
-        if (
-            is_repeat
-            or record.reason == "approval"
-            or await self._approvals.is_needed(record, call)
-        ):
+        must_ask = (repeat and not call.approved) or record.reason == "approval"
+        if must_ask or await self._approvals.is_needed(record, call):
             raise await self._ask(record, call)
         return None
 

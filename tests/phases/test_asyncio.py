@@ -660,3 +660,15 @@ def test_anyio_cancels_its_tasks_in_the_order_in_which_they_began():
         return stopped
 
     assert done(stopping.run("go")) == list(range(20))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_task_that_is_cancelled_before_it_starts_is_no_forgotten_call():
+    @workflow
+    async def undecided(goal, ctx):
+        task = asyncio.create_task(ctx.call(shop.email, to="never"))
+        task.cancel()
+        await ctx.now()
+        return task.cancelled()
+
+    assert (done(undecided.run("go")), shop.ledger()) == (True, [])

@@ -158,7 +158,7 @@ class Durability(BaseDurabilityCapability[Any]):
     async def wrap_output_validate(
         self, ctx: RunContext[Any], *, output: Any, **others: Any
     ) -> Any:
-        """In a workflow each resume validates the output again, and has to get the same."""
+        """Refuse an output that a workflow's resume, which validates it again, would not get."""
         validate = partial(super().wrap_output_validate, ctx, output=output, **others)
         result = await validate()
         if (
