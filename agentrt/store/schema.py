@@ -117,7 +117,8 @@ FORMAT_3 = (
 )
 
 # The runs that were ready when their rows were written. This too must be said word for word.
-WAS_READY = "status = 'waiting' AND wake_at > 0 AND wake_at <= updated AND caller = 0"
+# With "> 0" it would also fit `run_due`, through which SQLite would read every run that sleeps.
+WAS_READY = "status = 'waiting' AND wake_at != 0 AND wake_at <= updated AND caller = 0"
 
 FORMAT_4 = (
     f"CREATE INDEX run_ready ON run (agent, wake_at) WHERE {WAS_READY}",

@@ -6,12 +6,14 @@ import decimal
 import os
 import signal
 import threading
+import time
 from dataclasses import replace
 
 import pytest
 
 from agentrt import Agent, Runtime, open_run, tool, workflow
 from agentrt.core.errors import StoreError
+from agentrt.runtime import local_queue
 from agentrt.store.factory import open_store
 from agentrt.store.records import Batch, CallRecord
 from agentrt.store.statements import Commit
@@ -160,3 +162,8 @@ def test_a_tool_cannot_change_the_precision_of_its_phase():
         return decimal.getcontext().prec
 
     assert one_phase(body).run("go").output == decimal.getcontext().prec == 28
+
+
+def test_looking_for_those_runs_reads_none_that_sleep():
+    sql = f"EXPLAIN QUERY PLAN SELECT * FROM run WHERE {local_queue._AHEAD_OF_THE_CLOCK}"
+    assert "run_ready" in str(open_store().query(sql, [time.time(), "agent", 1]))
