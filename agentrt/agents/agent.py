@@ -167,12 +167,10 @@ class Agent(Machine[Conversation, Output]):
             with suppress(ValueError):  # the type has changed since
                 parsed = shape(self._base.output).parse(final_state().messages[-1].text)
                 with suppress(ValueError):  # a default may have made up another value this time
-                    if (
-                        plain(parsed)
-                        != output
-                        == plain(kept := as_declared(self.output_type, output))
-                    ):
-                        return cast(Output, kept)
+                    if plain(parsed) != output:
+                        kept = as_declared(self.output_type, output)
+                        if output == plain(kept):
+                            return cast(Output, kept)
                 output = parsed
         return cast(Output, output)
 

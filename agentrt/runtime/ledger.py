@@ -86,8 +86,8 @@ class Ledger:
         for key, caller, called_by, names[key], _ in runs:  # each comes after its parent
             lineage = above.get(caller)
             above[key] = [] if lineage is None else [*lineage, path_of(lineage, called_by)]
-        rows = sorted(((path_of(above[key], one.id), key, one) for key, one in calls), key=_first)
-        for entry in [self.enter(above[key], names[key], one) for _, key, one in rows]:
+        rows = sorted(calls, key=lambda row: path_of(above[row[0]], row[1].id))
+        for entry in [self.enter(above[key], names[key], one) for key, one in rows]:
             self.update(entry)
         for key, *_, last_setback in runs:
             self.abandon_steps(above[key], last_setback or 0)
@@ -216,7 +216,3 @@ def _keys(record: CallRecord) -> list[str]:
 
 def _others(entries: Iterable[Entry], new: Entry) -> Iterator[Entry]:
     return (one for one in entries if one is not new and not one.record.had_no_effect)
-
-
-def _first(row: tuple[Path, int, CallRecord]) -> Path:
-    return row[0]
